@@ -1,0 +1,1 @@
+"""All that runs inside the confined worker. Nothing here imports `stepwell`."""

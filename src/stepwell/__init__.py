@@ -1,0 +1,1 @@
+"""A runtime in which a language model reasons by writing Python."""

@@ -1,0 +1,325 @@
+"""The one typed event union. Logged events form a tree; live ones only reach streams and observers."""
+
+import secrets
+from datetime import UTC, datetime
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from stepwell.messages import Image, Message, ToolCall, ToolSpec, Usage
+from stepwell.record import Record
+from stepwell.settings import Limits, Mode, ModelSettings, OnError, Previews, Sandbox
+from stepwell.state import Blob, Commit, Output
+
+Status = Literal["finished", "paused", "limit", "stalled", "cancelled", "aborted"]
+Purpose = Literal["step", "query", "summary", "title", "reflection"]
+CallOutcome = Literal["ok", "error", "denied", "skipped", "cancelled", "unknown"]
+
+
+def new_id() -> str:
+    """A globally unique id. It is random throughout, so a short prefix tells ids apart."""
+    return secrets.token_hex(12)
+
+
+class Logged(Record):
+    """An event in the log. The journal fills in `session`, `parent` and `seq`."""
+
+    aside: ClassVar[bool] = False
+    """An aside hangs off the path: the next event does not take it as parent."""
+
+    kind: str
+    id: str = Field(default_factory=new_id)
+    session: str = ""
+    parent: str | None = None
+    seq: int = 0
+    """Position among the events of its session. The last one tells where the head is."""
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+
+class Options(Record):
+    """All of a session's arguments that are neither callable nor secret."""
+
+    model: str | None = None
+    cheap_model: str | None = None
+    recovery_model: str | None = None
+    settings: ModelSettings = ModelSettings()
+    instructions: str = ""
+    mode: Mode = "fenced"
+    previews: Previews = "values"
+    on_error: OnError = "undo"
+    limits: Limits = Limits()
+    sandbox: Sandbox = Sandbox()
+    profile: str | None = None
+    skills: tuple[str, ...] | None = None
+    approval: tuple[tuple[str, str], ...] = ()
+
+
+class SessionStarted(Logged):
+    """The first event of a session. For a fork, `parent` lies in another session."""
+
+    kind: Literal["session_started"] = "session_started"
+    options: Options
+    store: str
+    """The id of the store that it began in. Grants are not honoured in any other."""
+    seed: int
+    versions: dict[str, str] = Field(default_factory=dict)
+    spawned_by: str | None = None
+    """The session whose cell started this one."""
+    labels: dict[str, str] = Field(default_factory=dict)
+
+
+class OptionsChanged(Logged):
+    kind: Literal["options_changed"] = "options_changed"
+    options: Options
+    store: str
+
+
+class Rewound(Logged):
+    """Moves the head from `left` to this event's parent."""
+
+    aside: ClassVar[bool] = True
+    kind: Literal["rewound"] = "rewound"
+    left: str
+
+
+class Titled(Logged):
+    aside: ClassVar[bool] = True
+    kind: Literal["titled"] = "titled"
+    title: str
+
+
+class Spent(Logged):
+    """Spend that belongs to no turn, such as that of a title or a reflection."""
+
+    aside: ClassVar[bool] = True
+    kind: Literal["spent"] = "spent"
+    model: str
+    purpose: Purpose
+    usage: Usage
+
+
+class InputAdded(Logged):
+    """A path that cells can read as `name`. A folder has no digest; a large file has no content."""
+
+    kind: Literal["input_added"] = "input_added"
+    name: str
+    path: str
+    size: int = 0
+    mtime_ns: int = 0
+    digest: str | None = None
+    content: Blob | None = None
+    store: str = ""
+
+
+class Assigned(Logged):
+    """The host changed variables. `values` are in the wire format."""
+
+    kind: Literal["assigned"] = "assigned"
+    values: dict[str, Blob] = Field(default_factory=dict)
+    removed: tuple[str, ...] = ()
+    lazy: dict[str, str] = Field(default_factory=dict)
+    """Bindings that are declared but not yet resolved, with their descriptions."""
+    scope: Literal["variable", "session", "turn"] = "variable"
+    """`session` and `turn` make read-only bindings."""
+    commit: Commit = Commit()
+
+
+class CellStarted(Logged):
+    kind: Literal["cell_started"] = "cell_started"
+    code: str
+    author: Literal["user", "model", "host"] = "user"
+    call: str | None = None
+    """The call that this cell answers."""
+    on_error: OnError = "undo"
+
+
+class CellFinished(Logged):
+    """Closes the cell that the event `cell` started. Without a commit, the cell was undone."""
+
+    kind: Literal["cell_finished"] = "cell_finished"
+    cell: str
+    output: Output = Output()
+    commit: Commit | None = None
+    undone: tuple[str, ...] = ()
+    """The variables and files that went with an undone cell."""
+    notices: tuple[str, ...] = ()
+    notes: dict[str, str] = Field(default_factory=dict)
+    answer: Blob | None = None
+    """The value that the cell submitted, in the wire format."""
+    seconds: float = 0
+
+
+class PrefixSet(Logged):
+    """The system prompt and tool list of all requests from here on."""
+
+    kind: Literal["prefix_set"] = "prefix_set"
+    system: str
+    tools: tuple[ToolSpec, ...] = ()
+
+
+class ContextReset(Logged):
+    """The conversation that the model sees is now `messages`."""
+
+    kind: Literal["context_reset"] = "context_reset"
+    cause: Literal["compaction", "continue_as", "edit", "import"]
+    messages: tuple[Message, ...]
+    summary: str = ""
+
+
+class Told(Logged):
+    """The runtime or a hook added `text` to the conversation."""
+
+    kind: Literal["told"] = "told"
+    text: str
+    cause: str
+
+
+class Noticed(Logged):
+    """Something that the person should know, and the model is told with the next message."""
+
+    kind: Literal["noticed"] = "noticed"
+    text: str
+
+
+class TurnStarted(Logged):
+    """`prompt` is the question as asked; `text` is the message that the model got."""
+
+    kind: Literal["turn_started"] = "turn_started"
+    prompt: str
+    text: str
+    output_schema: dict[str, Any] | None = None
+
+
+class TurnEnded(Logged):
+    """A turn stopped. One that is `paused` or `failed` can go on."""
+
+    kind: Literal["turn_ended"] = "turn_ended"
+    status: Status | Literal["failed"]
+    reason: str = ""
+    text: str = ""
+    answer: Blob | None = None
+
+
+class ModelStarted(Logged):
+    kind: Literal["model_started"] = "model_started"
+    model: str
+    purpose: Purpose = "step"
+
+
+class ModelFinished(Logged):
+    """Closes the request that the event `request` started, with a reply or an error."""
+
+    kind: Literal["model_finished"] = "model_finished"
+    request: str
+    model: str
+    purpose: Purpose = "step"
+    message: Message | None = None
+    calls: tuple[ToolCall, ...] = ()
+    """What the reply asks to run: its native calls, or its fenced cells."""
+    stop: str = "end"
+    usage: Usage = Usage()
+    error: str | None = None
+    key: str | None = None
+    """For a sub-query, a digest of what was asked."""
+
+
+class CallDecided(Logged):
+    """A call was approved or now waits. `key` is a digest of its tool and arguments."""
+
+    kind: Literal["call_decided"] = "call_decided"
+    call: ToolCall
+    key: str
+    decision: Literal["approve", "pause"]
+    reason: str = ""
+
+
+class CallStarted(Logged):
+    """A tool is about to run. `cell` is set for a call made from inside a cell."""
+
+    kind: Literal["call_started"] = "call_started"
+    call: ToolCall
+    key: str = ""
+    cell: str | None = None
+
+
+class CallFinished(Logged):
+    """The result of a call, exactly as delivered: `text` to a model, `value` to a cell."""
+
+    kind: Literal["call_finished"] = "call_finished"
+    call: ToolCall
+    key: str = ""
+    cell: str | None = None
+    outcome: CallOutcome = "ok"
+    text: str = ""
+    whole: str | None = None
+    """The entire text, where `text` is clipped."""
+    images: tuple[Image, ...] = ()
+    value: Blob | None = None
+    error_type: str | None = None
+    reused: bool = False
+    """Answered from the log; nothing ran."""
+    children: tuple[str, ...] = ()
+    """The sessions that this call spawned; `usage` is theirs."""
+    usage: Usage | None = None
+    seconds: float = 0
+
+
+class TextDelta(Record):
+    kind: Literal["text_delta"] = "text_delta"
+    text: str
+
+
+class ReasoningDelta(Record):
+    kind: Literal["reasoning_delta"] = "reasoning_delta"
+    text: str
+
+
+class CallDelta(Record):
+    """A piece of the arguments of the reply's call number `index`."""
+
+    kind: Literal["call_delta"] = "call_delta"
+    index: int
+    name: str = ""
+    text: str = ""
+
+
+class OutputDelta(Record):
+    kind: Literal["output_delta"] = "output_delta"
+    stream: Literal["stdout", "stderr"]
+    text: str
+
+
+class Retrying(Record):
+    """A request failed and will be sent again. Its deltas so far are void."""
+
+    kind: Literal["retrying"] = "retrying"
+    error: str
+    attempt: int
+    seconds: float
+
+
+LoggedEvent = Annotated[
+    SessionStarted
+    | OptionsChanged
+    | Rewound
+    | Titled
+    | Spent
+    | InputAdded
+    | Assigned
+    | CellStarted
+    | CellFinished
+    | PrefixSet
+    | ContextReset
+    | Told
+    | Noticed
+    | TurnStarted
+    | TurnEnded
+    | ModelStarted
+    | ModelFinished
+    | CallDecided
+    | CallStarted
+    | CallFinished,
+    Field(discriminator="kind"),
+]
+ModelDelta = TextDelta | ReasoningDelta | CallDelta
+Event = LoggedEvent | ModelDelta | OutputDelta | Retrying
