@@ -1,0 +1,234 @@
+"""Connections to MCP servers."""
+
+import asyncio
+import importlib.util
+import logging
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, TextIO
+from urllib.parse import urlsplit
+
+from stepwell.errors import ConfigError, ToolError
+from stepwell.masking import Masker
+from stepwell.tools.base import Tool
+from stepwell.tools.served import ServedTool
+
+if TYPE_CHECKING:
+    from mcp import Client
+    from mcp.types import CallToolResult
+    from mcp.types import Tool as Listing
+
+logger = logging.getLogger(__name__)
+
+_MOST_PAGES = 100
+
+
+@dataclass(frozen=True, repr=False)
+class MCPServer:
+    """An MCP server whose tools a session may use: a program to start, or a URL.
+
+    Args:
+        command: The program, which speaks MCP on its standard streams.
+        args: Its arguments.
+        env: Variables for it. Of the host's own it gets only a few, such as PATH and HOME.
+        cwd: Its working folder.
+        url: The endpoint of a server that speaks streamable HTTP.
+        headers: Sent with each request to `url`.
+        prefix: Put before the name of each tool, with an underscore.
+        approval: Whether each call needs approval.
+        timeout: Seconds that a call may take; by default `Limits.tool_seconds`.
+        start_seconds: How long the server may take to start and list its tools.
+    """
+
+    command: str | os.PathLike[str] | None = None
+    args: Sequence[str | os.PathLike[str]] = ()
+    _: KW_ONLY
+    env: Mapping[str, str] = field(default_factory=dict)
+    cwd: str | os.PathLike[str] | None = None
+    url: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    prefix: str = ""
+    approval: bool = False
+    timeout: float | None = None
+    start_seconds: float = 60
+
+    def __post_init__(self) -> None:
+        if (self.command is None) == (self.url is None):
+            raise ConfigError("Give an MCPServer either command= or url=.")
+        if isinstance(self.args, str) or not isinstance(self.command, str | os.PathLike | None):
+            raise ConfigError(
+                'An MCPServer takes one program and a list, as in command="python", args=["s.py"].'
+            )
+        if self.url is None and (self.headers or "://" in str(self.command)):
+            raise ConfigError("An MCPServer with an address or with headers needs url= in place of command=.")
+        if self.url is not None and (self.args or self.env or self.cwd):
+            raise ConfigError("args=, env= and cwd= belong to an MCPServer with command=, not url=.")
+        if self.url is not None and not self.url.startswith(("http://", "https://")):
+            raise ConfigError("The url of an MCPServer must start with http:// or https://.")
+
+    def __repr__(self) -> str:
+        """Leaves out the places where keys are put: options, environment, headers and query."""
+        if self.url is not None:
+            parts = urlsplit(self.url)
+            return f"MCP server {parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        words = [str(self.command), *[str(arg) for arg in self.args if not str(arg).startswith("-")][:1]]
+        return Masker().mask(f"MCP server `{' '.join(' '.join(words).split())[:200]}`")
+
+
+class Connection:
+    """One session's use of a server. A server that has gone away is started again by the next call."""
+
+    def __init__(self, server: MCPServer) -> None:
+        self._server = server
+        self._link: _Link | None = None
+        self._retired: list[_Link] = []
+
+    async def open(self) -> list[Tool]:
+        if importlib.util.find_spec("mcp") is None:
+            raise ConfigError("MCP servers need the extra `mcp`. Run: pip install 'stepwell[mcp]'")
+        self._link = self._link or _Link(self._server)
+        _, listings = await self._link.ready()
+        server = self._server
+        return [
+            ServedTool(
+                listing, self._call, prefix=server.prefix, approval=server.approval, timeout=server.timeout
+            )
+            for listing in listings
+        ]
+
+    async def aclose(self) -> None:
+        links, self._link, self._retired = [self._link, *self._retired], None, []
+        await asyncio.gather(*(link.aclose() for link in links if link))
+
+    async def _call(self, name: str, arguments: dict[str, Any]) -> "CallToolResult":
+        if self._link is None:
+            raise ToolError(f"The {self._server} is closed.")
+        if self._link.ended:
+            self._retired.append(self._link)
+            self._link = _Link(self._server)
+        return await self._link.call(name, arguments)
+
+
+class _Link:
+    """One run of a server. A task of its own holds it, since the SDK must be left in the task that entered it."""
+
+    def __init__(self, server: MCPServer) -> None:
+        self._server = server
+        self._stderr: TextIO | None = None
+        self._opened: tuple[Client, list[Listing]] | None = None
+        self._failure = "it was closed"
+        self._settled = asyncio.Event()
+        self._stop = asyncio.Event()
+        self._task = asyncio.create_task(self._hold(), name=repr(server))
+
+    @property
+    def ended(self) -> bool:
+        return self._stop.is_set() or self._task.done()
+
+    async def ready(self) -> "tuple[Client, list[Listing]]":
+        await self._settled.wait()
+        if self._opened is None:
+            advice = "Check its url and headers" if self._server.url else "Try its command in a terminal"
+            raise ConfigError(f"The {self._server} did not start: {self._failure}. {advice}.")
+        return self._opened
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> "CallToolResult":
+        from mcp.shared.exceptions import MCPError
+        from mcp.types import CONNECTION_CLOSED
+
+        try:
+            client, _ = await self.ready()
+            return await client.call_tool(name, arguments)
+        except ConfigError as error:
+            raise ToolError(str(error)) from None
+        except Exception as error:
+            if isinstance(error, MCPError) and error.code != CONNECTION_CLOSED:
+                raise ToolError(error.message) from None
+            # Not sent again: the call may have had its effect.
+            self._stop.set()
+            raise ToolError(
+                f"The {self._server} failed during {name}: {self._explain(error)}. The next call reconnects."
+            ) from None
+
+    async def aclose(self) -> None:
+        self._stop.set()
+        if not self._settled.is_set():
+            self._scope.cancel() if hasattr(self, "_scope") else self._task.cancel()
+        await asyncio.wait([self._task])
+
+    async def _hold(self) -> None:
+        import anyio
+
+        with tempfile.TemporaryFile("a+", errors="replace") as self._stderr:
+            try:
+                with anyio.fail_after(self._server.start_seconds) as self._scope:
+                    async with AsyncExitStack() as stack:
+                        client = await self._connect(stack)
+                        self._opened = client, await _list_tools(client)
+                        self._scope.deadline = float("inf")
+                        self._settled.set()
+                        await self._stop.wait()
+            except Exception as error:
+                self._failure = self._explain(error)
+                logger.debug("The %s ended", self._server, exc_info=True)
+            finally:
+                self._stop.set()
+                self._settled.set()
+
+    async def _connect(self, stack: AsyncExitStack) -> "Client":
+        import httpx2
+        from mcp import Client, StdioServerParameters, stdio_client
+        from mcp.client.streamable_http import streamable_http_client
+
+        # Without a handler, Python prints the SDK's tracebacks about a noisy server to the terminal.
+        if not (sdk := logging.getLogger("mcp")).handlers:
+            sdk.addHandler(logging.NullHandler())
+        server = self._server
+        if server.url is not None:
+            http = httpx2.AsyncClient(
+                headers=dict(server.headers or {}), timeout=httpx2.Timeout(30, read=None)
+            )
+            await stack.enter_async_context(http)
+            transport = streamable_http_client(server.url, http_client=http, keep_open_on_network_error=True)
+        else:
+            assert self._stderr is not None
+            program = StdioServerParameters(
+                command=str(server.command),
+                args=[str(arg) for arg in server.args],
+                env=dict(server.env or {}),
+                cwd=None if server.cwd is None else str(server.cwd),
+            )
+            transport = stdio_client(program, errlog=self._stderr)
+        return await stack.enter_async_context(Client(transport, validate_tool_results=False))
+
+    def _explain(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        reason = str(error) or type(error).__name__
+        if isinstance(error, TimeoutError):
+            reason = f"no answer in {self._server.start_seconds:g} s"
+        if last := self._last_words():
+            reason += f"; it last wrote: {last}"
+        secrets = [*(self._server.env or {}).values(), *(self._server.headers or {}).values()]
+        return " ".join(Masker(map(str, secrets)).mask(reason).split())[:400].rstrip(".")
+
+    def _last_words(self) -> str:
+        if self._stderr is None or self._stderr.closed:
+            return ""
+        file = self._stderr.fileno()
+        tail = os.pread(file, 4096, max(0, os.fstat(file).st_size - 4096)).decode(errors="replace")
+        return tail.strip().rpartition("\n")[2]
+
+
+async def _list_tools(client: "Client") -> "list[Listing]":
+    listings: list[Listing] = []
+    cursor = None
+    for _ in range(_MOST_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        listings += page.tools
+        if not (cursor := page.next_cursor):
+            return listings
+    raise ValueError("its list of tools does not end")
