@@ -1,0 +1,41 @@
+"""What generation needs of an inference library."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Logits = NDArray[np.float32]
+
+BATCH = 32
+"""The most tokens in one `feed`. A cancelled request stops between two of them."""
+
+
+class Engine(Protocol):
+    """A tokenizer, and a network that holds the keys and values of one sequence. For one thread."""
+
+    window: int
+    template: str | None
+    bos: str
+    eos: str
+    controls: dict[str, int]
+    """The tokens that only a chat template may write, by their text."""
+    ends: frozenset[int]
+    rewinds: bool
+    """Whether `truncate` can keep more than nothing. A recurrent network cannot."""
+
+    def encode(self, text: str) -> list[int]:
+        """Tokens for plain text, none of them a control token."""
+
+    def decode(self, tokens: Sequence[int]) -> str: ...
+
+    def feed(self, tokens: Sequence[int], start: int, outputs: int) -> Logits:
+        """Append to the `start` tokens held. Return a row for each of the last `outputs`."""
+
+    def truncate(self, length: int) -> None: ...
+
+    def save(self) -> object:
+        """A copy of what is held, which `restore` can bring back any number of times."""
+
+    def restore(self, state: object) -> None: ...
