@@ -1,0 +1,1 @@
+"""What crosses between the host and a worker. The only part of this package that the host imports."""
