@@ -52,6 +52,7 @@ class Options(Record):
     profile: str | None = None
     skills: tuple[str, ...] | None = None
     approval: tuple[tuple[str, str], ...] = ()
+    tools: tuple[ToolSpec, ...] = ()
 
 
 class SessionStarted(Logged):
@@ -108,6 +109,8 @@ class InputAdded(Logged):
     mtime_ns: int = 0
     digest: str | None = None
     content: Blob | None = None
+    variable: str | None = None
+    """For a table, the variable that the next cell loads it into."""
     store: str = ""
 
 
@@ -133,6 +136,13 @@ class CellStarted(Logged):
     on_error: OnError = "undo"
 
 
+class Frame(Record):
+    """What `continue_as` asked for. `bindings` maps each read-only name to the one that it had before."""
+
+    task: str
+    bindings: dict[str, str] = Field(default_factory=dict)
+
+
 class CellFinished(Logged):
     """Closes the cell that the event `cell` started. Without a commit, the cell was undone."""
 
@@ -146,6 +156,9 @@ class CellFinished(Logged):
     notes: dict[str, str] = Field(default_factory=dict)
     answer: Blob | None = None
     """The value that the cell submitted, in the wire format."""
+    frame: Frame | None = None
+    suspended: bool = False
+    """A pause or the end of the host undid the cell, and `proceed` runs it again."""
     seconds: float = 0
 
 
@@ -163,6 +176,8 @@ class ContextReset(Logged):
     kind: Literal["context_reset"] = "context_reset"
     cause: Literal["compaction", "continue_as", "edit", "import"]
     messages: tuple[Message, ...]
+    handles: tuple[int | None, ...] = ()
+    """For each message, where `history` has its whole text."""
     summary: str = ""
 
 
@@ -179,6 +194,8 @@ class Noticed(Logged):
 
     kind: Literal["noticed"] = "noticed"
     text: str
+    lost: tuple[str, ...] = ()
+    """Variables that could not be restored."""
 
 
 class TurnStarted(Logged):
@@ -188,6 +205,10 @@ class TurnStarted(Logged):
     prompt: str
     text: str
     output_schema: dict[str, Any] | None = None
+
+
+class TurnResumed(Logged):
+    kind: Literal["turn_resumed"] = "turn_resumed"
 
 
 class TurnEnded(Logged):
@@ -256,6 +277,8 @@ class CallFinished(Logged):
     images: tuple[Image, ...] = ()
     value: Blob | None = None
     error_type: str | None = None
+    digest: str = ""
+    """Equal for equal results, so that the guard can tell a repetition."""
     reused: bool = False
     """Answered from the log; nothing ran."""
     children: tuple[str, ...] = ()
@@ -313,6 +336,7 @@ LoggedEvent = Annotated[
     | Told
     | Noticed
     | TurnStarted
+    | TurnResumed
     | TurnEnded
     | ModelStarted
     | ModelFinished
