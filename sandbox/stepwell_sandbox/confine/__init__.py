@@ -1,6 +1,7 @@
 """The worker confines itself, for good, before it runs a cell. docs/security.md has the threat model."""
 
 import os
+import signal
 import sys
 
 from stepwell_sandbox.confine import check, landlock, limits, linux, metadata, paths, seccomp
@@ -44,6 +45,8 @@ def _landlock(grants: Grants) -> dict[str, str]:
 
 def _bubblewrap(grants: Grants) -> dict[str, str]:
     linux.drop_privileges()
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # Inherited from bubblewrap, which must outlive it.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     return {"files": "bubblewrap mounts", **_filter_calls(truncate=True)}
 
 

@@ -48,6 +48,10 @@ def drop_privileges() -> None:
     if len(os.listdir("/proc/self/task")) > 1:
         raise ConfineError("a thread was started before confinement; look for a .pth file that starts one")
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
+    forbid_core_dumps()
+    call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
+
+
+def forbid_core_dumps() -> None:
     # A core handler such as systemd's is given the dump whatever RLIMIT_CORE says.
     call("prctl", _PR_SET_DUMPABLE, 0)
-    call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))

@@ -55,7 +55,7 @@ _MANAGED = (
 
 def runtime() -> list[str]:
     """The files and folders that exist, of those that every worker may read."""
-    system = _MACOS if sys.platform == "darwin" else (*_LINUX, *_libc_folder())
+    system = _MACOS if sys.platform == "darwin" else (*_LINUX, *libc_folder())
     found = dict.fromkeys((*_python(), *_shared_libraries(), *system, *_EVERYWHERE))
     return [path for path in found if os.path.exists(path)]
 
@@ -67,7 +67,7 @@ def mapped_files() -> list[str]:
     return ["/" + os.fsdecode(name) for name in names if name]
 
 
-def _libc_folder() -> list[str]:
+def libc_folder() -> list[str]:
     libc = ("libc.so", "libc-", "ld-musl")
     return [os.path.dirname(path) for path in mapped_files() if os.path.basename(path).startswith(libc)]
 
