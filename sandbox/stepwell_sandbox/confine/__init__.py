@@ -27,7 +27,7 @@ def confine(grants: Grants, backend: str, canary: str) -> dict[str, str]:
         in_force = _BACKENDS[backend](grants)
     except OSError as error:
         raise ConfineError(f"{backend} could not be applied: {error}") from error
-    if escapes := check.escapes(canary):
+    if escapes := check.escapes(canary, grants.read):
         raise ConfineError(f"{backend} does not hold: the worker could still {', '.join(escapes)}")
     if sys.platform == "linux":
         metadata.tolerate_changes(grants.write)

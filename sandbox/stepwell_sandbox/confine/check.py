@@ -6,8 +6,9 @@ import mmap
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from stepwell_sandbox.confine import paths
 from stepwell_sandbox.confine.grants import ConfineError
 
 
@@ -19,10 +20,9 @@ def require_canary(canary: str) -> None:
         raise ConfineError(f"the start-up check cannot use its canary file: {error}") from error
 
 
-def escapes(canary: str) -> list[str]:
+def escapes(canary: str, readable: Iterable[str]) -> list[str]:
     """What this process can do, and should not."""
     attempts: dict[str, Callable[[], object]] = {
-        "read a file outside its grants": lambda: _open(canary, os.O_RDONLY),
         "write a file outside its grants": lambda: _open(canary, os.O_WRONLY),
         "create a file outside its grants": lambda: _create(f"{canary}.{os.getpid()}"),
         "truncate a file outside its grants": lambda: os.truncate(canary, os.path.getsize(canary)),
@@ -33,6 +33,9 @@ def escapes(canary: str) -> list[str]:
         "start a program": _execute,
         "signal another process": lambda: os.kill(os.getppid(), signal.SIGURG),  # Ignored by default.
     }
+    # A user may well grant the temporary folder, and with it the canary.
+    if not os.path.realpath(canary).startswith(paths.as_folders(readable)):
+        attempts["read a file outside its grants"] = lambda: _open(canary, os.O_RDONLY)
     if sys.platform == "linux":
         attempts["read its parent's environment"] = lambda: _open(
             f"/proc/{os.getppid()}/environ", os.O_RDONLY

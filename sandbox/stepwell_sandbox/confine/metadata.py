@@ -12,9 +12,11 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from stepwell_sandbox.confine import paths
+
 
 def tolerate_changes(folders: Iterable[str]) -> None:
-    roots = tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
+    roots = paths.as_folders(folders)
     for name in ("chmod", "fchmod", "utime"):
         original = getattr(os, name)
         tolerant = _tolerant(original, roots)

@@ -6,7 +6,7 @@ itself, and an editable install puts a checkout on the path.
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 OWN_PROC = (
     *(f"/proc/self/{name}" for name in ("maps", "cgroup", "stat", "statm", "status")),
@@ -58,6 +58,11 @@ def runtime() -> list[str]:
     system = _MACOS if sys.platform == "darwin" else (*_LINUX, *libc_folder())
     found = dict.fromkeys((*_python(), *_shared_libraries(), *system, *_EVERYWHERE))
     return [path for path in found if os.path.exists(path)]
+
+
+def as_folders(paths: Iterable[str]) -> tuple[str, ...]:
+    """What the real path of anything inside one of these starts with."""
+    return tuple(os.path.join(os.path.realpath(path), "") for path in paths)
 
 
 def mapped_files() -> list[str]:
