@@ -100,30 +100,18 @@ def test_no_privilege_is_left(backend, tmp_path):
     assert (status["NoNewPrivs"], status["Seccomp"], status["Core"]) == ("1", "2", "0 0")
 
 
-def test_limits_refuse_and_cannot_be_raised(backend, tmp_path):
-    code = """
-import resource, threading
-def refusal(action):
-    try:
-        action()
-    except Exception as error:
-        print(type(error).__name__, error)
-done = threading.Event()
-assert len(bytearray(20 << 20))
-refusal(lambda: bytearray(300 << 20))
-refusal(lambda: open("big", "wb").write(bytes(2 << 20)))
-refusal(lambda: [threading.Thread(target=done.wait).start() for _ in range(9)])
-print(threading.active_count() - 1)
-done.set()
-refusal(lambda: resource.setrlimit(resource.RLIMIT_DATA, (-1, -1)))
-"""
-    memory, size, threads, started, raising = run(
-        tmp_path, code, backend, memory_mb=256, file_mb=1, threads=4
-    ).splitlines()
-    assert (memory.strip(), started) == ("MemoryError", "4")
-    assert "File too large" in size
-    assert "Limits(threads=...)" in threads
-    assert "not allowed to raise" in raising
+@pytest.mark.parametrize(
+    ("code", "refusal"),
+    [
+        ("bytearray(300 << 20)", "MemoryError"),
+        ("open('big', 'wb').write(bytes(2 << 20))", "File too large"),
+        ("import resource; resource.setrlimit(resource.RLIMIT_DATA, (-1, -1))", "not allowed to raise"),
+        # Below the count that the worker keeps, every stack is still charged to the memory limit.
+        ("import _thread, time; [_thread.start_new(time.sleep, (9,)) for _ in range(300)]", "new thread"),
+    ],
+)
+def test_limits_refuse_and_cannot_be_raised(backend, tmp_path, code, refusal):
+    assert refusal in failure(tmp_path, code, backend, memory_mb=256, file_mb=1)
 
 
 def test_unconfined_keeps_the_resource_limits(tmp_path):

@@ -1,6 +1,6 @@
 """Runs a worker under bubblewrap, and stands in for it, so that the host has one process to signal.
 
-    python -m stepwell_sandbox.confine.bubblewrap BWRAP HOST_PID [rPATH | wPATH]... -- PYTHON ARGUMENT...
+    python -m stepwell_sandbox.confine.bubblewrap BWRAP [rPATH | wPATH]... -- PYTHON ARGUMENT...
 
 It runs in the worker's environment, and so finds the same Python installation that the worker will.
 """
@@ -114,8 +114,8 @@ def _end_like(status: int) -> NoReturn:
     os._exit(status % 256)
 
 
-def main(program: str, host: str, *rest: str) -> NoReturn:
-    _die_with(int(host))
+def main(program: str, *rest: str) -> NoReturn:
+    _die_with(os.getppid())
     grants, argv = rest[: rest.index("--")], rest[rest.index("--") + 1 :]
     read, write = ([grant[1:] for grant in grants if grant[0] == kind] for kind in "rw")
     _stand_in([program, *options(argv[0], read, write), "--", *argv])

@@ -1,11 +1,9 @@
 """Limits on memory, files and threads. They apply with every backend, and with none."""
 
 import contextlib
-import functools
 import os
 import resource
 import sys
-import threading
 
 from stepwell_sandbox.confine.grants import Grants
 
@@ -70,21 +68,10 @@ def _size_pools(grants: Grants) -> int:
 
 
 def _limit_threads(limit: int) -> str:
-    """Linux has no thread limit for one process: count Python's, with the per-user limit as a backstop."""
-    start = threading.Thread.start
-
-    @functools.wraps(start)
-    def start_within_limit(self: threading.Thread) -> None:
-        if threading.active_count() > limit:
-            raise RuntimeError(
-                f"can't start new thread: {limit} are running; use fewer, or raise Limits(threads=...)"
-            )
-        start(self)
-
-    threading.Thread.start = start_within_limit  # type: ignore[method-assign]
+    """The worker counts Python's threads. The kernel can count only all of a user's, and not root's."""
     if sys.platform != "linux" or os.getuid() == 0:
-        return f"{limit} in Python"
+        return f"{limit} from Python"
     with open("/proc/loadavg", "rb") as load:
         on_this_machine = int(load.read().split()[3].partition(b"/")[2])
     backstop = _lower(resource.RLIMIT_NPROC, on_this_machine + limit + _ROOM_FOR_OTHER_THREADS)
-    return f"{limit} in Python, {backstop} for the whole user"
+    return f"{limit} from Python, {backstop} for the whole user"

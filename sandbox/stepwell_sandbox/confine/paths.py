@@ -27,6 +27,9 @@ _MACOS = (
     "/usr/share/icu",
     "/usr/share/locale",
     "/var/db/timezone",
+    # A Python that was built on the machine links to Homebrew's SQLite, OpenSSL and xz.
+    "/opt/homebrew/Cellar",
+    "/usr/local/Cellar",
 )
 _EVERYWHERE = (
     "/dev/random",
@@ -41,16 +44,12 @@ _EVERYWHERE = (
     "/etc/httpd/mime.types",
     "/etc/httpd/conf/mime.types",
     "/usr/local/etc/mime.types",
+    "/usr/local/etc/httpd/conf/mime.types",
+    "/usr/local/lib/netscape/mime.types",
 )
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages", "lib-dynload")
 # Where package managers keep the libraries that their Python links to, and nothing of the user's.
-_MANAGED = (
-    "/nix/store",
-    "/gnu/store",
-    "/opt/homebrew/Cellar",
-    "/usr/local/Cellar",
-    "/home/linuxbrew/.linuxbrew/Cellar",
-)
+_MANAGED = ("/nix/store", "/gnu/store", "/home/linuxbrew/.linuxbrew/Cellar")
 
 
 def runtime() -> list[str]:

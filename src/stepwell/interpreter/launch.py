@@ -42,7 +42,7 @@ def command(
         return argv
     grants = [*(f"r{os.path.abspath(p)}" for p in read), *(f"w{os.path.abspath(p)}" for p in write)]
     launcher = [sys.executable, "-P", "-m", "stepwell_sandbox.confine.bubblewrap"]
-    return [*launcher, shutil.which("bwrap") or "bwrap", str(os.getpid()), *grants, "--", *argv]
+    return [*launcher, shutil.which("bwrap") or "bwrap", *grants, "--", *argv]
 
 
 def environment(scratch: Path) -> dict[str, str]:
