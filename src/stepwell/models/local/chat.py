@@ -85,7 +85,7 @@ def _turn(message: Message) -> tuple[str, str]:
 
 
 def split_reply(raw: str, stops: Sequence[str], *, final: bool) -> tuple[str, str, bool]:
-    """The reasoning, the text, and whether a stop was met. Until `final`, what may yet change is held back."""
+    """The reasoning, the text, and whether a stop was met. Until `final`, what may change is held back."""
     if not final:
         raw = raw.rstrip("\ufffd")  # a character whose last bytes are still to come
     reasoning, text = "", raw.lstrip("\n")

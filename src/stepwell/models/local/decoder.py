@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from stepwell.models.local.engine import BATCH, Engine, Logits
+from stepwell.models.local.engine import Engine, Logits
 from stepwell.settings import ModelSettings
 
 _WORTH_KEEPING = 48  # tokens
 _MOST_KEPT = 32  # sequences
-_DRAFT = 3  # with the token before it, a draft fills the four rows that CPU kernels multiply at once
 
 
 class Decoder:
@@ -45,23 +44,14 @@ class Decoder:
         """After `reuse`, yield tokens until the window is full or the request is cancelled."""
         random = np.random.default_rng()
         pending = prompt[len(self._held) :]
-        while len(pending) > BATCH and not cancelled():
-            self._feed(pending[:BATCH], 0)
-            pending = pending[BATCH:]
-        draft: list[int] = []
-        while not cancelled():
-            # A guess is kept only if it is the token that was chosen anyway, so guessing changes no reply.
-            settled = len(self._held) + len(pending)
-            for row, guess in zip(self._feed(pending + draft, len(draft) + 1), [*draft, None], strict=True):
-                yield (token := _choose(row, settings, random))
-                if token != guess:
-                    break
-                settled += 1
-            self._truncate(settled)
-            if (room := self.engine.window - settled - 1) <= 0:
+        while len(self._held) + len(pending) < self.engine.window and not cancelled():
+            batch, pending = pending[: self.engine.batch], pending[self.engine.batch :]
+            if (logits := self.engine.feed(batch, len(self._held), cancelled)) is None:
                 return
-            pending = [token]
-            draft = _guess([*self._held, token])[: room - 1] if self.engine.rewinds else []
+            self._held += batch
+            if not pending:
+                pending = [_choose(logits, settings, random)]
+                yield pending[0]
 
     def forget(self) -> None:
         """Start afresh, after a failure that may have left the engine anywhere."""
@@ -73,25 +63,10 @@ class Decoder:
         common = next(different, min(len(held), len(wanted)))
         return common if self.engine.rewinds or common == len(held) else 0
 
-    def _feed(self, tokens: list[int], outputs: int) -> Logits:
-        rows = self.engine.feed(tokens, len(self._held), outputs)
-        self._held += tokens
-        return rows
-
     def _truncate(self, length: int) -> None:
         if length < len(self._held):
             self.engine.truncate(length)
             del self._held[length:]
-
-
-def _guess(tokens: list[int]) -> list[int]:
-    """What followed the latest tokens when they last occurred. Code repeats names, so this is often right."""
-    places = [i for i in range(len(tokens) - _DRAFT, 0, -1) if tokens[i - 1] == tokens[-1]]
-    for size in (5, 4, 3, 2):
-        for i in places:
-            if i >= size and tokens[i - size : i] == tokens[-size:]:
-                return tokens[i : i + _DRAFT]
-    return []
 
 
 def _choose(logits: Logits, settings: ModelSettings, random: np.random.Generator) -> int:

@@ -1,6 +1,6 @@
 """What generation needs of an inference library."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -8,14 +8,13 @@ from numpy.typing import NDArray
 
 Logits = NDArray[np.float32]
 
-BATCH = 32
-"""The most tokens in one `feed`. A cancelled request stops between two of them."""
-
 
 class Engine(Protocol):
     """A tokenizer, and a network that holds the keys and values of one sequence. For one thread."""
 
     window: int
+    batch: int
+    """The most tokens in one `feed`."""
     template: str | None
     bos: str
     eos: str
@@ -30,8 +29,8 @@ class Engine(Protocol):
 
     def decode(self, tokens: Sequence[int]) -> str: ...
 
-    def feed(self, tokens: Sequence[int], start: int, outputs: int) -> Logits:
-        """Append to the `start` tokens held. Return a row for each of the last `outputs`."""
+    def feed(self, tokens: Sequence[int], start: int, cancelled: Callable[[], bool]) -> Logits | None:
+        """Append to the `start` tokens held, and return the next token's logits; or give up, adding none."""
 
     def truncate(self, length: int) -> None: ...
 

@@ -3,17 +3,19 @@
 import ctypes
 import logging
 import os
+import platform
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stepwell.models.local.engine import BATCH, Logits
+from stepwell.models.local.engine import Logits
 
 QUANTISATIONS = ("Q4_0", "Q4_K_S", "Q4_K_M", "Q5_K_M", "Q6_K", "Q8_0", "F16")
+_ABORTED = 2
 
 _log = logging.getLogger(__name__)
 _recent: deque[str] = deque(maxlen=50)
@@ -26,7 +28,7 @@ def _library() -> Any:
     # barriers in a token, which on a busy machine takes the core from the thread that it waits for.
     ours = not {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & os.environ.keys()
     if ours:
-        os.environ["GOMP_SPINCOUNT"] = "3000"
+        os.environ["GOMP_SPINCOUNT"] = "1000"
     try:
         import llama_cpp
     finally:
@@ -60,9 +62,14 @@ def quantise(source: Path, target: Path, kind: str, threads: int) -> None:
 class LlamaEngine:
     """Lives as long as the process, so it frees nothing."""
 
+    batch = 256
+
     def __init__(self, file: Path, *, window: int, threads: int) -> None:
         lib = self._lib = _library()
-        model = lib.llama_model_load_from_file(os.fsencode(file), lib.llama_model_default_params())
+        loading = lib.llama_model_default_params()
+        # On x86, repacking speeds up only Q4_0. Without it, processes share the mapped file.
+        loading.use_extra_bufts = platform.machine() not in ("x86_64", "AMD64") or "Q4_0" in file.name.upper()
+        model = lib.llama_model_load_from_file(os.fsencode(file), loading)
         if not model:
             raise _failure(f"read {file}")
         self.window: int = min(window, lib.llama_model_n_ctx_train(model) or window)
@@ -72,14 +79,16 @@ class LlamaEngine:
         self._read_vocabulary(model)
 
         options = lib.llama_context_default_params()
-        options.n_ctx, options.n_batch, options.n_ubatch = self.window, BATCH, BATCH
+        options.n_ctx, options.n_batch, options.n_ubatch = self.window, self.batch, self.batch
         options.n_threads = options.n_threads_batch = threads
+        if not lib.llama_supports_gpu_offload():
+            options.flash_attn_type = lib.LLAMA_FLASH_ATTN_TYPE_DISABLED  # slower on a CPU for short batches
         self._context = lib.llama_init_from_model(model, options)
         if not self._context:
             lib.llama_model_free(model)
             raise _failure(f"make room for {self.window} tokens")
         self._memory = lib.llama_get_memory(self._context)
-        self._batch = lib.llama_batch_init(BATCH, 0, 1)
+        self._batch = lib.llama_batch_init(self.batch, 0, 1)
 
     def _read_vocabulary(self, model: object) -> None:
         lib = self._lib
@@ -107,18 +116,25 @@ class LlamaEngine:
             self._pieces[token] = buffer.raw[:size]
         return b"".join(self._pieces[token] for token in tokens).decode(errors="replace")
 
-    def feed(self, tokens: Sequence[int], start: int, outputs: int) -> Logits:
-        assert len(tokens) <= BATCH
-        batch = self._batch
+    def feed(self, tokens: Sequence[int], start: int, cancelled: Callable[[], bool]) -> Logits | None:
+        assert len(tokens) <= self.batch
+        lib, batch = self._lib, self._batch
         batch.n_tokens = len(tokens)
         for i, token in enumerate(tokens):
-            batch.token[i], batch.pos[i], batch.logits[i] = token, start + i, i >= len(tokens) - outputs
+            batch.token[i], batch.pos[i], batch.logits[i] = token, start + i, i == len(tokens) - 1
             batch.n_seq_id[i], batch.seq_id[i][0] = 1, 0
-        if self._lib.llama_decode(self._context, batch):
+        # The callback takes the GIL after every operation, which one token is too quick to be worth.
+        abort = (
+            lib.ggml_abort_callback(lambda _: cancelled()) if len(tokens) > 1 else lib.ggml_abort_callback()
+        )
+        lib.llama_set_abort_callback(self._context, abort, None)
+        status = lib.llama_decode(self._context, batch)
+        lib.llama_set_abort_callback(self._context, lib.ggml_abort_callback(), None)
+        if status == _ABORTED:
+            return None
+        if status:
             raise _failure("run the model")
-        if not outputs:
-            return np.empty((0, self._size), np.float32)
-        return np.ctypeslib.as_array(self._lib.llama_get_logits(self._context), (outputs, self._size)).copy()
+        return np.ctypeslib.as_array(lib.llama_get_logits_ith(self._context, -1), (self._size,)).copy()
 
     def truncate(self, length: int) -> None:
         if not self._lib.llama_memory_seq_rm(self._memory, 0, length, -1):

@@ -120,7 +120,7 @@ def _without_part(file: str) -> str:
 
 
 def _listing(repository: str) -> dict[str, Any]:
-    """The revision first seen and its files. Keeping them makes later runs repeatable, and possible offline."""
+    """The revision first seen and its files. Keeping them lets later runs work offline."""
     file = cache_folder() / repository.replace("/", "--") / "listing.json"
     if not file.exists():
         from huggingface_hub import model_info

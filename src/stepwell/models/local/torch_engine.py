@@ -1,7 +1,8 @@
 """The general engine: transformers. It installs from wheels and knows most architectures, but is slow."""
 
 import copy
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ def _placement() -> tuple[str, Any]:
 
 
 class TorchEngine:
+    batch = 32  # a batch cannot be interrupted
+
     def __init__(self, folder: Path, *, window: int, threads: int) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
@@ -35,6 +38,8 @@ class TorchEngine:
         ).to(self._device)
         tokenizer = self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **safe)
         self._cache: Any = None
+        parameters = inspect.signature(self._model.forward).parameters
+        self._cache_name = "cache" if "cache" in parameters else "past_key_values"  # by version
 
         self.window = window
         self.template = chat_template(folder)
@@ -54,20 +59,15 @@ class TorchEngine:
             self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         )
 
-    def feed(self, tokens: Sequence[int], start: int, outputs: int) -> Logits:
+    def feed(self, tokens: Sequence[int], start: int, cancelled: Callable[[], bool]) -> Logits | None:
         if self._cache is None and self.rewinds:
             # The model's own cache would drop what leaves a sliding window, and could then not go back.
             self._cache = transformers.DynamicCache()
         with torch.inference_mode():
-            result = self._model(
-                torch.tensor([list(tokens)], device=self._device),
-                past_key_values=self._cache,
-                use_cache=True,
-                logits_to_keep=max(outputs, 1),
-            )
-        self._cache = result.past_key_values
-        rows = result.logits[0]
-        return np.asarray(rows[len(rows) - outputs :].float().cpu())
+            ids = torch.tensor([list(tokens)], device=self._device)
+            result = self._model(ids, use_cache=True, logits_to_keep=1, **{self._cache_name: self._cache})
+        self._cache = getattr(result, self._cache_name)
+        return np.asarray(result.logits[0, -1].float().cpu())
 
     def truncate(self, length: int) -> None:
         if length == 0:
