@@ -1,0 +1,94 @@
+"""The one writer of a session."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Self
+from weakref import finalize
+
+from stepwell.errors import StoreError
+from stepwell.events import LoggedEvent, SessionStarted
+from stepwell.state import Chunks
+from stepwell.store import rows
+from stepwell.store.claims import Stage
+from stepwell.store.engine import literal
+from stepwell.store.log import Log
+
+
+class Writer:
+    """Appends to one session, and keeps all other writers out of it until closed.
+
+    What is put into `chunks` is safe from gc until an event names it or the writer closes.
+    """
+
+    def __init__(self, log: Log, session: str) -> None:
+        self.session = session
+        self._log = log
+        self._mutex = threading.Lock()
+        self._stage = Stage(log.chunks, session)
+        self.chunks: Chunks = self._stage
+        self._next_seq: int | None = None
+        self._ids: set[str] = set()
+        finalize(self, self._stage.abandon).atexit = False
+
+    def append(self, events: Sequence[LoggedEvent]) -> None:
+        """Commit `events` durably: all of them, or none and raise `StoreError`."""
+        self._stage.check_open()
+        if not events:
+            return
+        with self._mutex:
+            self._check_order(events)
+            new = [rows.to_row(event, self._stage) for event in events]
+            self._stage.sync()
+            self._next_seq = None  # if the commit fails, only the log knows
+            self._commit(events, new)
+            self._next_seq = events[-1].seq + 1
+            self._ids.update(event.id for event in events)
+            with suppress(OSError):  # a pin that stays does no harm
+                self._stage.unpin({key for row in new for key in row.named})
+
+    def close(self) -> None:
+        if not self._stage.closed:
+            with self._mutex:
+                self._stage.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _commit(self, events: Sequence[LoggedEvent], new: Sequence[rows.Row]) -> None:
+        outside = {event.parent for event in events if event.parent} - self._ids
+        outside -= {event.id for event in events}
+        if not outside:
+            self._log.commit(new)
+            return
+        # One lease covers the check and the commit, so the parent cannot be removed in between.
+        with self._log.database.held():
+            if absent := self._log.absent(outside):
+                raise StoreError(
+                    f"Checkpoint {min(absent)} is not in the store {self._log.folder}; was it removed?"
+                )
+            self._log.commit(new)
+
+    def _check_order(self, events: Sequence[LoggedEvent]) -> None:
+        if self._next_seq is None:
+            self._next_seq = self._count()
+        for seq, event in enumerate(events, self._next_seq):
+            if (event.session, event.seq) != (self.session, seq):
+                raise StoreError(
+                    f"Session {self.session} expects its event {seq}, not event {event.seq} of"
+                    f" {event.session!r}; resume the session to go on from what the log holds."
+                )
+            if isinstance(event, SessionStarted) != (seq == 0):
+                raise StoreError(f"Session {self.session} must begin with its only session_started.")
+
+    def _count(self) -> int:
+        session = literal(self.session)
+        [(count, hidden)] = self._log.database.read(
+            f"SELECT count(*), {session} IN (SELECT session FROM hidden) FROM events WHERE session = {session}"
+        )
+        if hidden:
+            raise self._log.not_found(self.session)
+        return int(count)
