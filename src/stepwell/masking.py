@@ -63,8 +63,8 @@ def _is_password(text: str) -> bool:
     return not re.match(r"\d{1,5}[,;|?#&]|\$?\{.*\}$|%s$", text)
 
 
-def _prefixed(secret: str, looks: Callable[[str], object] = _has("[A-Za-z0-9]{16}")) -> _Rule:
-    return _Rule("", secret, looks=looks, not_after="[A-Za-z0-9]")
+def _prefixed(secret: str, looks: Callable[[str], object] | None = None) -> _Rule:
+    return _Rule("", secret, looks=looks or _has("[A-Za-z0-9]{16}"), not_after="[A-Za-z0-9]")
 
 
 _TOKEN = r"[\w.~+/=-]"
@@ -119,7 +119,7 @@ class Masker:
         return _replace(text, _spans(self._rules, text), 0, len(text))
 
     def scrub(self, data: AnyStr) -> AnyStr:
-        """The data with only the configured keys starred out. Its length stays, so framed bytes stay valid."""
+        """The data with only the configured keys starred out. Its length stays, so frames stay valid."""
         for key in self._keys:
             if isinstance(data, str):
                 data = data.replace(key, "*" * len(key))

@@ -38,7 +38,7 @@ class FunctionTool(Tool, Generic[P, R]):
         # Wrapping a tool again, in a partial or under another name, must not drop its approval.
         inner = inspect.unwrap(origin(function), stop=lambda layer: isinstance(layer, Tool))
         if isinstance(inner, FunctionTool):
-            name, description = name or inner.name, description or inner._description
+            name, description = inner.name if name is None else name, description or inner._description
             approval, timeout = approval or inner.approval, inner.timeout if timeout is None else timeout
             scope = {**inner._scope, **(scope or {})}
         super().__init__(_name_of(function) if name is None else name, approval=approval, timeout=timeout)

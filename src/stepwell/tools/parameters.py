@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import json
 import logging
 import re
 import typing
@@ -13,6 +14,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, JsonSchemaWarningKind
+from pydantic_core import PydanticSerializationError
 
 logger = logging.getLogger(__name__)
 
@@ -110,6 +112,14 @@ class _Schema(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def encode_default(self, dft: Any) -> Any:
+        default = super().encode_default(dft)
+        try:
+            json.dumps(default, allow_nan=False)
+        except ValueError:  # Infinity is not JSON; with this error pydantic leaves the default out.
+            raise PydanticSerializationError("not finite") from None
+        return default
+
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JsonSchemaValue:
         kind = getattr(schema.get("cls"), "__name__", "Python object")
         return {"description": f"A {kind}, which only a cell can pass."}
@@ -196,7 +206,7 @@ def _type_name(kind: Any) -> str:
 
 
 def _show_default(default: Any) -> Any:
-    """Only short literals: another repr may hold an address, which would change the prompt in each process."""
+    """Only short literals: another repr may hold an address, which differs in each process."""
     if isinstance(default, FieldInfo):
         default = Parameter.empty if default.is_required() else default.default
     if default is Parameter.empty:

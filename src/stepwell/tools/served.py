@@ -44,7 +44,7 @@ class ServedTool(Tool):
         self._send = send
         self._schema: dict[str, Any] = {"type": "object", "properties": {}, **listing.input_schema}
         self._required: list[str] = self._schema.get("required") or []
-        # Required parameters come first, as in Python. `from` is passed as `from_`, and `max-rows` as `max_rows`.
+        # Required parameters come first, as in Python. `from` becomes `from_`, `max-rows` `max_rows`.
         self._names = sorted(self._schema["properties"] or {}, key=lambda name: name not in self._required)
         self._renamed = {
             _identifier(name): name for name in self._names if _identifier(name) not in self._names
@@ -123,7 +123,8 @@ class ServedTool(Tool):
         text = f"{_identifier(name)}: {_type_name(schema)}"
         if name in self._required:
             return text
-        return f"{text} = {repr(schema['default']) if isinstance(schema, dict) and 'default' in schema else '...'}"
+        has_default = isinstance(schema, dict) and "default" in schema
+        return f"{text} = {schema['default']!r}" if has_default else f"{text} = ..."
 
 
 def _identifier(name: str) -> str:

@@ -113,10 +113,14 @@ class Connection:
 
 
 class _Link:
-    """One run of a server. A task of its own holds it, since the SDK must be left in the task that entered it."""
+    """One run of a server, in a task of its own: the SDK must be left in the task that entered it."""
 
     def __init__(self, server: MCPServer) -> None:
+        import anyio
+
         self._server = server
+        self._scope = anyio.CancelScope(deadline=anyio.current_time() + server.start_seconds)
+        self._status = ""
         self._stderr: TextIO | None = None
         self._opened: tuple[Client, list[Listing]] | None = None
         self._failure = "it was closed"
@@ -156,21 +160,21 @@ class _Link:
     async def aclose(self) -> None:
         self._stop.set()
         if not self._settled.is_set():
-            self._scope.cancel() if hasattr(self, "_scope") else self._task.cancel()
+            self._scope.cancel()
         await asyncio.wait([self._task])
 
     async def _hold(self) -> None:
-        import anyio
-
         with tempfile.TemporaryFile("a+", errors="replace") as self._stderr:
             try:
-                with anyio.fail_after(self._server.start_seconds) as self._scope:
+                with self._scope:
                     async with AsyncExitStack() as stack:
                         client = await self._connect(stack)
                         self._opened = client, await _list_tools(client)
                         self._scope.deadline = float("inf")
                         self._settled.set()
                         await self._stop.wait()
+                if not self._stop.is_set():
+                    raise TimeoutError(f"no answer in {self._server.start_seconds:g} s")
             except Exception as error:
                 self._failure = self._explain(error)
                 logger.debug("The %s ended", self._server, exc_info=True)
@@ -191,6 +195,7 @@ class _Link:
             http = httpx2.AsyncClient(
                 headers=dict(server.headers or {}), timeout=httpx2.Timeout(30, read=None)
             )
+            http.event_hooks["response"].append(self._note_status)
             await stack.enter_async_context(http)
             transport = streamable_http_client(server.url, http_client=http, keep_open_on_network_error=True)
         else:
@@ -204,12 +209,17 @@ class _Link:
             transport = stdio_client(program, errlog=self._stderr)
         return await stack.enter_async_context(Client(transport, validate_tool_results=False))
 
+    async def _note_status(self, response: Any) -> None:
+        """The SDK's errors leave out the status, which is what tells a bad key from a bad address."""
+        if response.request.method == "POST":
+            self._status = f"HTTP {response.status_code}" if response.is_error else ""
+
     def _explain(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         reason = str(error) or type(error).__name__
-        if isinstance(error, TimeoutError):
-            reason = f"no answer in {self._server.start_seconds:g} s"
+        if self._status:
+            reason += f" ({self._status})"
         if last := self._last_words():
             reason += f"; it last wrote: {last}"
         secrets = [*(self._server.env or {}).values(), *(self._server.headers or {}).values()]
