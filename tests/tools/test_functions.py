@@ -142,6 +142,11 @@ async def test_string_annotations_are_resolved_where_they_can_be():
     assert await call(f, {"n": "1"}, [{"name": "x"}], 5) == (Local(n=1), [Place(name="x")], 5)
     assert f.signature == "f(a: Local, b: list[Place], c: OnlyForCheckers = None) -> Span"
 
+    def undecorated(a: "Local"):
+        return isinstance(a, Local)
+
+    assert await call((await Toolbox([undecorated]).open())["undecorated"], {"n": 1})
+
 
 async def test_all_kinds_of_parameter_work():
     @tool

@@ -42,10 +42,8 @@ class Knowledge:
         self._system: list[str] = []
         if self._skills is not None:
             self.tools += _skill_tools(self._skills)
-        if self._mind is not None:
-            self.tools += map(
-                tool, (self._mind.remember, self._mind.recall, self._mind.forget, self._mind.task_done)
-            )
+        if (mind := self._mind) is not None:
+            self.tools += [tool(mind.remember), tool(mind.recall), tool(mind.forget), tool(mind.task_done)]
 
     async def open(self, *, new: bool) -> list[str]:
         """Find the skills and count a new session. Returns notices."""

@@ -132,7 +132,7 @@ def _typed_signature(
     code = inspect.unwrap(origin(function))
     if not inspect.isroutine(code):
         code = inspect.unwrap(code.__init__ if inspect.isclass(code) else type(code).__call__)
-    names = {**getattr(code, "__globals__", {}), **scope}
+    names = {**getattr(code, "__globals__", {}), **_enclosed(code), **scope}
     parameters = [
         p.replace(annotation=_resolve(p.annotation, names))
         for p in signature.parameters.values()
@@ -141,6 +141,13 @@ def _typed_signature(
     return signature.replace(
         parameters=parameters, return_annotation=_resolve(signature.return_annotation, names)
     )
+
+
+def _enclosed(code: Any) -> dict[str, Any]:
+    try:
+        return dict(inspect.getclosurevars(code).nonlocals)
+    except (TypeError, ValueError):  # Not written in Python, or a variable that is not set yet.
+        return {}
 
 
 def _resolve(annotation: Any, names: dict[str, Any]) -> Any:
