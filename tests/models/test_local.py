@@ -25,7 +25,7 @@ SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTROLS = ["<|im_start|>", "<|im_end|>"]
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{% generation %}{{ m.content.replace('/think', '') }}"
-    "{% endgeneration %}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
+    "{% endgeneration %}<|im_end|>\n{% endfor %}<|im_start|>assistant\n{{ '' }}"
 )
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -89,10 +89,21 @@ def write_model(folder, family="Llama", **more):
     config = {
         "architectures": [f"{family}ForCausalLM"],
         "model_type": family.lower(),
-        **{"vocab_size": 259, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 4},
-        **{"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 32, "rms_norm_eps": 1e-6},
-        **{"max_position_embeddings": 1024, "rope_theta": 10_000.0, "tie_word_embeddings": False},
-        **{"bos_token_id": 257, "eos_token_id": 258, "pad_token_id": 258, **more},
+        "vocab_size": 259,
+        "hidden_size": 64,
+        "intermediate_size": 64,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 1,
+        "head_dim": 32,
+        "rms_norm_eps": 1e-6,
+        "max_position_embeddings": 1024,
+        "rope_theta": 10_000.0,
+        "tie_word_embeddings": False,
+        "bos_token_id": 257,
+        "eos_token_id": 258,
+        "pad_token_id": 258,
+        **more,
     }
     (folder / "config.json").write_text(json.dumps(config))
     write_tokenizer(folder)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -65,11 +66,7 @@ class Source:
     def _fetch(self, files: list[str]) -> Path:
         if self.repository is None:
             return self.folder
-        from huggingface_hub import hf_hub_download
-
-        # A file of a fixed revision that is already cached costs no request.
-        with _hub_errors(self.repository):
-            paths = [Path(hf_hub_download(self.repository, f, revision=self.revision)) for f in files]
+        paths = [_download(self.repository, self.revision, file) for file in files]
         return paths[0].parents[files[0].count("/")]
 
 
@@ -108,11 +105,22 @@ def chat_template(folder: Path) -> str | None:
 
 
 def end_tokens(folder: Path) -> list[int]:
-    tokens = []
+    tokens: list[int] = []
     for file in ("generation_config.json", "config.json"):
         given = read_json(folder / file).get("eos_token_id")
         tokens += [given] if isinstance(given, int) else given or []
     return list(dict.fromkeys(tokens))
+
+
+def _download(repository: str, revision: str, file: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if isinstance(cached := try_to_load_from_cache(repository, file, revision=revision), str):
+        return Path(cached)
+    if file.endswith((".safetensors", ".gguf")):  # the hub's progress bar shows only on a terminal
+        print(f"Downloading {file} of {repository}.", file=sys.stderr)
+    with _hub_errors(repository):
+        return Path(hf_hub_download(repository, file, revision=revision))
 
 
 def _without_part(file: str) -> str:
