@@ -16,6 +16,7 @@ DEFAULT_MAX_TOKENS = 32_000
 """The API wants a limit, and thinking counts towards it."""
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
+_THINKING = ("thinking", "redacted_thinking")
 _STOPS: dict[str, Stop] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -195,7 +196,7 @@ def _mark_for_cache(system: list[Json], messages: list[Json]) -> None:
     replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
     ends = {len(messages) - 1, *(index - 1 for index in replies[-1:])}
     for blocks in (system, *(messages[end]["content"] for end in ends)):
-        if blocks and "thinking" not in blocks[-1]["type"]:
+        if blocks and blocks[-1]["type"] not in _THINKING:
             blocks[-1] = blocks[-1] | _CACHED
 
 
@@ -232,14 +233,14 @@ def _tool_use(call: ToolCall) -> Json:
 
 def _assistant(message: Message) -> list[Json]:
     blocks = message.native.blocks if message.native else []
-    text = "".join(block.get("text", "") for block in blocks if block["type"] == "text")
+    text = "".join(block.get("text") or "" for block in blocks if block["type"] == "text")
     if text != message.text or sum(block["type"] == "tool_use" for block in blocks) != len(message.calls):
         # Another model wrote it, or it was edited since.
-        thinking = [block for block in blocks if "thinking" in block["type"]]
+        thinking = [block for block in blocks if block["type"] in _THINKING]
         return thinking + _text(message.text) + [_tool_use(call) for call in message.calls]
     calls = iter(message.calls)
     return [
         block | _tool_use(next(calls)) if block["type"] == "tool_use" else block
         for block in blocks
-        if block["type"] != "text" or block.get("text", "").strip()
+        if block["type"] != "text" or (block.get("text") or "").strip()
     ]

@@ -32,6 +32,8 @@ def window(endpoint: Endpoint, model: str) -> int | None:
 def _look_up(endpoint: Endpoint, model: str, usage: Usage) -> "PriceCalculation | None":
     import genai_prices
 
+    model = model.removeprefix("models/")
+
     try:
         tokens = genai_prices.Usage(
             input_tokens=usage.input_tokens,

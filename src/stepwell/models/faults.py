@@ -109,8 +109,8 @@ def _message(body: Any) -> str:
             return body
         case {"message": str(message), "metadata": {"raw": str(upstream)}}:
             return f"{message}: {upstream}"
-        case {"error": inner} if _message(inner):
-            return _message(inner)
+        case {"error": inner} if said := _message(inner):
+            return said
         case {"message": inner} | {"detail": inner} | [inner, *_]:
             return _message(inner)
     return ""

@@ -21,6 +21,7 @@ class GeminiDecoder(Decoder):
         super().__init__(request)
         self._parts: list[Json] = []
         self._token: str | None = None
+        self._paused = False
         self._earlier = Usage()
 
     def whole(self, body: Json) -> None:
@@ -34,8 +35,9 @@ class GeminiDecoder(Decoder):
         for candidate in (event.get("candidates") or [])[:1]:
             for part in (candidate.get("content") or {}).get("parts") or ():
                 self._part(part)
+            self._token = candidate.get("continuationToken") or self._token
             if reason := candidate.get("finishReason"):
-                self._finish(reason, candidate)
+                self._finish(reason)
 
     def _part(self, part: Json) -> None:
         if "functionCall" in part:
@@ -47,12 +49,12 @@ class GeminiDecoder(Decoder):
             self.say(part.get("text"))
         self._parts.append(part)
 
-    def _finish(self, reason: str, candidate: Json) -> None:
+    def _finish(self, reason: str) -> None:
         if reason == "STOP":
             self.stop = "end"
         elif reason in ("MAX_TOKENS", "CONTINUATION"):
             self.stop = "length"
-            self._token = candidate.get("continuationToken") if reason == "CONTINUATION" else None
+            self._paused = reason == "CONTINUATION"
         elif re.fullmatch(_REFUSALS, reason):
             self.stop = "refusal"
         elif reason == "MISSING_THOUGHT_SIGNATURE":
@@ -64,9 +66,9 @@ class GeminiDecoder(Decoder):
 
     def continuation(self) -> Json | None:
         token, self._token = self._token, None
-        if not token:
+        if not (token and self._paused):
             return None
-        self.stop, self._earlier = None, self.usage
+        self.stop, self._paused, self._earlier = None, False, self.usage
         return {"continuationToken": token}
 
     def blocks(self, calls: int) -> list[Json]:

@@ -58,6 +58,7 @@ class RemoteModel(Model):
         self._format = FORMATS[endpoint.provider.format](endpoint, model)
         self._lessons = _Lessons()
         self._answered = False
+        self._crashes = 0
         self._windows: dict[bool, int | None] = {}
 
     def __repr__(self) -> str:
@@ -101,13 +102,14 @@ class RemoteModel(Model):
                 break
             except Failure as failure:
                 error = failure.as_error(self.name, self._endpoint)
+                self._crashes = self._crashes + 1 if failure.status == 500 else 0
                 lesson = None if decoder.spoke else self._lesson(failure, request, lessons)
             if lesson is None:
                 raise error
             logger.info("Sending the request again in a plainer form. %s", error)
             lessons |= lesson
         self._lessons |= lessons
-        self._answered = True
+        self._answered, self._crashes = True, 0
         return replace(reply, usage=await self._priced(reply.usage))
 
     async def _attempt(self, request: Request, lessons: _Lessons, decoder: Decoder, emit: Emit) -> Reply:
@@ -165,8 +167,9 @@ class RemoteModel(Model):
         if failure.fault == "request" and re.search(_ABOUT_REASONING, said):
             natives = (message.native for message in request.messages if message.native)
             yield _Lessons(refused=frozenset(map(_hash, filter(self._owns, natives))))
-        # A server that knows only text may just complain that the content is not a string.
-        if failure.status in (400, 415, 422) or re.search(_ABOUT_IMAGES, said):
+        # A server that knows only text may just say that content must be a string, or crash each time.
+        crashes = self._crashes > 1 and (self._endpoint.loopback or not self._endpoint.official)
+        if failure.status in (400, 415, 422) or crashes or re.search(_ABOUT_IMAGES, said):
             images = (image for message in request.messages for image in message.images)
             yield _Lessons(refused=frozenset(hash(image.data) for image in images))
 

@@ -37,6 +37,7 @@ class EventSplitter:
         self._line = bytearray()
         self._data = bytearray()
         self._after_cr = False
+        self._bare = False
         self._total = 0
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
@@ -63,11 +64,13 @@ class EventSplitter:
         self._line.clear()
         if line.startswith(b"data:"):
             self._data += line[5:] + b"\n"
-        elif line.startswith(b'{"error"'):  # Gemini breaks a stream off with bare JSON.
+        elif line.startswith(b"{") or (line and self._bare):
+            self._bare = True  # Gemini breaks a stream off with an error in plain JSON, over many lines.
             self._data += line
         elif not line:
             data = bytes(self._data.strip())
             self._data.clear()
+            self._bare = False
             if data:
                 yield data
 

@@ -151,7 +151,7 @@ class Format(ABC):
     """One wire format, for one model at one endpoint."""
 
     name: ClassVar[str]
-    decoder: ClassVar[Callable[[Request], Decoder]]
+    decoder: ClassVar[type[Decoder]]
     valid_id: ClassVar[str] = r"[a-zA-Z0-9_-]{1,64}"
     quirks_by_error: ClassVar[Mapping[str, str]] = {}
     """A quirk of some servers, and the pattern of the rejection that gives it away."""
