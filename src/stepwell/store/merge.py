@@ -28,7 +28,7 @@ def merge(log: Log, bundle: Bundle) -> list[str]:
         _plan(log, sessions, bundle.hidden)
         ready: dict[str, rows.Row] = {}
         for event in bundle.events:
-            ready[event.id] = rows.to_row(_without_grants(event, log.id), stage)
+            ready[event.id] = rows.to_row(_without_grants(event), stage)
         for key in {key for row in ready.values() for key in row.named if key in bundle.keys}:
             stage.put(bundle.read(key))
         stage.sync()
@@ -46,9 +46,9 @@ def _is_child(start: LoggedEvent) -> bool:
     return isinstance(start, SessionStarted) and start.spawned_by is not None
 
 
-def _without_grants(event: LoggedEvent, store: str) -> LoggedEvent:
-    """Grants hold in the store that an event names. Anyone who saw a pack of ours could name this one."""
-    return event.model_copy(update={"store": ""}) if getattr(event, "store", None) == store else event
+def _without_grants(event: LoggedEvent) -> LoggedEvent:
+    """The field `store` vouches for an event's grants, and a source could put anything there."""
+    return event.model_copy(update={"store": ""}) if hasattr(event, "store") else event
 
 
 def _verify(bundle: Bundle) -> Sessions:

@@ -58,8 +58,8 @@ def run_query(log: Log, query: str) -> QueryResult:
 def _check_reads(connection: "DuckDBPyConnection", query: str) -> None:
     """Call it once files are out of reach: DuckDB reads some while it only parses."""
     kinds = [statement.type.name for statement in connection.extract_statements(query)]
-    # PIVOT is parsed into the creation of a temporary type, and a query.
-    if not kinds or kinds[-1] not in ("SELECT", "EXPLAIN") or not set(kinds[:-1]) <= {"CREATE"}:
+    # PIVOT is parsed into the creation of a temporary type and a query, which DuckDB 2 calls MULTI.
+    if not kinds or kinds[-1] not in ("SELECT", "EXPLAIN", "MULTI") or not set(kinds[:-1]) <= {"CREATE"}:
         raise ConfigError(f"The log is read-only; give one SELECT over {_VIEWS}.")
 
 

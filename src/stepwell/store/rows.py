@@ -11,7 +11,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError
 
 from stepwell.errors import StoreError
-from stepwell.events import CallStarted, CellStarted, LoggedEvent, ModelStarted, TurnEnded, TurnStarted
+from stepwell.events import LoggedEvent, TurnEnded, TurnResumed, TurnStarted
 from stepwell.state import Blob, Chunks, Entry
 from stepwell.store.engine import Value, literals
 
@@ -120,18 +120,10 @@ def _blobs(event: LoggedEvent) -> Iterator[Blob]:
 
 
 def _turn(event: LoggedEvent) -> str | None:
-    """The state that the event leaves its turn in, if it tells. A turn that goes on logs no second start."""
-    match event:
-        case TurnEnded():
-            return event.status
-        case (
-            TurnStarted()
-            | ModelStarted(purpose="step")
-            | CellStarted(author="model")
-            | CallStarted(cell=None)
-        ):
-            return "open"
-    return None
+    """The state that the event leaves its turn in, if it changes it."""
+    if isinstance(event, TurnEnded):
+        return event.status
+    return "open" if isinstance(event, TurnStarted | TurnResumed) else None
 
 
 def _has_surrogates(event: LoggedEvent) -> bool:

@@ -9,7 +9,7 @@ from stepwell.errors import ConfigError, NotFound
 from stepwell.events import Status
 from stepwell.messages import Usage
 from stepwell.store import claims, views
-from stepwell.store.engine import literal, literals
+from stepwell.store.engine import literal
 from stepwell.store.log import Log
 
 _TOP_LEVEL = "spawned_by IS NULL AND labels['bench'] IS NULL"
@@ -43,8 +43,8 @@ def listing(
         wanted = "true" if everything else _TOP_LEVEL
     with log.database.held() as connection:
         ids = _newest(log, wanted, limit)
-        # A long list costs more to parse than the rows that it would leave out.
-        chosen = f"session IN ({literals(ids)})" if len(ids) <= 1000 else views.VISIBLE
+        # DuckDB applies this filter before it reads payloads, and IN only after. A long list is slower.
+        chosen = f"list_position({literal(ids)}, session) > 0" if len(ids) <= 200 else views.VISIBLE
         result = connection.execute(views.sessions(claims.live(log.folder).sessions, chosen))
         names = [column[0] for column in result.description]
         found = {row[0]: row for row in result.fetchall()}

@@ -94,13 +94,13 @@ def sessions(live: Collection[str], chosen: str = VISIBLE) -> str:
     return f"""
     WITH RECURSIVE starts AS MATERIALIZED ({starts(chosen)}),
     counts AS MATERIALIZED (
-        SELECT session, max(time) AS updated, max(seq) AS last,
+        SELECT session, max(time) AS updated, {_LAST_MARK} AS mark,
             count(*) FILTER (kind = 'turn_started') AS turns,
             count(*) FILTER (kind = 'cell_started') AS cells,
-            count(*) FILTER (kind = 'call_started') AS calls,
+            count(*) FILTER (kind = 'call_started') AS tool_calls,
             coalesce(max(seq) FILTER (kind = 'titled'), min(seq) FILTER (kind = 'turn_started'),
                 min(seq) FILTER (kind = 'cell_started')) AS titled
-        FROM log.events WHERE {chosen} GROUP BY session
+        FROM log.events e WHERE {chosen} GROUP BY session
     ),
     titles AS (
         SELECT session, coalesce(payload->>'$.title', payload->>'$.prompt', payload->>'$.code') AS title
@@ -112,6 +112,11 @@ def sessions(live: Collection[str], chosen: str = VISIBLE) -> str:
             count(*) FILTER (purpose = 'step' AND error IS NULL) AS steps
         FROM ({usage(chosen)}) GROUP BY session
     ),
+    answers AS (
+        SELECT session,
+            count(payload->>'$.call') - count(*) FILTER ((payload->>'$.suspended') = 'true') AS cell_calls
+        FROM log.events WHERE kind IN ('cell_started', 'cell_finished') AND {chosen} GROUP BY session
+    ),
     {_PATH}
     SELECT session AS id,
         coalesce(left(trim(regexp_replace(title, '\\s+', ' ', 'g')), {TITLE_CHARS}), '') AS title,
@@ -120,27 +125,32 @@ def sessions(live: Collection[str], chosen: str = VISIBLE) -> str:
             WHEN session IN ({literals(live)}) THEN 'running' ELSE 'interrupted' END AS status,
         model, profile, forked_from, spawned_by, coalesce(labels, MAP {{}}) AS labels, turns, cells,
         {", ".join(f"coalesce({name}, 0)::BIGINT AS {name}" for name in (*TOKENS, "requests", "steps"))},
-        calls, cost
+        tool_calls + greatest(cell_calls, 0) AS calls, cost
     FROM starts JOIN counts USING (session) JOIN ({options(chosen)}) USING (session)
-    LEFT JOIN titles USING (session) LEFT JOIN spend USING (session)
-    LEFT JOIN (SELECT session, turn FROM path WHERE turn IS NOT NULL) USING (session)
-    LEFT JOIN (SELECT id AS parent, session AS forked_from FROM log.events) USING (parent)
+    LEFT JOIN titles USING (session) LEFT JOIN spend USING (session) LEFT JOIN answers USING (session)
+    LEFT JOIN (SELECT session, mark.turn FROM path WHERE mark.turn IS NOT NULL) USING (session)
+    LEFT JOIN (SELECT id AS parent, session AS forked_from FROM targets) USING (parent)
     """
 
 
 # The status is that of the last turn on the path to the head. Going back from the head, a path follows `seq`
 # except at a rewind and at the start of a fork, where it jumps to that event's parent.
-_PATH = """
-    path(session, within, until, turn) AS (
-        SELECT session, session, last, NULL::VARCHAR FROM counts
+_LAST_MARK = """arg_max({'turn': e.turn, 'parent': e.parent}, e.seq)
+    FILTER (e.turn IS NOT NULL OR e.kind IN ('rewound', 'session_started'))"""
+_PATH = f"""
+    targets AS MATERIALIZED (
+        SELECT id, session, seq FROM log.events
+        WHERE id IN (SELECT parent FROM log.events WHERE kind = 'rewound' OR seq = 0)
+    ),
+    jumps AS MATERIALIZED (
+        SELECT targets.id, {_LAST_MARK} AS mark
+        FROM targets JOIN log.events e ON e.session = targets.session AND e.seq <= targets.seq
+        GROUP BY targets.id
+    ),
+    path(session, mark) AS (
+        SELECT session, mark FROM counts
         UNION
-        SELECT marks.session, target.session, target.seq, mark.turn
-        FROM (
-            SELECT path.session, arg_max({'turn': e.turn, 'parent': e.parent}, e.seq) AS mark
-            FROM path JOIN log.events e ON e.session = path.within AND e.seq <= path.until
-            WHERE e.turn IS NOT NULL OR e.kind IN ('rewound', 'session_started')
-            GROUP BY path.session
-        ) marks
-        LEFT JOIN log.events target ON target.id = CASE WHEN mark.turn IS NULL THEN mark.parent END
+        SELECT path.session, jumps.mark FROM path JOIN jumps ON jumps.id = path.mark.parent
+        WHERE path.mark.turn IS NULL
     )
 """

@@ -82,12 +82,13 @@ class Writer:
                     f" {event.session!r}; resume the session to go on from what the log holds."
                 )
             if isinstance(event, SessionStarted) != (seq == 0):
-                raise StoreError(f"Session {self.session} must begin with its only session_started.")
+                raise StoreError("A session has one session_started event, as its first.")
 
     def _count(self) -> int:
         session = literal(self.session)
         [(count, hidden)] = self._log.database.read(
-            f"SELECT count(*), {session} IN (SELECT session FROM hidden) FROM events WHERE session = {session}"
+            f"SELECT count(*), {session} IN (SELECT session FROM hidden)"
+            f" FROM events WHERE session = {session}"
         )
         if hidden:
             raise self._log.not_found(self.session)
