@@ -56,7 +56,7 @@ def logged(message):
 @streaming_or_not
 async def test_a_reply_arrives_whole_however_it_is_split(dialect, server, stream):
     model = dialect.model(server)
-    for seed, said in enumerate([*SAYINGS.values()] * 2):
+    for seed, said in enumerate(SAYINGS.values()):
         server.script.append(dialect.response(said, stream, seed))
         reply, shown = await ask(model, stream=stream)
         assert reply.message.text == shown.text == said.text

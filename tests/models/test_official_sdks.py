@@ -1,12 +1,12 @@
-"""The makers' own clients, pointed at the loopback server, read the same bytes to the same result."""
+"""The makers' own clients, pointed at the loopback server, read the same bytes to the same result.
+
+They take seconds to import, so each is imported where it is used, and not while tests are collected.
+"""
 
 import json
 import typing
 
-import anthropic
-import openai
 import pytest
-from google import genai
 
 from stepwell.messages import Image, Message, ToolCall
 from support.asking import WEATHER, ask, results, user
@@ -16,6 +16,7 @@ HELLO = [{"role": "user", "content": "Hello"}]
 
 
 def read_chat(server):
+    import openai
     from openai.lib.streaming.chat import ChatCompletionStreamState
 
     with openai.OpenAI(base_url=server.url, api_key=KEY, max_retries=0) as client:
@@ -42,6 +43,8 @@ def read_chat(server):
 
 
 def read_responses(server):
+    import openai
+
     with openai.OpenAI(base_url=server.url, api_key=KEY, max_retries=0) as client:
         while True:
             with client.responses.stream(model="test", input="Hello") as stream:
@@ -63,6 +66,8 @@ def read_responses(server):
 
 
 def read_anthropic(server):
+    import anthropic
+
     with anthropic.Anthropic(base_url=server.root, api_key=KEY, max_retries=0) as client:
         while True:
             with client.messages.stream(model="test", max_tokens=100, messages=HELLO) as stream:
@@ -81,6 +86,8 @@ def read_anthropic(server):
 
 
 def read_gemini(server):
+    from google import genai
+
     with genai.Client(vertexai=False, api_key=KEY, http_options={"base_url": server.root}) as client:
         while True:
             chunks = list(client.models.generate_content_stream(model="test", contents="Hello"))
@@ -143,7 +150,8 @@ def fits(value, hint):
 
 
 def fits_gemini(body):
-    types = genai.types  # Its models forbid unknown fields.
+    from google.genai import types  # Its models forbid unknown fields.
+
     for content in (body.pop("systemInstruction"), *body.pop("contents")):
         types.Content.model_validate_json(json.dumps(content))
     types.Tool.model_validate(*body.pop("tools"))

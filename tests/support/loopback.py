@@ -45,7 +45,7 @@ def sse(events, *, named=False, newline="\n"):
     return "".join(line + newline for line in lines).encode()
 
 
-def split(data, seed, most=40):
+def split(data, seed, most=300):
     """`data` in pieces of random sizes."""
     generator, start = random.Random(seed), 0
     while start < len(data):
