@@ -1,1 +1,70 @@
 """A runtime in which a language model reasons by writing Python."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stepwell.code.bindings import Lazy
+    from stepwell.errors import (
+        ConfigError,
+        ConfinementError,
+        InputError,
+        ModelError,
+        NoAnswer,
+        NotFound,
+        SessionBusy,
+        StepwellError,
+        StoreError,
+        ToolError,
+        TransferError,
+        WorkerError,
+    )
+    from stepwell.hooks import Hooks
+    from stepwell.memory import Profile, Rulebook, Skills
+    from stepwell.messages import Image, Message, ToolCall, Usage
+    from stepwell.models import ScriptedModel
+    from stepwell.session.blocking import Session
+    from stepwell.session.core import AsyncSession
+    from stepwell.session.replaying import ReplayReport
+    from stepwell.session.results import Cell, Result
+    from stepwell.session.transcript import Transcript
+    from stepwell.settings import Limits, ModelSettings, Sandbox
+    from stepwell.store import Store, open_store
+    from stepwell.tools import MCPServer, tool
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AsyncSession", "Cell", "ConfigError", "ConfinementError", "Hooks", "Image", "InputError", "Lazy", "Limits",
+    "MCPServer", "Message", "ModelError", "ModelSettings", "NoAnswer", "NotFound", "Profile", "ReplayReport",
+    "Result", "Rulebook", "Sandbox", "ScriptedModel", "Session", "SessionBusy", "Skills", "StepwellError", "Store",
+    "StoreError", "ToolCall", "ToolError", "Transcript", "TransferError", "Usage", "WorkerError", "open_store", "tool",
+]  # fmt: skip
+
+# Names load on first use, so that `stepwell --help` and a short script pay only for what they touch.
+_HOMES = {
+    "code.bindings": "Lazy",
+    "hooks": "Hooks",
+    "memory": "Profile Rulebook Skills",
+    "messages": "Image Message ToolCall Usage",
+    "models": "ScriptedModel",
+    "session.blocking": "Session",
+    "session.core": "AsyncSession",
+    "session.replaying": "ReplayReport",
+    "session.results": "Cell Result",
+    "session.transcript": "Transcript",
+    "settings": "Limits ModelSettings Sandbox",
+    "store": "Store open_store",
+    "tools": "MCPServer tool",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'stepwell' has no attribute {name!r}")
+    home = next((module for module, names in _HOMES.items() if name in names.split()), "errors")
+    return getattr(import_module(f"stepwell.{home}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

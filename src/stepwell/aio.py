@@ -1,0 +1,65 @@
+"""Small tools for cancellation and for calling users' functions."""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+async def uninterrupted(work: Awaitable[T], hurry: Callable[[], object] | None = None) -> T:
+    """Let `work` finish even if the caller is cancelled, and pass the cancellation on afterwards.
+
+    Once cancelled, `hurry` is called again and again, since `work` may not be listening yet.
+    """
+    task = asyncio.ensure_future(work)
+    cancelled: asyncio.CancelledError | None = None
+    while not task.done():
+        if cancelled and hurry:
+            hurry()
+        try:
+            await asyncio.wait([task], timeout=0.05 if cancelled else None)
+        except asyncio.CancelledError as error:
+            cancelled = error
+    result = task.result()
+    if cancelled:
+        raise cancelled
+    return result
+
+
+async def call_user(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a sync or async function. One that blocks holds up neither a cancel nor the end of the process."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args)
+    future: Future[Any] = Future()
+
+    def work() -> None:
+        if not future.set_running_or_notify_cancel():
+            return
+        try:
+            future.set_result(function(*args))
+        except BaseException as error:
+            future.set_exception(_as_exception(error))
+
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+    result = await asyncio.wrap_future(future)
+    return await result if inspect.isawaitable(result) else result
+
+
+def _as_exception(error: BaseException) -> Exception:
+    """asyncio cannot carry these two: one ends the event loop, and the other hangs a future."""
+    if isinstance(error, Exception) and not isinstance(error, StopIteration):
+        return error
+    return RuntimeError(repr(error))
+
+
+async def cancel_all(tasks: "set[asyncio.Task[None]]") -> None:
+    for task in list(tasks):
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task

@@ -1,0 +1,1 @@
+"""The tool-calling loop: hooks, approval and guard. It knows no Python cells, HTTP or SQL."""

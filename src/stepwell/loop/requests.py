@@ -1,0 +1,124 @@
+"""Requests to models: the three roles, retries, spend and the log."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from stepwell.errors import ModelError
+from stepwell.events import ModelDelta, ModelFinished, ModelStarted, Purpose, Retrying, Spent
+from stepwell.journal import Journal
+from stepwell.loop.guard import Budget
+from stepwell.loop.halt import Halt
+from stepwell.messages import Message
+from stepwell.models.base import Emit, Model, Reply, Request
+from stepwell.models.retry import with_retries
+from stepwell.text import printable
+
+log = logging.getLogger("stepwell")
+Review = Callable[[Reply], Awaitable[dict[str, Any]]]
+"""Looks at a reply before it is logged, and returns further fields of its event."""
+
+
+@dataclass(frozen=True)
+class Roles:
+    main: Model
+    cheap: Model
+    recovery: Model | None
+
+
+async def _ignore(delta: ModelDelta) -> None:
+    pass
+
+
+class Requests:
+    """Serves one `run`, `ask` or `proceed`. Once the recovery model has taken over, it stays for that long."""
+
+    def __init__(self, journal: Journal, roles: Callable[[], Roles], budget: Budget) -> None:
+        self.budget = budget
+        self._journal = journal
+        self._roles = roles
+        self._recovering = False
+
+    def model(self, purpose: Purpose) -> Model:
+        roles = self._roles()
+        model = roles.main if purpose == "step" else roles.cheap
+        return roles.recovery if roles.recovery and self._recovering and model is roles.main else model
+
+    async def send(
+        self, request: Request, purpose: Purpose, emit: Emit = _ignore, review: Review | None = None
+    ) -> ModelFinished:
+        model = self.model(purpose)
+        try:
+            return await self._logged(model, request, purpose, emit, review)
+        except ModelError as error:
+            roles = self._roles()
+            if error.fault not in ("unavailable", "quota") or model is not roles.main or not roles.recovery:
+                raise
+            text = f"{model.name} stays down ({error}); {roles.recovery.name} takes over"
+            self._announce(Retrying(error=text, attempt=1, seconds=0))
+            self._recovering = True
+            return await self._logged(roles.recovery, request, purpose, emit, review)
+
+    async def complete(self, prompt: str, purpose: Purpose, key: str | None = None) -> ModelFinished:
+        """One reply of the cheap model to one prompt, with no tools. A whole one can be found by `key`."""
+
+        async def review(reply: Reply) -> dict[str, Any]:
+            return {"key": key} if reply.stop == "end" else {}
+
+        return await self.send(self._side_request(prompt, purpose), purpose, review=review)
+
+    async def complete_aside(self, prompt: str, purpose: Purpose) -> str:
+        """The same for background work, which is paid for but is no part of any path."""
+        model = self.model(purpose)
+        reply = await model.generate(self._side_request(prompt, purpose), _ignore)
+        await self._journal.commit(Spent(model=model.name, purpose=purpose, usage=reply.usage))
+        return printable(reply.message.text)
+
+    def _side_request(self, prompt: str, purpose: Purpose) -> Request:
+        settings = self._journal.view.options.settings
+        if self.model(purpose) is self._roles().main:
+            settings = settings.model_copy(update={"tool_choice": None, "stop": None})
+        else:
+            settings = type(settings)(stream=settings.stream)
+        text = self._journal.masker.scrub(printable(prompt))
+        return Request(system="", messages=[Message(role="user", text=text)], settings=settings)
+
+    async def _logged(
+        self, model: Model, request: Request, purpose: Purpose, emit: Emit, review: Review | None
+    ) -> ModelFinished:
+        started = ModelStarted(model=model.name, purpose=purpose)
+        fields: dict[str, Any] = {"request": started.id, "model": model.name, "purpose": purpose}
+        try:
+            await self._journal.commit(started)
+            reply = await self._generate(model, request, emit)
+            usage = reply.usage.model_copy(update={"steps": int(purpose == "step"), "requests": 1})
+            self.budget.spend(usage)
+            message = reply.message.model_copy(update={"text": printable(reply.message.text)})
+            fields |= {"message": message, "stop": reply.stop, "usage": usage}
+            if reply.stop == "refusal":
+                raise ModelError(f"{model.name} refused: {message.text or 'it gave no reason'}", "refusal")
+            if review:
+                fields |= await review(Reply(message, reply.stop, usage, reply.cut_call))
+        except (Exception, asyncio.CancelledError) as error:
+            why = error.reason if isinstance(error, Halt) else str(error)
+            await self._journal.commit(ModelFinished(**fields, error=printable(why) or type(error).__name__))
+            raise
+        return await self._journal.commit(ModelFinished(**fields))
+
+    async def _generate(self, model: Model, request: Request, emit: Emit) -> Reply:
+        limits = self._journal.view.options.limits
+        reply = await with_retries(
+            lambda: model.generate(request, emit),
+            retries=limits.retries,
+            first_delay=limits.retry_seconds,
+            on_retry=self._announce,
+        )
+        if limits.cost is not None and reply.usage.cost is None and not self.budget.spent.requests:
+            log.warning("The price of %s is unknown, so the cost limit does not bound it; limit tokens", model.name)
+        return reply
+
+    def _announce(self, event: Retrying) -> None:
+        log.info("Asking again in %.1f s: %s", event.seconds, event.error)
+        self._journal.publish(event)

@@ -1,0 +1,118 @@
+"""What the model is told of a cell, and of what happened while it was not looking."""
+
+import json
+from collections.abc import Sequence
+
+from stepwell.events import CallFinished
+from stepwell.prompt import variables
+from stepwell.prompt.render import paragraphs
+from stepwell.settings import Previews
+from stepwell.text import clip
+from stepwell.views import CellRecord, View
+
+_LISTED = 8
+_HAD_EFFECT = ("ok", "error", "unknown", "cancelled")
+
+
+def observe(cell: CellRecord, previews: Previews, cap: int) -> str:
+    """The result of the model's own cell, in at most about `cap` characters."""
+    finished = cell.finished
+    remarks = clip("\n".join((*_remarks(cell), *finished.notices)), cap // 4)
+    changed = variables.changes(finished.commit.variables, previews, cap // 3) if finished.commit else ""
+    shown = output(cell, cap - len(remarks) - len(changed))
+    if finished.answer:
+        return paragraphs(shown, changed, remarks, "The answer was submitted.")
+    return paragraphs(shown or "The cell ran and printed nothing.", changed, remarks)
+
+
+def output(cell: CellRecord, cap: int) -> str:
+    shown, error = cell.finished.output, cell.finished.output.error
+    fields = {
+        "stdout": shown.stdout.rstrip("\n"),
+        "value": shown.value or "",
+        "stderr": shown.stderr.rstrip("\n"),
+        "error": (error.traceback.rstrip("\n") or f"{error.type}: {error.message}") if error else "",
+    }
+    fields = _shared(fields, cap - 40, cell.handle)
+    printed = "\n".join(filter(None, (fields["stdout"], fields["value"])))
+    return paragraphs(
+        printed and f"Output:\n{printed}",
+        fields["stderr"] and f"Stderr:\n{fields['stderr']}",
+        fields["error"] and f"Error:\n{fields['error']}",
+    )
+
+
+def _shared(fields: dict[str, str], room: int, handle: int) -> dict[str, str]:
+    """Short fields stay whole, and the long ones share what is left."""
+    fitted = {}
+    for position, name in enumerate(sorted(fields, key=lambda name: len(fields[name]))):
+        fitted[name] = clip(fields[name], room // (len(fields) - position), f"history[{handle}].{name}")
+        room -= len(fitted[name])
+    return fitted
+
+
+def _remarks(cell: CellRecord) -> list[str]:
+    finished, remarks = cell.finished, []
+    if count := len(finished.output.images):
+        remarks.append(f"The cell drew {count} figure{'s' * (count > 1)}, which the user can see.")
+    if finished.commit:
+        return remarks
+    if finished.undone:
+        names = _listed(finished.undone, 30)
+        remarks.append(f"The whole cell was undone, with its changes to: {names}. Run those lines again too.")
+    else:
+        remarks.append("The cell was undone; variables and files are as they were before it.")
+    if calls := [call for call in cell.calls if call.outcome in _HAD_EFFECT and call.call.name != "submit"]:
+        remarks.append(
+            f"These calls had already happened and were not undone; history[{cell.handle}].calls has their "
+            f"results: {_listed([_spelled(call) for call in calls])}."
+        )
+    return remarks
+
+
+def _spelled(event: CallFinished) -> str:
+    pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in event.call.arguments.items())
+    arguments = ", ".join(pairs)
+    text = f"{event.call.name}({arguments if len(arguments) <= 100 else arguments[:97] + '...'})"
+    return text if event.outcome == "ok" else f"{text} [{event.outcome}]"
+
+
+def _listed(items: Sequence[str], most: int = _LISTED) -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
+def news(view: View, cap: int) -> str:
+    """What the model has not been told yet: at the start, that is the whole namespace."""
+    conversation, previews = view.conversation, view.options.previews
+    cells = [text for cell in conversation.news.cells[-_LISTED:] if (text := _aside(cell, previews, cap // 4))]
+    names = conversation.news.names if conversation.introduced else None
+    return paragraphs(
+        clip(paragraphs(*cells), cap // 2, "history"),
+        clip("\n".join(conversation.news.notices), cap // 4),
+        "" if conversation.introduced else files(view, cap // 8),
+        variables.describe(view.namespace, previews, cap, names),
+    )
+
+
+def _aside(cell: CellRecord, previews: Previews, cap: int) -> str:
+    if cell.started.author == "host":
+        told = cell.finished.output.stdout.strip()
+        return clip(told, cap, f"history[{cell.handle}].stdout") if previews != "off" else ""
+    code = clip(cell.started.code.strip(), cap, f"history[{cell.handle}].code")
+    undone = "" if cell.finished.commit else ", which was undone"
+    shown = output(cell, cap) if previews == "values" else ""
+    return "\n".join(filter(None, (f"The user ran this cell{undone}:\n```python\n{code}\n```", shown)))
+
+
+def files(view: View, cap: int) -> str:
+    """A table's file is left out: a model that sees its name reads it again, and without `load_table`."""
+    names = [name for name, added in view.namespace.inputs.items() if not added.variable]
+    names += view.namespace.files()
+    return clip(f"Files in the working folder: {_listed(list(map(repr, names)), 50)}", cap) if names else ""
+
+
+def notes(view: View, cap: int) -> str:
+    kept = view.namespace.notes
+    lines = [f"{key}: {clip(text, max(cap // len(kept), 200), 'history')}" for key, text in kept.items()]
+    return "Your notes:\n" + clip("\n".join(lines), cap, "history") if lines else ""

@@ -1,0 +1,1 @@
+"""The public face: wires the parts below together."""

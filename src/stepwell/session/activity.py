@@ -1,0 +1,81 @@
+"""One `run`, `ask` or `proceed`: its budget, its gate, and what its cells can reach."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
+
+from stepwell.code.calls import Callee, Reach, binder, deliver_value
+from stepwell.code.expectation import Expectation
+from stepwell.code.queries import Queries
+from stepwell.errors import InputError, ToolError, TransferError
+from stepwell.events import CallFinished, CellStarted
+from stepwell.loop.gate import Deliver, Gate, Target
+from stepwell.loop.guard import Budget
+from stepwell.loop.halt import Brake
+from stepwell.loop.requests import Requests
+from stepwell.messages import ToolCall, Usage
+from stepwell.session.runtime import Runtime
+from stepwell.state import CellError
+from stepwell.views import CellRecord
+
+Spawner = Callable[["Activity"], Callee]
+
+
+class Activity:
+    def __init__(
+        self,
+        runtime: Runtime,
+        brake: Brake,
+        spawner: Spawner,
+        *,
+        expectation: Expectation | None = None,
+        spent: Usage | None = None,
+        decision: object = None,
+    ) -> None:
+        self.runtime = runtime
+        self.brake = brake
+        self.expectation = expectation or Expectation()
+        self.budget = Budget(runtime.options.limits, spent or Usage(), runtime.budget)
+        self.requests = Requests(runtime.journal, runtime.roles, self.budget)
+        self.gate = Gate(runtime.journal, runtime.hooks, runtime.approver, decision)
+        self._spawner = spawner
+
+    async def run_cell(self, started: CellStarted, recorded: Sequence[CallFinished] = ()) -> CellRecord:
+        runtime = self.runtime
+        try:
+            await runtime.bindings.resolve_for(started.code)
+        except (InputError, TransferError) as error:
+            return await runtime.notebook.fail(started, CellError(type="BindingError", message=str(error)))
+        reach = Reach(self.gate, self._callees(), self.expectation, recorded, may_note=started.author == "model")
+        return await runtime.notebook.run(started, reach)
+
+    def tool_target(self, name: str, deliver: Deliver) -> Target:
+        tool = self.runtime.tools.get(name)
+        if tool is None:
+            return Target(partial(self._absent, name), deliver)
+        timeout = tool.timeout or self.runtime.options.limits.tool_seconds
+        return Target(lambda call: tool.run(call.arguments), deliver, tool.approval, timeout)
+
+    async def _absent(self, name: str, call: ToolCall) -> None:
+        if any(spec.name == name for spec in self.runtime.options.tools):
+            raise ToolError(f"{name} is not available: it was not passed in tools= when the session was resumed.")
+        known = [*self.runtime.tools, *(["python"] if self.runtime.options.mode == "native" else [])]
+        raise ToolError(f"There is no tool named {name}. The tools are: {', '.join(known) or 'none'}.")
+
+    def _callees(self) -> dict[str, Callee]:
+        deliver = partial(deliver_value, self.runtime.journal)
+
+        def builtin(function: Callable[..., Awaitable[Any]]) -> Callee:
+            return Callee(binder(function), lambda: Target(lambda call: function(**call.arguments), deliver))
+
+        def host_tool(name: str) -> Callee:
+            tool = self.runtime.tools.get(name)
+            return Callee(tool.bind if tool else lambda args, kwargs: {}, partial(self.tool_target, name, deliver))
+
+        queries = Queries(self.runtime.journal, self.requests)
+        return {
+            "llm_query": builtin(queries.llm_query),
+            "llm_query_batch": builtin(queries.llm_query_batch),
+            "spawn": self._spawner(self),
+            **{spec.name: host_tool(spec.name) for spec in self.runtime.options.tools},
+        }

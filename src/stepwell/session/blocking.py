@@ -1,0 +1,186 @@
+"""`Session`: `AsyncSession` on an event loop of its own, so that it also works inside a running one."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+
+from stepwell.errors import SessionBusy, StepwellError
+from stepwell.events import Event
+from stepwell.models.base import Model
+from stepwell.session.arguments import Arguments
+from stepwell.session.core import AsyncSession, SessionState
+from stepwell.session.runtime import Runtime
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+
+class _Portal:
+    """Runs the coroutines of one session in a thread, and stops them when the caller is interrupted."""
+
+    def __init__(self, core: AsyncSession) -> None:
+        self.core = core
+        self._pid = os.getpid()
+        self._closed = False
+        started: concurrent.futures.Future[asyncio.AbstractEventLoop] = concurrent.futures.Future()
+        self._stop = asyncio.Event()
+
+        async def serve() -> None:
+            started.set_result(asyncio.get_running_loop())
+            await self._stop.wait()
+
+        self._thread = threading.Thread(target=lambda: asyncio.run(serve()), name="stepwell", daemon=True)
+        self._thread.start()
+        self._loop = started.result()
+
+    def call(self, start: Callable[[], Awaitable[T]]) -> T:
+        if threading.current_thread() is self._thread:
+            raise SessionBusy("an observer, or an async hook or tool, cannot wait for its own session")
+        if self._closed:
+            return _at_once(start())
+        finished, tasks = threading.Event(), []
+
+        async def work() -> T:
+            tasks.append(asyncio.current_task())
+            try:
+                return await start()
+            finally:
+                finished.set()
+
+        future = asyncio.run_coroutine_threadsafe(work(), self._loop)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            self._loop.call_soon_threadsafe(lambda: [task.cancel() for task in tasks if task])
+            finished.wait()
+            raise
+
+    def close(self) -> None:
+        if self._closed or self._pid != os.getpid():
+            return
+        if threading.current_thread() is self._thread:
+            threading.Thread(target=self.close, daemon=True).start()
+            return
+        try:
+            self.call(self.core.close)
+        finally:
+            self._closed = True
+            self._loop.call_soon_threadsafe(self._stop.set)
+            self._thread.join()
+
+    def abandon(self) -> None:
+        """For a session that nobody closed. When the process is ending, threads may no longer start."""
+        with contextlib.suppress(RuntimeError):
+            self.close()
+
+
+def _at_once(work: Awaitable[T]) -> T:
+    """A closed session still answers what needs no waiting, and refuses the rest."""
+    steps = work.__await__()
+    try:
+        next(steps)
+    except StopIteration as done:
+        value: T = done.value
+        return value
+    except RuntimeError:
+        pass
+    steps.close()
+    raise StepwellError("the session is closed; Session.resume(id) opens it again")
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncSession, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Session", P], T]:
+    @functools.wraps(method, assigned=("__name__", "__doc__", "__annotations__"))
+    def call(self: "Session", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._portal.call(lambda: method(self._portal.core, *args, **kwargs))
+
+    return call
+
+
+class Session(SessionState):
+    """A conversation with a model, a namespace that both of you share, and their log.
+
+    docs/sessions.md lists the arguments. All are optional, and `run` needs no model.
+    """
+
+    def __init__(self, model: str | Model | None = None, **arguments: Unpack[Arguments]) -> None:
+        self._open(AsyncSession(model, **arguments))
+
+    @classmethod
+    def resume(cls, id: str | None = None, *, model: str | Model | None = None, **arguments: Unpack[Arguments]) -> Self:
+        """Go on with a session, by id or prefix, or with the latest. Pass callables and secrets again."""
+        return cls.__new__(cls)._open(AsyncSession.resume(id, model=model, **arguments))
+
+    def fork(self, checkpoint: str | None = None) -> Self:
+        """A new session that goes on from a checkpoint, by default the head."""
+        return type(self).__new__(type(self))._open(self._portal.core.fork(checkpoint))
+
+    def _open(self, core: AsyncSession) -> Self:
+        self._portal = _Portal(core)
+        weakref.finalize(self, self._portal.abandon)
+        try:
+            self._portal.call(core.__aenter__)
+        except BaseException:
+            self._portal.close()
+            raise
+        return self
+
+    @property
+    def _runtime(self) -> Runtime:
+        return self._portal.core._runtime
+
+    @property
+    def _busy(self) -> bool:
+        return self._portal.core._busy
+
+    ask = _blocking(AsyncSession.ask)
+    proceed = _blocking(AsyncSession.proceed)
+    run = _blocking(AsyncSession.run)
+    get = _blocking(AsyncSession.get)
+    set = _blocking(AsyncSession.set)
+    set_defaults = _blocking(AsyncSession.set_defaults)
+    bind = _blocking(AsyncSession.bind)
+    load = _blocking(AsyncSession.load)
+    add_files = _blocking(AsyncSession.add_files)
+    variables = _blocking(AsyncSession.variables)
+    files = _blocking(AsyncSession.files)
+    save = _blocking(AsyncSession.save)
+    rewind = _blocking(AsyncSession.rewind)
+    replay = _blocking(AsyncSession.replay)
+    configure = _blocking(AsyncSession.configure)
+    edit_messages = _blocking(AsyncSession.edit_messages)
+
+    def stream(
+        self, prompt: str, *, output: Any = None, bindings: Mapping[str, Any] | None = None
+    ) -> Generator[Event, None, None]:
+        """`ask`, as events. `result` then holds the outcome. Leaving early cancels the turn."""
+        events = self._portal.core.stream(prompt, output=output, bindings=bindings)
+        try:
+            while event := self._portal.call(lambda: anext(events, None)):
+                yield event
+        finally:
+            self._portal.call(events.aclose)
+
+    def cancel(self) -> None:
+        """Stop the turn or cell that is running, from any thread. Finished results are kept."""
+        self._portal.core.cancel()
+
+    def close(self) -> None:
+        """Stop what runs and release the worker. All is already in the store."""
+        self._portal.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id[:8]} {self.status}>"

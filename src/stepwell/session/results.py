@@ -1,0 +1,109 @@
+"""What `run` and `ask` return."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from stepwell.code.expectation import Expectation
+from stepwell.code.values import load
+from stepwell.errors import NoAnswer
+from stepwell.events import Status
+from stepwell.messages import Image, Usage
+from stepwell.state import CellError, Chunks, Table, Variable
+from stepwell.views import CellRecord, View
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    """One run of a cell."""
+
+    code: str
+    stdout: str
+    stderr: str
+    value: str | None
+    """The text of the last expression."""
+    error: CellError | None
+    checkpoint: str
+    author: str = field(repr=False)
+    """`user`, `model`, or `host` for a cell that loads a table."""
+    images: tuple[Image, ...] = field(repr=False)
+    tables: tuple[Table, ...] = field(repr=False)
+    changes: dict[str, Variable | None] = field(repr=False)
+    """The variables that it added or changed; `None` for one that it removed."""
+    undone: bool = field(repr=False)
+    notices: tuple[str, ...] = field(repr=False)
+    """Anything that could not be saved or put back."""
+    children: tuple[str, ...] = field(repr=False)
+    """The ids of the sessions that it spawned."""
+    seconds: float = field(repr=False)
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+
+def cell_of(record: CellRecord) -> Cell:
+    finished, output = record.finished, record.finished.output
+    return Cell(
+        code=record.started.code,
+        stdout=output.stdout,
+        stderr=output.stderr,
+        value=output.value,
+        error=output.error,
+        checkpoint=record.checkpoint,
+        author=record.started.author,
+        images=output.images,
+        tables=output.tables,
+        changes=dict(finished.commit.variables) if finished.commit else {},
+        undone=finished.commit is None,
+        notices=finished.notices,
+        children=tuple(child for call in record.calls for child in call.children),
+        seconds=finished.seconds,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """How a turn ended, with the evidence."""
+
+    status: Status
+    reason: str = ""
+    text: str = ""
+    """The model's last words, or the text of the value that it submitted."""
+    checkpoint: str
+    usage: Usage = field(default_factory=Usage, repr=False)
+    cells: tuple[Cell, ...] = field(default=(), repr=False)
+    computed: bool = field(default=False, repr=False)
+    """Whether a cell of this turn succeeded. If none did, the answer is only the model's word."""
+    _value: Any = field(default=None, repr=False, compare=False)
+
+    @property
+    def value(self) -> Any:
+        """What was submitted, or else the text. Raises `NoAnswer` unless the turn finished."""
+        if self.status != "finished":
+            raise NoAnswer(f"the turn has no answer; its status is {self.status}: {self.reason}")
+        return self._value
+
+    @property
+    def images(self) -> tuple[Image, ...]:
+        return tuple(image for cell in self.cells if not cell.undone for image in cell.images)
+
+
+def result_of(view: View, chunks: Chunks, expectation: Expectation) -> Result | None:
+    """That of the latest turn, if it has come to an end or a pause."""
+    turn = view.turn
+    if turn is None or turn.ended is None or turn.ended.status == "failed":
+        return None
+    ended, cells = turn.ended, tuple(cell_of(cell) for cell in turn.cells if not cell.finished.suspended)
+    computed = any(cell.ok for cell in cells)
+    unproven = ended.status == "finished" and not computed and view.options.mode != "tools"
+    flag = "no cell succeeded" if cells else "no cell ran"
+    return Result(
+        status=turn.ended.status,
+        reason=f"{flag}, so this answer was not computed" if unproven else ended.reason,
+        text=ended.text,
+        checkpoint=ended.id,
+        usage=turn.usage,
+        cells=cells,
+        computed=computed,
+        _value=expectation.check(load(ended.answer, chunks)) if ended.answer else ended.text,
+    )

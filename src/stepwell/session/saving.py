@@ -1,0 +1,24 @@
+"""Copying a workspace file out of the store."""
+
+import os
+import tempfile
+from pathlib import Path, PurePosixPath
+
+from stepwell.errors import InputError
+from stepwell.state import Blob, Chunks
+
+
+def save(content: Blob, chunks: Chunks, name: str, path: Path) -> Path:
+    """The copy comes from the snapshot, so no path or link of the worker's is followed. It is whole or absent."""
+    target = path.expanduser()
+    if target.is_dir():
+        target /= PurePosixPath(name).name
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".stepwell-") as folder:
+            with open(Path(folder, "partial"), "wb") as file:
+                file.writelines(content.pieces(chunks))
+            os.replace(file.name, target)
+    except OSError as error:
+        raise InputError(f"cannot write {target}: {error.strerror}") from error
+    return target
