@@ -1,0 +1,78 @@
+"""Keeps classes and source lines in the manifest for as long as a variable needs them."""
+
+import linecache
+
+from stepwell_sandbox.snapshot.chunks import bytes_entry, read_whole
+from stepwell_sandbox.snapshot.classes import is_class_key
+from stepwell_sandbox.snapshot.contract import Delta, Loaded, reason
+from stepwell_sandbox.snapshot.ledger import Ledger, live_entries, variables
+
+SOURCE = "source:"
+
+
+class Definitions:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._sources: set[str] = set()
+
+    def tidy(self, delta: Delta) -> None:
+        """Add to a delta that has just been applied to the ledger."""
+        needed = {name for entry in delta.values() if entry for name in entry["meta"].get("sources", ())}
+        if not delta or not (needed or self._sources or self._ledger.context.registry.by_key):
+            return
+        for name in sorted(needed - self._sources):
+            if name.startswith("<cell ") and (lines := linecache.getlines(name)):
+                text = "".join(lines).encode("utf-8", "surrogatepass")
+                delta[SOURCE + name] = bytes_entry(text, self._ledger.context.host)
+                self._sources.add(name)
+        if self._ledger.lost_definitions:
+            self._ledger.lost_definitions = False
+            self._drop_classes(delta)
+            self._drop_sources(delta)
+
+    def _drop_classes(self, delta: Delta) -> None:
+        ledger = self._ledger
+        if not ledger.context.registry.by_key:
+            return
+        groups = list(ledger.all_groups())
+        # A class that only a library holds can still be used, and still change.
+        kept = [g for g in groups if variables(g.names) or not ledger.strays.names.isdisjoint(g.names)]
+        reached = set(kept)
+        for group in kept:
+            keys = [name for name in group.facts.reach.names if is_class_key(name)] if group.facts else []
+            keys += [
+                k for saved in ledger.saved_in(group.names) for k in saved.entry["meta"].get("classes", ())
+            ]
+            for key in keys:
+                if (other := ledger.groups.get(key)) and other not in reached:
+                    reached.add(other)
+                    kept.append(other)
+        for group in groups:
+            if group not in reached:
+                delta |= dict.fromkeys(saved.key for saved in ledger.saved_in(group.names))
+                ledger.dissolve(group)
+                for name in group.names:
+                    delta |= dict.fromkeys(live_entries(name, ledger.live.pop(name, [])))
+                    ledger.forget(name)
+                ledger.context.registry.drop(group.names)
+
+    def _drop_sources(self, delta: Delta) -> None:
+        entries = (saved.entry for saved in self._ledger.saved.values())
+        unused = self._sources.difference(*(entry["meta"].get("sources", ()) for entry in entries))
+        self._sources -= unused
+        delta |= dict.fromkeys(SOURCE + name for name in sorted(unused))
+
+    def restore(self, delta: Delta, result: Loaded) -> None:
+        for key, entry in delta.items():
+            name = key.removeprefix(SOURCE)
+            if entry is None:
+                self._sources.discard(name)
+                continue
+            self._sources.add(name)
+            try:
+                text = read_whole(entry, self._ledger.context.host).decode("utf-8", "surrogatepass")
+            except Exception as error:
+                result.notices.append(f"Tracebacks will not show the lines of {name} ({reason(error)}).")
+            else:
+                lines = [line + "\n" for line in text.removesuffix("\n").split("\n")]
+                linecache.cache[name] = (len(text), None, lines, name)

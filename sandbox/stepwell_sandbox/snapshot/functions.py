@@ -1,0 +1,198 @@
+"""Functions made by cells, and the small built-in types that surround them."""
+
+import functools
+import gc
+import importlib
+import marshal
+import sys
+import types
+import typing
+import weakref
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from stepwell_sandbox.snapshot.kinds import is_importable, is_local_class
+
+if TYPE_CHECKING:
+    from stepwell_sandbox.snapshot.pickling import Saver
+
+_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
+# From Python 3.14, reading `__annotations__` evaluates them, which may fail.
+_ANNOTATIONS = "__annotate__" if sys.version_info >= (3, 14) else "__annotations__"
+_MARSHAL_VERSION = 2  # later versions write bytes that depend on reference counts
+
+
+def reduce_function(saver: "Saver", function: FunctionType) -> Any:
+    if is_importable(function):
+        return NotImplemented
+    state = {name: getattr(function, name) for name in (*_ATTRIBUTES, _ANNOTATIONS, "__dict__")}
+    if state[_ANNOTATIONS] is None:
+        state["__annotations__"] = function.__annotations__
+    if parameters := getattr(function, "__type_params__", None):
+        state["__type_params__"] = parameters
+    scope = saver.namespace(function.__globals__)
+    return build_function, (function.__code__, scope, function.__closure__), state, None, None, set_attributes
+
+
+def build_function(code: CodeType, scope: dict[str, Any], closure: tuple[CellType, ...] | None) -> Any:
+    return FunctionType(code, scope, closure=closure)
+
+
+def set_attributes(obj: object, state: dict[str, Any]) -> None:
+    for name, value in state.items():
+        setattr(obj, name, value)
+
+
+def reduce_code(saver: "Saver", code: CodeType) -> Any:
+    saver.needs.sources.add(code.co_filename)
+    return marshal.loads, (marshal.dumps(code, _MARSHAL_VERSION),)
+
+
+def reduce_cell(saver: "Saver", cell: CellType) -> Any:
+    try:
+        return CellType, (), {"cell_contents": cell.cell_contents}, None, None, set_attributes
+    except ValueError:
+        return CellType, ()
+
+
+def reduce_method(saver: "Saver", method: MethodType) -> Any:
+    function = method.__func__
+    if isinstance(function, FunctionType) and (
+        function.__module__ == "__main__" or is_local_class(type(method.__self__))
+    ):
+        return MethodType, (function, method.__self__)
+    return NotImplemented
+
+
+def reduce_cached(saver: "Saver", wrapper: Any) -> Any:
+    if is_importable(wrapper):
+        return NotImplemented
+    state = {name: value for name, value in vars(wrapper).items() if name != "cache_parameters"}
+    return build_cached, (wrapper.__wrapped__, wrapper.cache_parameters()), state, None, None, set_attributes
+
+
+def build_cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def reduce_module(saver: "Saver", module: ModuleType) -> Any:
+    if module is saver.context.module:
+        return getattr, (saver.loader, "module")
+    name = module.__name__
+    if sys.modules.get(name) is module:
+        return importlib.import_module, (name,)
+    return ModuleType, (name,), vars(module), None, None, set_attributes
+
+
+def reduce_wrapper(saver: "Saver", wrapper: Any) -> Any:
+    return type(wrapper), (wrapper.__func__,)
+
+
+def reduce_property(saver: "Saver", prop: property) -> Any:
+    return type(prop), (prop.fget, prop.fset, prop.fdel, prop.__doc__)
+
+
+def reduce_cached_property(saver: "Saver", prop: Any) -> Any:
+    return type(prop), (prop.func,), {"attrname": prop.attrname}
+
+
+def reduce_proxy(saver: "Saver", proxy: Any) -> Any:
+    return types.MappingProxyType, (_viewed(proxy),)
+
+
+def reduce_dict_view(saver: "Saver", view: Any) -> Any:
+    return build_dict_view, (_viewed(view), type(view).__name__.rpartition("_")[2])
+
+
+def _viewed(view: object) -> Any:
+    return gc.get_referents(view)[0]
+
+
+def build_dict_view(mapping: Any, kind: str) -> Any:
+    return getattr(mapping, kind)()
+
+
+def reduce_weak_reference(saver: "Saver", reference: Any) -> Any:
+    return build_weak_reference, (reference(),)
+
+
+def build_weak_reference(target: object) -> Any:
+    return weakref.ref(set() if target is None else target)
+
+
+def reduce_weak_mapping(saver: "Saver", mapping: Any) -> Any:
+    return type(mapping), (), None, None, iter(list(mapping.items()))
+
+
+def reduce_type_variable(saver: "Saver", variable: Any) -> Any:
+    if getattr(sys.modules.get(variable.__module__), variable.__name__, None) is variable and (
+        variable.__module__ != "__main__"
+    ):
+        return NotImplemented
+    options = {name: getattr(variable, f"__{name}__") for name in ("bound", "covariant", "contravariant")}
+    return build_type_variable, (variable.__name__, variable.__constraints__, options)
+
+
+def build_type_variable(name: str, constraints: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    maker: Any = typing.TypeVar
+    return maker(name, *constraints, **options)
+
+
+def reduce_forward_reference(saver: "Saver", reference: Any) -> Any:
+    return typing.ForwardRef, (reference.__forward_arg__,)
+
+
+def reduce_exception(saver: "Saver", error: BaseException) -> Any:
+    """The default calls `__init__` with `args`, which fails for most classes that define their own."""
+    cls = type(error)
+    if cls.__reduce__ is not BaseException.__reduce__ or not isinstance(cls.__init__, FunctionType):
+        return NotImplemented
+    return build_exception, (cls, error.args), vars(error) or None
+
+
+def build_exception(cls: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:
+    error = cls.__new__(cls, *arguments)
+    error.args = arguments
+    return error
+
+
+def reduce_with_dill(saver: "Saver", obj: object) -> Any:
+    """For the interpreter's own nameless types. Importing dill is slow, so common ones do not come here."""
+    import dill
+
+    dill.extend(False)  # importing it has changed the standard pickler, which is the cells' too
+    return dill.loads, (dill.dumps(obj),)
+
+
+def reduce_builtin_type(saver: "Saver", cls: type) -> Any:
+    name = next((name for name, value in vars(types).items() if value is cls), None)
+    if name is not None:
+        return getattr, (types, name)
+    return reduce_with_dill(saver, cls) if cls.__module__ == "builtins" else NotImplemented
+
+
+REDUCERS = {
+    "builtins.function": reduce_function,
+    "builtins.code": reduce_code,
+    "builtins.cell": reduce_cell,
+    "builtins.method": reduce_method,
+    "builtins.module": reduce_module,
+    "builtins.classmethod": reduce_wrapper,
+    "builtins.staticmethod": reduce_wrapper,
+    "builtins.property": reduce_property,
+    "builtins.mappingproxy": reduce_proxy,
+    "builtins.dict_keys": reduce_dict_view,
+    "builtins.dict_values": reduce_dict_view,
+    "builtins.dict_items": reduce_dict_view,
+    "builtins.BaseException": reduce_exception,
+    "builtins.getset_descriptor": reduce_with_dill,
+    "builtins.classmethod_descriptor": reduce_with_dill,
+    "functools._lru_cache_wrapper": reduce_cached,
+    "functools.cached_property": reduce_cached_property,
+    "weakref.ReferenceType": reduce_weak_reference,
+    "weakref.WeakKeyDictionary": reduce_weak_mapping,
+    "weakref.WeakValueDictionary": reduce_weak_mapping,
+    "typing.TypeVar": reduce_type_variable,
+    "typing.ForwardRef": reduce_forward_reference,
+    "annotationlib.ForwardRef": reduce_forward_reference,
+}

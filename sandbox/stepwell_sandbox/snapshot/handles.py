@@ -1,0 +1,82 @@
+"""Objects that stand for something outside the namespace: files, connections and figures."""
+
+import io
+import itertools
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stepwell_sandbox.snapshot.pickling import Loader, Saver
+
+_FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+KINDS = {f"_io.{kind.__name__}" for kind in _FILES} | {"sqlite3.Connection"}
+
+
+def reduce_file(saver: "Saver", file: Any) -> Any:
+    """A closed file comes back closed, and one open for reading at its place. None is opened for writing."""
+    name, mode = getattr(file, "name", None), getattr(file, "mode", None)
+    if type(file) not in _FILES or not isinstance(mode, str):
+        return NotImplemented
+    options = {"buffering": 0} if type(file) is io.FileIO else {}
+    if type(file) is io.TextIOWrapper:
+        options |= {"encoding": file.encoding, "errors": file.errors}  # type: ignore[dict-item]
+    if file.closed:
+        return build_closed_file, (name, mode, options)
+    if file.writable() or not isinstance(name, str) or "b" not in mode:
+        return NotImplemented
+    return build_reader, (saver.loader, saver.context.portable(name), options, file.tell())
+
+
+def build_closed_file(name: Any, mode: str, options: dict[str, Any]) -> Any:
+    reader, writer = os.pipe()
+    os.close(writer)
+    with open(reader, mode, **options) as file:
+        layer = getattr(file, "buffer", file)
+        getattr(layer, "raw", layer).name = name
+    return file
+
+
+def build_reader(loader: "Loader", name: str, options: dict[str, Any], position: int) -> Any:
+    file = open(loader.context.local(name), "rb", **options)  # noqa: SIM115
+    file.seek(position)
+    return file
+
+
+def reduce_callbacks(saver: "Saver", registry: Any) -> Any:
+    """matplotlib advances a counter each time that this is pickled, so a figure would never look unchanged."""
+    reduced = registry.__reduce_ex__(5)
+    if isinstance(count := reduced[2].get("_cid_gen"), int):
+        registry._cid_gen = itertools.count(count)
+    return reduced
+
+
+def settle(handles: Iterable[Any]) -> dict[int, int]:
+    """Flush open files, and return what `put_back` needs: positions, and whether a transaction is open."""
+    marks = {}
+    for handle in handles:
+        with suppress(Exception):  # it may be closed, or belong to another thread
+            if isinstance(handle, _FILES):
+                handle.flush()
+                marks[id(handle)] = handle.tell()
+            else:
+                marks[id(handle)] = handle.in_transaction
+    return marks
+
+
+def put_back(handles: Iterable[Any], marks: dict[int, int]) -> None:
+    """Take back what a failed cell did through these handles, as far as that is possible."""
+    for handle in handles:
+        with suppress(Exception):
+            if isinstance(handle, _FILES):
+                handle.flush()
+                handle.seek(marks[id(handle)])
+            elif not marks[id(handle)] and handle.in_transaction:
+                handle.rollback()
+
+
+REDUCERS = {
+    **{f"_io.{kind.__name__}": reduce_file for kind in _FILES},
+    "matplotlib.CallbackRegistry": reduce_callbacks,
+}

@@ -1,0 +1,120 @@
+"""Which objects belong to the session, and which belong to a library and are saved by name."""
+
+import sys
+from functools import cache
+from types import BuiltinFunctionType, WrapperDescriptorType
+from typing import Any
+
+ATOMS = frozenset({int, float, complex, bool, str, bytes, range, type(None), type(...)})
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+# Values that cannot change, so that it does not matter who else holds them.
+_IMMUTABLE = {
+    "builtins": ("getset_descriptor", "member_descriptor", "method_descriptor", "wrapper_descriptor"),
+    "datetime": ("date", "time", "timedelta", "timezone"),
+    "zoneinfo": ("ZoneInfo",),
+    "decimal": ("Decimal",),
+    "fractions": ("Fraction",),
+    "pathlib": ("PurePath",),
+    "re": ("Pattern",),
+    "uuid": ("UUID",),
+    "enum": ("Enum",),
+    "logging": ("Logger",),
+    "_abc": ("_abc_data",),
+    "types": ("GenericAlias", "UnionType"),
+    "typing": ("_Final", "TypeVar", "ParamSpec", "Union"),
+    "numpy": ("dtype", "ufunc", "number", "bool", "character", "datetime64"),
+    "pandas": ("_Timestamp", "_Timedelta", "_NaT", "NAType", "Period", "Interval", "BaseOffset"),
+    "pyarrow": ("DataType",),
+}
+
+
+def lineage(kind: type) -> set[str]:
+    """Each class in the MRO as `package.Name`; this recognises a library's types without importing it."""
+    return {f"{package(base)}.{base.__name__}" for base in kind.__mro__}
+
+
+def package(obj: object) -> str:
+    module = getattr(obj, "__module__", None)
+    return module.partition(".")[0] if isinstance(module, str) else ""
+
+
+def is_immutable(kind: type) -> bool:
+    if kind in ATOMS:
+        return True
+    known = any(base.__name__ in _IMMUTABLE.get(package(base), ()) for base in kind.__mro__)
+    return known and not is_local_class(kind)
+
+
+def is_importable(obj: Any) -> bool:
+    """Whether importing its module and following its name gives this very object."""
+    module, name = getattr(obj, "__module__", None), getattr(obj, "__qualname__", None)
+    if not isinstance(module, str) or not isinstance(name, str) or module == "__main__":
+        return False
+    found = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found is obj
+
+
+def other_name(kind: type) -> str | None:
+    """The name under which a library holds a class that calls itself something else."""
+    module = sys.modules.get(kind.__module__)
+    if module is None or not _is_installed(kind.__module__, module):
+        return None
+    return next((name for name, value in list(vars(module).items()) if value is kind), None)
+
+
+def is_local_class(kind: type) -> bool:
+    """Whether the class was made by a cell, or for one, and so must be saved by value."""
+    if kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
+        return False
+    if kind.__module__ == "__main__":
+        return True
+    if is_importable(kind) or other_name(kind):
+        return False
+    members = vars(kind)
+    written_in_c = isinstance(members.get("__new__"), BuiltinFunctionType) or any(
+        isinstance(member, WrapperDescriptorType) and member.__objclass__ is kind
+        for member in members.values()
+    )
+    return not written_in_c
+
+
+@cache
+def singletons(kind: type) -> dict[int, tuple[str, str, object]]:
+    """The instances that a library type's own module holds, such as `os.environ`, by id."""
+    found: dict[int, tuple[str, str, object]] = {}
+    for name in (kind.__module__, package(kind)):
+        module = sys.modules.get(name)
+        if module is not None and _is_installed(name, module):
+            members = list(vars(module).items())
+            found |= {id(value): (name, key, value) for key, value in members if type(value) is kind}
+    return found
+
+
+def _is_installed(name: str, module: object) -> bool:
+    path = getattr(module, "__file__", None) or ""
+    return name.partition(".")[0] in sys.stdlib_module_names or "-packages" in path
+
+
+def standard_stream(obj: object) -> str | None:
+    return next((name for name in ("stdout", "stderr", "stdin") if getattr(sys, name) is obj), None)
+
+
+class Namespaces:
+    """The dictionaries of all imported modules. Walking or pickling into one would never end."""
+
+    def __init__(self) -> None:
+        self._count = -1
+        self._names: dict[int, str] = {}
+
+    def current(self) -> dict[int, str]:
+        """Module names by the id of their dictionary; `sys.modules` itself has the empty name."""
+        if self._count != len(sys.modules):
+            self._names = {id(sys.modules): ""}
+            for name, module in list(sys.modules.items()):
+                if issubclass(type(module), type(sys)):
+                    self._names[id(object.__getattribute__(module, "__dict__"))] = name
+            self._count = len(sys.modules)
+        return self._names

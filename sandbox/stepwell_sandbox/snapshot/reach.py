@@ -1,0 +1,153 @@
+"""What a piece of code can reach, judged from its names."""
+
+import builtins
+import dis
+import re
+import sys
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+# Ways to reach a variable or a class without naming it.
+DYNAMIC_NAMES = frozenset(
+    {
+        *("globals", "locals", "vars", "exec", "eval", "modules", "__main__", "__import__", "getmodule"),
+        *("__globals__", "__builtins__", "__subclasses__", "_getframe", "currentframe", "f_globals"),
+        *("f_locals", "get_objects", "get_referrers", "read_pickle", "allow_pickle", "resolve_name"),
+    }
+)
+DYNAMIC_MODULES = frozenset(
+    {"__main__", "pickle", "_pickle", "dill", "cloudpickle", "joblib", "shelve", "timeit", "cProfile"}
+    | {"profile", "doctest", "unittest", "numexpr"}
+)
+# These evaluate a string in their caller's namespace.
+EVALUATORS = frozenset(
+    {
+        *("query", "eval", "from_formula", "dmatrix", "dmatrices", "model_matrix", "get_model_matrix"),
+        *("ols", "wls", "gls", "glm", "rlm", "gee", "logit", "probit", "mnlogit", "poisson", "mixedlm"),
+        *("quantreg", "negativebinomial", "phreg", "glsar", "glmgam"),
+    }
+)
+# Built-in functions that reach nothing but their arguments.
+_OUTWARD_BUILTINS = {"open", "input", "help", "breakpoint", "compile", "exit", "quit"}
+HARMLESS_BUILTINS = frozenset(vars(builtins).keys() - _OUTWARD_BUILTINS - DYNAMIC_NAMES)
+_IMPORT_NAME = dis.opmap["IMPORT_NAME"]
+_IDENTIFIER = re.compile(r"[^\W\d]\w*")
+
+
+@dataclass
+class Reach:
+    names: set[str] = field(default_factory=set)
+    imports: set[str] = field(default_factory=set)
+    """Dotted names that it may import."""
+    dynamic: bool = False
+    """Whether it may reach variables that it does not name."""
+
+    def update(self, other: "Reach") -> None:
+        self.names |= other.names
+        self.imports |= other.imports
+        self.dynamic |= other.dynamic
+
+
+def _own_reach(code: CodeType) -> Reach:
+    """What the code itself reaches, without the functions that it defines."""
+    reach = Reach(set(code.co_names))
+    texts = [constant for constant in code.co_consts if isinstance(constant, str)]
+    if "import_module" in reach.names:
+        reach.imports.update(texts)
+    if _IMPORT_NAME in code.co_code[::2]:
+        reach.imports.update(_imports(code))
+    opaque = reach.names & EVALUATORS
+    if opaque:
+        opaque = _read_expressions(code, reach.names)
+    suspects = (reach.names - {"eval"}) | {text for text in texts if text.startswith("__")}
+    reach.dynamic = bool(opaque or suspects & DYNAMIC_NAMES or reach.imports & DYNAMIC_MODULES)
+    return reach
+
+
+def _imports(code: CodeType) -> Iterator[str]:
+    module = ""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "IMPORT_NAME":
+            yield (module := instruction.argval)
+        elif instruction.opname == "IMPORT_FROM":
+            yield f"{module}.{instruction.argval}"
+
+
+def _read_expressions(code: CodeType, names: set[str]) -> set[str]:
+    """Add the names in strings given to evaluators. Return the evaluators whose string is not a literal."""
+    steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
+    opaque = set()
+    for at, step in enumerate(steps):
+        if step.opname not in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_NAME", "LOAD_GLOBAL"):
+            continue
+        is_method = step.opname in ("LOAD_ATTR", "LOAD_METHOD")
+        # A bare `query` is some variable of the user's; pandas offers it only as a method.
+        if step.argval not in EVALUATORS or (step.argval == "query" and not is_method):
+            continue
+        text = steps[at + 1].argval if steps[at + 1].opname == "LOAD_CONST" else None
+        builtin_eval = step.argval == "eval" and not is_method
+        if isinstance(text, str) and not builtin_eval and _stands_alone(steps[at + 2 :]):
+            names.update(_IDENTIFIER.findall(text))
+        else:
+            opaque.add(step.argval)
+    return opaque
+
+
+def _stands_alone(following: list[dis.Instruction]) -> bool:
+    """Whether only plain arguments come between a literal and the call, so that nothing is added to it."""
+    for step in following:
+        if step.opname.startswith(("CALL", "PRECALL")):
+            return True
+        if not step.opname.startswith(("LOAD_CONST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_FAST", "KW_NAMES")):
+            break
+    return False
+
+
+@dataclass
+class _Known:
+    code: "weakref.ref[CodeType]"
+    reach: Reach
+    children: list[int]
+
+
+class Codes:
+    """All code from cells that is still alive."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, _Known] = {}
+
+    def reach(self, code: CodeType) -> Reach:
+        key = id(code)
+        if key not in self._known:
+            reach = _own_reach(code)
+            children = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+            for child in children:
+                reach.update(self.reach(child))
+            known = self._known
+            known[key] = _Known(
+                weakref.ref(code, lambda _: known.pop(key, None)), reach, [*map(id, children)]
+            )
+        return self._known[key].reach
+
+    def strays(self, held: Mapping[int, int]) -> Reach:
+        """What is reached by functions that something other than a variable holds, such as a callback."""
+        known = self._known.copy()
+        expected = {key: held.get(key, 0) for key in known}
+        for item in known.values():
+            for child in item.children:
+                expected[child] = expected.get(child, 0) + 1
+        codes = [item.code() for item in known.values()]
+        reach = Reach()
+        for at, (key, count) in enumerate(zip(known, references(codes), strict=True)):
+            if count > expected[key] and getattr(codes[at], "co_name", "<module>") != "<module>":
+                reach.update(known[key].reach)
+        return reach
+
+
+def references(objects: list[Any]) -> list[int]:
+    """How many references each object has, besides the one in this list."""
+    (overhead,) = map(sys.getrefcount, [object()])
+    return [count - overhead for count in map(sys.getrefcount, objects)]

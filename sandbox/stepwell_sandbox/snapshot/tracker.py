@@ -1,0 +1,197 @@
+"""The one object that the worker talks to."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import CodeType, ModuleType
+
+from stepwell_sandbox.snapshot import workspace as files
+from stepwell_sandbox.snapshot.chunks import HostFailed
+from stepwell_sandbox.snapshot.classes import PREFIX as CLASS
+from stepwell_sandbox.snapshot.contract import FORMAT, ChunkIO, Committed, Delta, Entry, Loaded, Undone
+from stepwell_sandbox.snapshot.definitions import SOURCE, Definitions
+from stepwell_sandbox.snapshot.equality import Comparison
+from stepwell_sandbox.snapshot.ledger import LIVE, VARIABLE, Ledger, variables
+from stepwell_sandbox.snapshot.loading import Restore, Undo
+from stepwell_sandbox.snapshot.pickling import Context, load
+from stepwell_sandbox.snapshot.saving import Plan
+from stepwell_sandbox.snapshot.settings import STATE, Settings
+from stepwell_sandbox.snapshot.touched import Touched
+
+
+class Tracker:
+    """Follows a namespace and its workspace from step to step.
+
+    A step is `begin`, `will_run` before each piece of its code, then `commit` or `undo`. A `commit` that
+    raises has changed nothing, so `undo` can follow.
+    """
+
+    def __init__(
+        self,
+        module: ModuleType,
+        workspace: Path,
+        io: ChunkIO,
+        *,
+        fixture: Callable[[str], bool],
+        seed: int,
+        workspace_mb: int,
+        workspace_files: int,
+        checking: bool = False,
+    ) -> None:
+        self._context = Context(module, os.path.realpath(workspace), io)
+        self._fixture = lambda name: name in _MODULE_ATTRIBUTES or fixture(name)
+        self._checking = checking
+        self._ledger = Ledger(self._context)
+        self._definitions = Definitions(self._ledger)
+        self._settings = Settings(self._context, seed)
+        self._files = files.Workspace(self._context.workspace, io, workspace_mb, workspace_files)
+        self._touched = Touched(self._ledger, "", frozenset())
+        self._new_code = False
+        self.readonly: frozenset[str] = frozenset()
+
+    @property
+    def ignored_files(self) -> set[str]:
+        """Top-level names in the workspace that are inputs."""
+        return self._files.ignored
+
+    @ignored_files.setter
+    def ignored_files(self, names: set[str]) -> None:
+        self._files.ignored = names
+
+    def begin(self, step: str) -> None:
+        self._context.registry.step = step
+        self._ledger.find_strays(new_code=self._new_code)
+        self._new_code = False
+        self._touched = Touched(self._ledger, step, self.readonly)
+        if self._checking:
+            Touched(self._ledger, step, self.readonly).include_all()
+
+    def will_run(self, code: CodeType) -> None:
+        self._new_code |= any(isinstance(constant, CodeType) for constant in code.co_consts)
+        self._touched.run(self._context.codes.reach(code))
+
+    def commit(self) -> Committed:
+        result = self._commit(self._touched)
+        if self._checking:
+            self._check(result)
+        return result
+
+    def _commit(self, touched: Touched, given: dict[str, Entry] | None = None) -> Committed:
+        with _host_errors():
+            plan = Plan(self._ledger, touched, self._fixture, given)
+            others = []
+            if touched.outward:
+                self._settings.note_imports(touched.imports)
+                others.append(self._files.plan(reread=_writes_unseen(touched)))
+                others.append(self._settings.plan(plan.result.notices))
+            result = plan.apply()
+            self._definitions.tidy(result.delta)
+        for delta, apply in others:
+            apply()
+            result.delta |= delta
+        return result
+
+    def _check(self, result: Committed) -> None:
+        """Commit again, looking at everything. Whatever that finds, the first look missed."""
+        everything = Touched(self._ledger, self._touched.step, frozenset())
+        everything.include_all()
+        full = self._commit(everything)
+        if missed := sorted(full.delta.keys() - result.delta.keys()):
+            result.notices.append(f"Missed change in {', '.join(missed)}: only the full check found it.")
+        result.delta |= full.delta
+        result.changed += [name for name in full.changed if name not in result.changed]
+        result.removed += full.removed
+
+    def undo(self) -> Undone:
+        touched = self._touched
+        undo = Undo(self._ledger, touched, self._fixture)
+        if touched.outward:
+            self._settings.note_imports(touched.imports)
+            self._files.undo(undo.result, reread=_writes_unseen(touched))
+        undo.finish()
+        registry = self._context.registry
+        registry.drop(key for key in registry.by_key if key not in self._ledger.groups)
+        self._settings.put_back()
+        return undo.result
+
+    def assign(self, step: str, blobs: dict[str, Entry], removed: list[str]) -> Committed:
+        given = {
+            name: {**blob, "meta": {"format": FORMAT, "names": [name], "codec": "wire"}}
+            for name, blob in blobs.items()
+        }
+        values = {name: load(self._context, entry)[name] for name, entry in given.items()}
+        self.begin(step)
+        self._touched.readonly = frozenset()
+        groups = self._ledger.groups
+        self._touched.names.update(given, removed)
+        self._touched.include(groups[name] for name in (*given, *removed) if name in groups)
+        for name in removed:
+            self._ledger.scope.pop(name, None)
+        self._ledger.scope.update(values)
+        try:
+            return self._commit(self._touched, given)
+        except BaseException:
+            self.undo()
+            raise
+
+    def restore(self, delta: Delta, *, keep_live: bool = False) -> Loaded:
+        result = Loaded()
+        known = (VARIABLE, CLASS, LIVE, STATE, SOURCE, *files.PREFIXES)
+        for key, entry in delta.items():
+            if entry is not None and not key.startswith(known):
+                result.failed[key] = "this version does not know such an entry"
+        restore = Restore(self._ledger, _only(delta, VARIABLE, CLASS, LIVE), result, keep_live)
+        self._files.restore(_only(delta, *files.PREFIXES), result)
+        self._definitions.restore(_only(delta, SOURCE), result)
+        self._settings.restore(_only(delta, STATE), result)
+        restore.finish()
+        self._settings.put_back()
+        return result
+
+    def differing(self, entries: dict[str, Entry]) -> list[str]:
+        names = []
+        for key, entry in entries.items():
+            if key.startswith(files.PREFIXES):
+                names += [files.path_of(key)] if self._files.differs(key, entry) else []
+            elif key.startswith((VARIABLE, CLASS, LIVE)):
+                names += self._differing_variables(entry)
+        self._settings.put_back()
+        return sorted(set(names))
+
+    def _differing_variables(self, entry: Entry) -> list[str]:
+        scope = self._ledger.scope
+        names = variables(entry["meta"].get("names", ()))
+        absent = [name for name in names if name not in scope]
+        ours = self._ledger.saved.get(names[0]) if names else None
+        if not names or "steps" in entry["meta"] or (ours is not None and ours.entry == entry):
+            return absent
+        try:
+            recorded = load(self._context, entry, dry=True)
+        except Exception:
+            return absent
+        return [
+            name for name in names if name in absent or not Comparison().equal(recorded[name], scope[name])
+        ]
+
+
+_MODULE_ATTRIBUTES = frozenset(
+    {*vars(ModuleType("")), "__builtins__", "__annotations__", "__warningregistry__"}
+)
+
+
+def _only(delta: Delta, *prefixes: str) -> Delta:
+    return {key: entry for key, entry in delta.items() if key.startswith(prefixes)}
+
+
+def _writes_unseen(touched: Touched) -> bool:
+    """Whether files must be read to be sure of them. A write through a memory map leaves no time stamp."""
+    return touched.thorough or any("mmap" in facts.packages for facts in touched.groups.values())
+
+
+@contextmanager
+def _host_errors() -> Iterator[None]:
+    try:
+        yield
+    except HostFailed as failure:
+        raise failure.error from None
