@@ -1,0 +1,1 @@
+"""Running one cell: its policy, its names, what it shows and how it ends."""

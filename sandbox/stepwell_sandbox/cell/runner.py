@@ -1,0 +1,159 @@
+"""Runs the code of a cell, and tells the host what it showed and how it ended."""
+
+import inspect
+import io
+import mmap
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from types import CodeType
+from typing import Any, NamedTuple
+
+from stepwell_sandbox.cell import namespace
+from stepwell_sandbox.cell.display import Display
+from stepwell_sandbox.cell.halt import Halt, Stopped
+from stepwell_sandbox.cell.policy import Policy
+from stepwell_sandbox.cell.source import compile_cell
+from stepwell_sandbox.cell.threads import stop_threads, wait_for_threads
+from stepwell_sandbox.cell.tracebacks import describe
+from stepwell_sandbox.channel import Channel, Message
+
+_THREAD_SECONDS = 1
+_RESERVE_BYTES = 16 << 20
+
+
+class Ending(NamedTuple):
+    commit: bool
+    restart: bool
+    """A thread would not end, so this process must."""
+
+
+class Runner:
+    def __init__(
+        self,
+        channel: Channel,
+        halt: Halt,
+        display: Display,
+        policy: Policy,
+        will_run: Callable[[CodeType], None],
+    ) -> None:
+        self._channel = channel
+        self._halt = halt
+        self._display = display
+        self._policy = policy
+        self._will_run = will_run
+        self._descriptors = {1: os.dup(1), 2: os.dup(2)}
+        self._loop: Any = None
+        self._reserve: mmap.mmap | None = None
+
+    def accept(self) -> None:
+        """From here on, the host may interrupt the cell."""
+        self._halt.begin()
+        self._channel.send({"kind": "started"})
+
+    def run(self, step: str, code: str, *, keep: bool) -> Ending:
+        self._prepare()
+        report, commit = self._execute(step, code, keep)
+        if commit or self._halt.commit is None:
+            self._attempt(self._display.show_figures)
+        self._display.close_figures()
+        threads = wait_for_threads(_THREAD_SECONDS if commit and self._halt.commit is None else 0)
+        if self._halt.commit is not None:
+            commit = self._halt.commit
+        self._halt.end()
+        self._mend_streams()
+        notices = report.get("notices", []) + self._display.notices()
+        if threads and commit:
+            names = ", ".join(thread.name for thread in threads[:5])
+            notices.append(f"Threads end with their cell, so {names} was stopped. Join threads in the same cell.")
+        self._channel.send({**report, "kind": "ran", "notices": notices})
+        return Ending(commit, restart=bool(threads) and not stop_threads(threads))
+
+    def _prepare(self) -> None:
+        self._mend_streams()
+        self._display.begin()
+        with warnings.catch_warnings():
+            pass  # Leaving the block makes Python forget which warnings it has already shown.
+        if self._reserve is None:
+            # Room to report and undo a cell that took all other memory. Untouched, it costs nothing.
+            self._reserve = mmap.mmap(-1, _RESERVE_BYTES, flags=mmap.MAP_PRIVATE)
+
+    def _execute(self, step: str, code: str, keep: bool) -> tuple[Message, bool]:
+        """What the cell gave, and whether it would commit."""
+        report: Message = {}
+        return self._judge(self._attempt(lambda: report.update(self._evaluate(step, code))), report, keep)
+
+    def _judge(self, error: BaseException | None, report: Message, keep: bool) -> tuple[Message, bool]:
+        # In no frame of its own traceback, `error` is freed on return, and with it the cell's locals.
+        if error is not None:
+            self._drop_tasks()
+        if self._halt.commit is not None:
+            where = describe(error) if isinstance(error, Stopped) and not self._halt.commit else None
+            return {"error": where}, self._halt.commit
+        if error is None:
+            return report, True
+        if isinstance(error, SystemExit) and error.code in (None, 0):
+            return {"notices": ["exit() ended the cell. The session goes on."]}, True
+        return {"error": describe(error)}, keep and not isinstance(error, MemoryError)
+
+    def _attempt(self, action: Callable[[], None]) -> BaseException | None:
+        """Run `action` where a signal can stop it."""
+        try:
+            try:
+                self._halt.exposed = self._halt.commit is not True
+                action()
+            finally:
+                self._halt.exposed = False
+        except MemoryError as error:
+            self._reserve = None
+            return error
+        except BaseException as error:
+            return error
+        finally:
+            sys.settrace(None)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        return None
+
+    def _evaluate(self, step: str, code: str) -> Message:
+        self._halt.check()
+        parts, shows = compile_cell(step, code, self._policy)
+        for part in parts:
+            self._will_run(part)
+        names = namespace.reset_main()
+        for part in parts:
+            value = eval(part, names)
+            if part.co_flags & inspect.CO_COROUTINE:
+                value = self._await(value)
+            self._halt.check()
+        return self._display.last_value(value) if shows else {}
+
+    def _await(self, coroutine: Any) -> Any:
+        import asyncio
+
+        # One loop for all cells, since queues, locks and tasks belong to the loop that first used them.
+        if self._loop is None or self._loop.is_closed():
+            self._loop = asyncio.new_event_loop()
+        return self._loop.run_until_complete(coroutine)
+
+    def _drop_tasks(self) -> None:
+        """The tasks of a cell that failed or was stopped must not wake up in a later one."""
+        if self._loop is not None and sys.modules["asyncio"].all_tasks(self._loop):
+            self._loop.set_exception_handler(lambda loop, context: None)
+            self._loop.close()
+
+    def _mend_streams(self) -> None:
+        """Whatever a cell redirected or closed, its output arrives and the next cell can print."""
+        for number, name in ((1, "stdout"), (2, "stderr")):
+            stream = getattr(sys, f"__{name}__")
+            os.dup2(self._descriptors[number], number)
+            try:
+                stream.flush()
+            except (ValueError, AttributeError):
+                stream = None
+            if stream is None or stream.errors != "backslashreplace":
+                raw = io.FileIO(number, "w", closefd=False)
+                stream = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+                setattr(sys, f"__{name}__", stream)
+            setattr(sys, name, stream)

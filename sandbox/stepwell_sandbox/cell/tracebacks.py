@@ -1,0 +1,131 @@
+"""An exception as a reader can act on it: the cell's lines, little of the libraries, none of the runtime."""
+
+import difflib
+import itertools
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from stepwell_sandbox.cell.display import clip
+from stepwell_sandbox.cell.halt import Stopped
+
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_MESSAGE_CHARS = 20_000
+_CHAIN = 5
+_USUAL_IMPORTS = {
+    "pd": "import pandas as pd",
+    "np": "import numpy as np",
+    "plt": "import matplotlib.pyplot as plt",
+    "sns": "import seaborn as sns",
+    "pl": "import polars as pl",
+    "sm": "import statsmodels.api as sm",
+    "stats": "from scipy import stats",
+    "Path": "from pathlib import Path",
+    "Counter": "from collections import Counter",
+    "defaultdict": "from collections import defaultdict",
+    **{name: f"import {name}" for name in ("pandas", "numpy", "scipy", "sklearn", "duckdb", "matplotlib")},
+}
+
+
+def describe(error: BaseException) -> dict[str, str]:
+    """The fields of a cell's error. For a stopped cell, the traceback only says where it was."""
+    if isinstance(error, Stopped):
+        while isinstance(error.__context__, Stopped):
+            error = error.__context__
+        return {"type": "Stopped", "message": "", "traceback": _stack(error)}
+    text = "".join(_chain(error, _CHAIN))
+    return {
+        "type": type(error).__name__,
+        "message": _message(error),
+        "traceback": clip(text, 5 * _MESSAGE_CHARS),
+    }
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return clip(str(error), _MESSAGE_CHARS)
+    except Exception:
+        return "(its message could not be made)"
+
+
+def _chain(error: BaseException, depth: int) -> Iterator[str]:
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    # Libraries often raise the same error anew; the first of the two then adds nothing.
+    if cause is not None and depth and (type(cause), _message(cause)) != (type(error), _message(error)):
+        yield from _chain(cause, depth - 1)
+        yield "\nThat caused this exception:\n\n" if error.__cause__ else "\nWhile handling that:\n\n"
+    yield _stack(error)
+    summary = traceback.TracebackException(type(error), error, None, compact=True).format_exception_only()
+    yield clip("".join(summary), _MESSAGE_CHARS)
+    if hint := _hint(error):
+        yield hint + "\n"
+    if isinstance(error, BaseExceptionGroup) and depth:
+        for number, member in enumerate(error.exceptions[:_CHAIN], 1):
+            yield f"\nException {number} of {len(error.exceptions)} in the group:\n"
+            yield from _chain(member, depth - 1)
+
+
+def _stack(error: BaseException) -> str:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_ours(frame)]
+    frames = list(itertools.dropwhile(_is_library, frames))
+    parts = ["Traceback (most recent call last):\n"] if frames else []
+    for in_library, group in itertools.groupby(frames, _is_library):
+        run = list(group)
+        if not in_library:
+            parts += traceback.StackSummary.from_list(run).format()
+            continue
+        more = f" (and {len(run) - 1} more library frames)" if len(run) > 1 else ""
+        parts.append(f'  File "{_short_path(run[0].filename)}", line {run[0].lineno}, in {run[0].name}{more}\n')
+    return "".join(parts)
+
+
+def _is_ours(frame: traceback.FrameSummary) -> bool:
+    return frame.filename.startswith((_OURS, "<frozen importlib"))
+
+
+def _is_library(frame: traceback.FrameSummary) -> bool:
+    name = frame.filename
+    return (
+        name.startswith(("<frozen ", sys.base_prefix + "/lib"))
+        or "-packages/" in name
+        or name.endswith((".pyx", ".pxi"))
+    )
+
+
+def _short_path(filename: str) -> str:
+    folders = [folder for folder in sys.path if filename.startswith(folder + os.sep)]
+    return os.path.relpath(filename, max(folders, key=len)) if folders else filename
+
+
+def _hint(error: BaseException) -> str:
+    try:
+        match error:
+            case NameError(name=str(name)):
+                return _name_hint(name, error)
+            case AttributeError(name=str(name)):
+                return _closest(name, [known for known in dir(error.obj) if known[0] != "_" or name[0] == "_"])
+            case ModuleNotFoundError():
+                return "Cells cannot install packages; use what is installed."
+            case EOFError(args=("EOF when reading a line",)):
+                return "Nobody can type into a cell, so input() has nothing to read; put the value in the code."
+            case FileNotFoundError() if names := sorted(os.listdir()):
+                return f"The working folder holds: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}"
+    except Exception:
+        pass
+    return ""
+
+
+def _name_hint(name: str, error: BaseException) -> str:
+    if name in _USUAL_IMPORTS:
+        return f"Did you forget `{_USUAL_IMPORTS[name]}`?"
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    closest = _closest(name, [*frame.f_code.co_varnames, *frame.f_globals, *frame.f_builtins])
+    return f"Did you forget `import {name}`?" if name in sys.stdlib_module_names else closest
+
+
+def _closest(name: str, known: list[Any]) -> str:
+    by_lower = {other.lower(): other for other in known if isinstance(other, str) and other != name}
+    matches = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.7)
+    return f"Did you mean: {by_lower[matches[0]]!r}?" if matches else ""

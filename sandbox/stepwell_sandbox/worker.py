@@ -1,0 +1,184 @@
+"""The worker: confines itself, then does what the host asks, one request at a time.
+
+It starts with the channel to its host as standard input. Standard output and error are pipes that
+the host reads by themselves, so nothing that a cell or a C library prints can touch a frame.
+"""
+
+import base64
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from stepwell_sandbox.cell import libraries, namespace
+from stepwell_sandbox.cell.display import Display
+from stepwell_sandbox.cell.functions import Calls, cell_functions
+from stepwell_sandbox.cell.halt import Halt
+from stepwell_sandbox.cell.policy import Policy
+from stepwell_sandbox.cell.runner import Runner
+from stepwell_sandbox.cell.summaries import summaries
+from stepwell_sandbox.cell.tracebacks import describe
+from stepwell_sandbox.cell.workspace import Workspace
+from stepwell_sandbox.channel import Channel, Message
+from stepwell_sandbox.confine import ConfineError, Grants, confine
+from stepwell_sandbox.snapshot import Committed, Refused, Tracker
+from stepwell_sandbox.wire.frames import OUT_OF_MEMORY
+from stepwell_sandbox.wire.values import WireError, pack
+
+
+def serve() -> NoReturn:
+    try:
+        channel = Channel(_take_standard_input())
+        worker = _start(channel)
+        while True:
+            channel.send(*worker.answer(channel.next_request()))
+    except MemoryError:
+        os._exit(OUT_OF_MEMORY)
+    except BaseException:
+        traceback.print_exc(file=sys.__stderr__)
+    finally:
+        os._exit(1)
+
+
+def _take_standard_input() -> int:
+    descriptor = os.dup(0)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return descriptor
+
+
+def _start(channel: Channel) -> "Worker":
+    channel.send({"kind": "started"})
+    settings = channel.next_request()
+    limits = settings["limits"]
+    grants = Grants(
+        read=tuple(settings["read"]),
+        write=tuple(settings["write"]),
+        memory_mb=limits["memory_mb"],
+        threads=limits["threads"],
+        file_mb=limits["workspace_mb"],
+    )
+    os.chdir(settings["workspace"])
+    try:
+        confinement = confine(grants, settings["backend"], settings["canary"])
+    except ConfineError as error:
+        channel.send({"kind": "done", "error": {"type": "ConfineError", "message": str(error)}})
+        os._exit(1)
+    worker = Worker(channel, settings)
+    channel.send({"kind": "done", "confinement": confinement})
+    return worker
+
+
+class Worker:
+    """Each `_do_` method serves one kind of request and gives the fields of its reply."""
+
+    def __init__(self, channel: Channel, settings: Message) -> None:
+        limits = settings["limits"]
+        self._value_mb: int = limits["value_mb"]
+        self._module = namespace.install_main()
+        self._workspace = Workspace(Path(settings["workspace"]), settings["libraries"])
+        halt = Halt()
+        display = Display(channel, halt, limits)
+        libraries.prepare_on_import(display.fonts, display.show_figures)
+        self._tracker = Tracker(
+            self._module,
+            self._workspace.path,
+            channel,
+            fixture=namespace.MODULE_ATTRIBUTES.__contains__,
+            seed=settings["seed"],
+            workspace_mb=limits["workspace_mb"],
+            workspace_files=limits["workspace_files"],
+            checking=settings["checking"],
+        )
+        self._calls = Calls(channel, halt, self._value_mb)
+        self._policy = Policy(settings["policy"], settings["allow_imports"], self._workspace)
+        namespace.install_builtins(self._policy, self._tracker.will_run, display.show)
+        self._runner = Runner(channel, halt, display, self._policy, self._tracker.will_run)
+
+    def answer(self, request: Message) -> tuple[Message, bytes]:
+        reply: Message = getattr(self, f"_do_{request['kind']}")(request)
+        payload = reply.pop("payload", b"")
+        return {"kind": "done", **reply}, payload
+
+    def _do_ping(self, request: Message) -> Message:
+        return {}
+
+    def _do_configure(self, request: Message) -> Message:
+        self._tracker.readonly = self._policy.readonly = frozenset(request["readonly"])
+        self._workspace.link_inputs(request["inputs"])
+        self._tracker.ignored_files = set(request["inputs"])
+        namespace.install_functions(cell_functions(self._calls, request["functions"]))
+        return {}
+
+    def _do_run(self, request: Message) -> Message:
+        self._runner.accept()
+        self._tracker.begin(request["step"])
+        ending = self._runner.run(request["step"], request["code"], keep=request["on_error"] == "keep")
+        notices = self._workspace.return_home()
+        refusal: Message | None = None
+        reply = None
+        try:
+            self._workspace.check_inputs()
+            if ending.commit:
+                reply = self._committed(self._tracker.commit())
+        except (Refused, MemoryError) as error:
+            refusal = describe(error) if ending.commit else None
+        if reply is None:
+            undone = self._tracker.undo()
+            reply = {
+                "names": list(undone.names),
+                "missing": undone.missing,
+                "failed": undone.failed,
+                "notices": list(undone.notices),
+            }
+        return reply | {"error": refusal, "restart": ending.restart, "notices": notices + reply["notices"]}
+
+    def _do_assign(self, request: Message) -> Message:
+        try:
+            return self._committed(
+                self._tracker.assign(request["step"], _decoded(request["values"]), request["removed"])
+            )
+        except Exception as error:
+            return {"error": describe(error)}
+
+    def _committed(self, committed: Committed) -> Message:
+        changed = summaries({name: vars(self._module)[name] for name in committed.changed})
+        variables = dict.fromkeys(committed.removed) | changed
+        return {
+            "delta": _with_inline(committed.delta, _encode),
+            "variables": variables,
+            "notices": list(committed.notices),
+        }
+
+    def _do_restore(self, request: Message) -> Message:
+        loaded = self._tracker.restore(_decoded(request["delta"]), keep_live=request["keep_live"])
+        return {"missing": loaded.missing, "failed": loaded.failed, "notices": list(loaded.notices)}
+
+    def _do_differing(self, request: Message) -> Message:
+        return {"names": self._tracker.differing(_decoded(request["entries"]))}
+
+    def _do_get(self, request: Message) -> Message:
+        variables = namespace.variables(self._module)
+        if request["name"] not in variables:
+            return {"error": {"type": "NotFound", "message": ""}, "names": list(variables)}
+        try:
+            data = pack(variables[request["name"]])
+            if len(data) > self._value_mb << 20:
+                raise WireError(f"it takes {len(data):,} bytes, over Limits(value_mb={self._value_mb})")
+        except Exception as error:
+            return {"error": describe(error)}
+        return {"payload": data}
+
+
+def _with_inline(entries: Message, convert: Callable[[Any], object]) -> Message:
+    return {key: entry and {**entry, "inline": convert(entry["inline"])} for key, entry in entries.items()}
+
+
+def _encode(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode()
+
+
+def _decoded(entries: Message) -> Message:
+    return _with_inline(entries, base64.urlsafe_b64decode)

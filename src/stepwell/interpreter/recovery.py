@@ -1,0 +1,218 @@
+"""Bringing a worker to a world, also where the snapshot is not enough.
+
+What cannot be pickled, and what no longer loads, is made again by the steps that made it. They run
+against recorded effects, and the snapshot then takes back all else that they changed, files included.
+"""
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+from stepwell.interpreter.bridge import Operation
+from stepwell.interpreter.capture import Capture
+from stepwell.interpreter.cell import CellRun, cell_error
+from stepwell.interpreter.contract import Assign, Step, World
+from stepwell.interpreter.link import Ended
+from stepwell.interpreter.protocol import Done
+from stepwell.interpreter.worker import Worker, apply, difference
+from stepwell.state import FILE_PREFIX, Commit, Entry
+
+
+class Recovery:
+    """After `restore`, the worker is at the world but for `repairs`; `notices` and `lost` are for the user."""
+
+    def __init__(self, operation: Operation, world: World, worker: Worker, replace: Callable[[], Worker]) -> None:
+        self.notices: list[str] = []
+        self.lost: list[str] = []
+        self.repairs = Commit()
+        self._operation = operation
+        self._world = world
+        self._worker = worker
+        self._replace = replace
+        self._target: Mapping[str, Entry] = world.manifest
+        self._faults: dict[str, str] = {}
+        """Why each step that was run again did not commit."""
+        self._fatal: set[str] = set()
+        """The steps that cost the worker when they were run again."""
+
+    def restore(self) -> Worker:
+        while True:
+            try:
+                self._attempt()
+                return self._worker
+            except _StartOver:
+                self._worker = self._replace()
+                self.notices, self.lost, self._target = [], [], self._world.manifest
+
+    def _attempt(self) -> None:
+        loaded = self._load()
+        if loaded.failed:
+            loaded = self._recompute(loaded)
+        self.notices += loaded.notices
+        if loaded.missing:
+            self._rebuild(loaded.missing)
+        self._worker.configure(self._operation, self._world)
+        if self._target is not self._world.manifest or self.lost:
+            delta = difference(self._world.manifest, self._worker.manifest)
+            self.repairs = Commit(delta=delta, variables=dict.fromkeys(self.lost))
+
+    def _load(self) -> Done:
+        """A snapshot that ends a new worker counts as one of which nothing loads."""
+        used = bool(self._worker.manifest)
+        try:
+            loaded = self._restore(self._target)
+        except Ended as ended:
+            if self._operation.interrupted:
+                raise
+            if used:
+                raise _StartOver from None
+            self._worker = self._replace()
+            failed = {key: str(ended) for key in self._target if not key.startswith(FILE_PREFIX)}
+            return Done(kind="done", failed=failed)
+        if used and any("MemoryError" in reason for reason in loaded.failed.values()):
+            raise _StartOver
+        return loaded
+
+    def _recompute(self, loaded: Done) -> Done:
+        """Put freshly computed entries in the place of those that failed. All others stay as stored."""
+        failed = loaded.failed
+        writers = {key: at for at, step in enumerate(self._steps) for key in step.delta if key in failed}
+        first, last = min(writers.values(), default=0), max(writers.values(), default=-1)
+        before = self._restore(self._manifest_before(first)) if self._worker.manifest else None
+        if before is None or before.failed or before.missing:
+            first = 0
+            self._restore({})
+        for step in self._steps[first : last + 1]:
+            if not self._run_again(step):
+                self._skip(step)
+        computed = self._worker.manifest
+        target = {key: entry for key, entry in self._target.items() if key not in failed}
+        loaded = self._restore_what_loads(target | {key: computed[key] for key in failed if key in computed})
+        self._target = dict(self._worker.manifest)
+        self._report_recomputed(failed, last + 1 - first)
+        return loaded
+
+    def _skip(self, step: Step) -> None:
+        """Take a step's result from the store. What it changed and does not load is gone, never stale."""
+        manifest = dict(self._worker.manifest)
+        apply(manifest, step.delta)
+        self._restore_what_loads(manifest)
+
+    def _restore_what_loads(self, manifest: dict[str, Entry]) -> Done:
+        while (loaded := self._restore(manifest)).failed.keys() & manifest.keys():
+            manifest = {key: entry for key, entry in manifest.items() if key not in loaded.failed}
+        return loaded
+
+    def _report_recomputed(self, failed: Mapping[str, str], count: int) -> None:
+        stored = self._world.manifest
+        kept = _names(self._target)
+        again = [name for name in _names({key: stored[key] for key in failed if key in stored}) if name in kept]
+        self.notices.append(
+            f"Part of the snapshot did not load ({next(iter(failed.values()))}), so it fell back on replay: "
+            f"{_count(count)} ran again, with calls answered from the log"
+            + (f", to compute {_listed(again)} anew." if again else ".")
+        )
+        for key in stored.keys() - self._target.keys():
+            origin = next((step for step in reversed(self._steps) if key in step.delta), None)
+            for name in _names({key: stored[key]}):
+                if name not in kept:
+                    self._lose(name, "its stored value does not load", origin, is_file=key.startswith(FILE_PREFIX))
+
+    def _rebuild(self, missing: Mapping[str, Sequence[str]]) -> None:
+        wanted = {step for steps in missing.values() for step in steps}
+        manifest: dict[str, Entry] = {}
+        for step in self._steps:
+            if step.id in wanted and step.id not in self._fatal:
+                self._restore(manifest, keep_live=True)
+                self._run_again(step)
+            apply(manifest, step.delta)
+        absent = self._restore(self._target, keep_live=True).missing
+        by_id = {step.id: step for step in self._steps}
+        spoiled = {name: ids for name, ids in missing.items() if name in absent or self._any_fault(ids, by_id)}
+        if made := [name for name in missing if name not in spoiled]:
+            self.notices.append(
+                f"{_listed(made)} cannot be saved, and was rebuilt by running {_count(len(wanted))} again."
+            )
+        for name, ids in {**absent, **spoiled}.items():
+            culprit = next((step for step in ids if step in self._faults), ids[0] if ids else "")
+            self._lose(name, "it cannot be saved", by_id.get(culprit))
+        if gone := [*{**absent, **spoiled}]:
+            self._worker.assign(self._operation, self._world.id or "", Assign({}, gone))
+
+    def _any_fault(self, ids: Iterable[str], known: Collection[str]) -> bool:
+        return any(step in self._faults or step not in known for step in ids)
+
+    def _run_again(self, step: Step) -> bool:
+        """Whether it committed."""
+        if step.id in self._fatal:
+            return False
+        worker, action = self._worker, step.action
+        # A name that is read-only now may have been an ordinary variable then.
+        worker.configure(self._operation, self._world, protect=False)
+        try:
+            if isinstance(action, Assign):
+                done = worker.assign(self._operation, step.id, action)
+                error = done.error
+            else:
+                limits = worker.setup.limits
+                cell = CellRun(worker.link, self._operation, limits, action.recorded(), worker.functions)
+                done = worker.run(cell, Capture(limits), step.id, action.code, action.on_error)
+                error = cell.output(done.error).error
+        except Ended as ended:
+            done, error = Done(kind="done"), cell_error(ended.type, str(ended))
+        if self._operation.interrupted:
+            raise Ended("Cancelled", "the operation was cancelled")
+        if done.delta is not None and worker.alive:
+            self._faults.pop(step.id, None)
+            return True
+        self._faults[step.id] = f"{error.type}: {error.message}"[:200] if error else "it did not finish"
+        if not worker.alive:
+            self._fatal.add(step.id)
+            raise _StartOver
+        return False
+
+    def _lose(self, name: str, why: str, origin: Step | None, *, is_file: bool = False) -> None:
+        if not is_file:
+            self.lost.append(name)
+        if origin is None:
+            source = "the cell that it came from is not in the log"
+        elif isinstance(origin.action, Assign):
+            source = f"it was given by the host in step {origin.id}"
+        else:
+            fault = self._faults.get(origin.id, "it gave no such value")
+            line = origin.action.code.strip().partition("\n")[0][:80]
+            source = f"running cell {origin.id} (`{line}`) again failed ({fault})"
+        self.notices.append(f"`{name}` is lost: {why}, and {source}. Make it again if it is needed.")
+
+    def _restore(self, manifest: Mapping[str, Entry], *, keep_live: bool = False) -> Done:
+        return self._worker.restore(self._operation, manifest, keep_live=keep_live)
+
+    def _manifest_before(self, position: int) -> dict[str, Entry]:
+        manifest: dict[str, Entry] = {}
+        for step in self._steps[:position]:
+            apply(manifest, step.delta)
+        return manifest
+
+    @functools.cached_property
+    def _steps(self) -> Sequence[Step]:
+        return self._world.steps()
+
+
+class _StartOver(Exception):
+    """The worker is of no more use. Each time, one more cause is ruled out, so this ends."""
+
+
+def _names(entries: Mapping[str, Entry]) -> list[str]:
+    """The variables and files that these entries hold."""
+    names = []
+    for key, entry in entries.items():
+        held = [key.removeprefix(FILE_PREFIX)] if key.startswith(FILE_PREFIX) else entry.meta.get("names")
+        names += [name for name in held if isinstance(name, str)] if isinstance(held, list) else []
+    return names
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names[:10]) + (" and more" if len(names) > 10 else "")
+
+
+def _count(cells: int) -> str:
+    return "1 cell" if cells == 1 else f"{cells} cells"

@@ -1,0 +1,100 @@
+import itertools
+
+import pytest
+
+from stepwell.errors import StoreError
+from support.bench_top import BenchTop
+
+
+async def test_a_rewind_and_a_fork_start_from_their_own_world(bench):
+    await bench.ok("x = [1]; open('f', 'w').write('a')")
+    early = bench.world
+    await bench.ok("x.append(2); y = 1; open('f', 'w').write('b')")
+    late, bench.world = bench.world, early
+    assert await bench.ok("x, 'y' in globals(), open('f').read()") == "([1], False, 'a')"
+    async with BenchTop(chunks=bench.chunks) as fork:
+        fork.world = late
+        assert await fork.ok("x, y, open('f').read()") == "([1, 2], 1, 'b')"
+        assert await fork.interpreter.differing(late, late.manifest) == []
+        assert {"x", "f"} <= {
+            name.removeprefix("file:") for name in await fork.interpreter.differing(late, early.manifest)
+        }
+
+
+async def test_what_cannot_be_pickled_is_rebuilt_without_repeating_an_effect(bench):
+    bench.reset({"ticket": itertools.count(10).__next__})
+    await bench.ok(
+        "start = ticket(); gen = (start + i for i in range(9))\nwith open('log', 'a') as f: f.write('x')",
+        "first = next(gen)",
+        "other = ticket()",
+    )
+    restored = await bench.restart()
+    assert restored.lost == () and "`gen`" in restored.notices[0]
+    assert await bench.ok("next(gen), first, other, open('log').read()") == "(11, 10, 11, 'x')"
+    assert len(bench.calls) == 2
+
+
+async def test_a_generator_that_an_undone_cell_advanced_is_put_back_or_named(bench):
+    await bench.ok("gen = (i for i in range(9)); next(gen)")
+    failed = await bench.run("next(gen); 1/0")
+    assert await bench.ok("next(gen)") == "1" or "gen" in " ".join(failed.notices)
+
+
+async def test_rebuilding_one_value_does_not_disturb_another(bench):
+    await bench.ok("a = (i for i in range(9)); b = (i for i in range(9))", "next(a), next(b)", "next(b)")
+    before = bench.world
+    await bench.ok("next(a)")
+    bench.world = before
+    assert await bench.ok("next(a), next(b)") == "(1, 2)"
+
+
+@pytest.mark.parametrize("mishap", ["1/0", "os._exit(1)"])
+async def test_what_cannot_be_rebuilt_is_named_with_its_cell(bench, tmp_path, mishap):
+    (tmp_path / "mood").write_text("good")
+    bench.change(inputs={"mood": tmp_path / "mood"})
+    await bench.ok("import os; k = 1; fine = (i for i in [4])", "gen = (i for i in range(9))")
+    await bench.ok(f"if open('mood').read() == 'bad': {mishap}\nnext(gen)")
+    cell = bench.world.id
+    (tmp_path / "mood").write_text("bad")
+    restored = await bench.restart()
+    assert restored.lost == ("gen",)
+    assert any("`gen` is lost" in notice and cell in notice for notice in restored.notices)
+    outcome = await bench.run("k, next(fine), 'gen' in globals()")
+    assert (outcome.output.value, outcome.commit.variables["gen"]) == ("(1, 4, False)", None)
+    assert (await bench.restart()).lost == ()
+
+
+async def test_a_damaged_snapshot_falls_back_on_replay_and_is_whole_again(bench):
+    await bench.ok("import os; unique = os.urandom(8)", "big = list(range(50_000))", "big.append(unique)", "z = 1")
+    unique = await bench.get("unique")
+    bench.chunks.data.clear()
+    restored = await bench.restart()
+    assert restored.lost == () and "replay" in restored.notices[0] and "`big`" in restored.notices[0]
+    assert await bench.ok("len(big), z") == "(50001, 1)"
+    assert await bench.get("unique") == unique
+    assert (await bench.restart()).notices == ()
+
+
+async def test_a_given_value_whose_chunks_are_gone_is_named(bench):
+    await bench.assign(text="t" * 50_000, small=1)
+    await bench.ok("n = len(text)")
+    bench.chunks.data.clear()
+    assert (await bench.restart()).lost == ("text",)
+    assert await bench.ok("n, small") == "(50000, 1)"
+
+
+async def test_a_snapshot_that_kills_its_worker_does_not_end_the_session(bench):
+    await bench.ok("import os\nclass Bomb:\n def __reduce__(self): return os._exit, (3,)", "k = 1", "b = Bomb()")
+    assert "replay" in (await bench.restart()).notices[0]
+    assert await bench.ok("k, type(b).__name__") == "(1, 'Bomb')"
+
+
+async def test_a_full_store_loses_only_the_cell(bench, monkeypatch):
+    def full(data):
+        raise StoreError("the disk is full")
+
+    await bench.ok("k = 1")
+    with monkeypatch.context() as patch, pytest.raises(StoreError):
+        patch.setattr(bench.chunks, "put", full)
+        await bench.run("k = bytes(10**6)")
+    assert await bench.ok("k") == "1"
