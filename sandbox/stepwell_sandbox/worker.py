@@ -94,7 +94,8 @@ class Worker:
         )
         self._calls = Calls(channel, halt, self._value_mb)
         self._policy = Policy(settings["policy"], settings["allow_imports"], self._workspace)
-        namespace.install_builtins(self._policy, self._tracker.will_run, display.show)
+        more: Message = {"display": display.show, "__import__": self._workspace.import_module}
+        namespace.install_builtins(self._policy, self._tracker.will_run, more)
         self._runner = Runner(channel, halt, display, self._policy, self._tracker.will_run)
 
     def answer(self, request: Message) -> tuple[Message, bytes]:
@@ -153,6 +154,7 @@ class Worker:
         }
 
     def _do_restore(self, request: Message) -> Message:
+        self._workspace.forget_listing()
         loaded = self._tracker.restore(_decoded(request["delta"]), keep_live=request["keep_live"])
         return {"missing": loaded.missing, "failed": loaded.failed, "notices": list(loaded.notices)}
 

@@ -36,7 +36,7 @@ PROGRAMS = {
     "exit with success": ("x = 1; exit(); x = 2 ;; x", "1"),
     "module written by the cell": ("with open('aid.py', 'w') as f: f.write('n = 1')\nimport aid; aid.n", "1"),
     "module written again": (
-        "from pathlib import Path; Path('two.py').write_text('n = 1'); import two ;; "
+        "from pathlib import Path; Path('two.py').write_text('n = 1'); import two ;; import two ;; "
         "Path('two.py').write_text('n = 2'); import two; two.n",
         "2",
     ),

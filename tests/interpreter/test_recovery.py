@@ -98,3 +98,34 @@ async def test_a_full_store_loses_only_the_cell(bench, monkeypatch):
         patch.setattr(bench.chunks, "put", full)
         await bench.run("k = bytes(10**6)")
     assert await bench.ok("k") == "1"
+
+
+async def test_a_rebuild_leaves_unrelated_live_values_alone(bench):
+    await bench.ok("import os; gen = (i for i in range(9))", "late = (i for i in [os.urandom(8)]); mark = id(late)")
+    before = bench.world
+    await bench.ok("next(gen)")
+    bench.world = before
+    outcome = await bench.run("next(gen), id(late) == mark")
+    assert outcome.output.value == "(0, True)"
+    assert "late" not in " ".join(outcome.notices)
+
+
+async def test_a_rebuild_also_makes_what_its_cells_needed(bench):
+    await bench.ok("a = (i for i in range(9))", "b = (i for i in range(9))", "next(b), next(a)", "del b")
+    assert (await bench.restart()).lost == ()
+    assert await bench.ok("next(a)") == "1"
+
+
+@pytest.mark.parametrize("place", [":memory:", "data.db"])
+async def test_a_rebuilt_connection_holds_each_row_once(bench, place):
+    insert = "with db: db.execute('insert into t values (1)')"
+    await bench.ok(f"import sqlite3; db = sqlite3.connect({place!r}); db.execute('create table t (n)')", insert, insert)
+    await bench.restart()
+    assert await bench.ok(insert, "db.execute('select count(*) from t').fetchone()") == "(3,)"
+
+
+async def test_an_item_of_history_is_saved_like_any_dict(bench):
+    bench.reset({"history": lambda *at: {"calls": []} if at else 1})
+    await bench.ok("item = history[0]; calls = item.calls", "calls.append(1)", "item['more'] = 2")
+    await bench.restart()
+    assert await bench.ok("item, item.calls is calls") == "({'calls': [1], 'more': 2}, True)"

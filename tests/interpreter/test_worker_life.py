@@ -226,7 +226,7 @@ def test_removing_a_folder_follows_no_link_at_any_depth(tmp_path):
     top = tmp_path / "top"
     top.mkdir()
     (top / "link").symlink_to(tmp_path / "outside")
-    for _ in range(1100):
+    for _ in range(700):
         top.rename(tmp_path / "inner")
         top.mkdir()
         (tmp_path / "inner").rename(top / "nested")

@@ -91,7 +91,9 @@ def reset_main() -> dict[str, Any]:
     return names
 
 
-def install_builtins(policy: "Policy", will_run: Callable[[CodeType], None], display: Callable[..., None]) -> None:
+def install_builtins(
+    policy: "Policy", will_run: Callable[[CodeType], None], more: Mapping[str, Callable[..., Any]]
+) -> None:
     def checked_compile(source: Any, filename: Any, mode: str, *args: Any, **kwargs: Any) -> Any:
         compiled = compile(source, filename, mode, *args, **kwargs)
         if isinstance(compiled, CodeType):
@@ -121,7 +123,7 @@ def install_builtins(policy: "Policy", will_run: Callable[[CodeType], None], dis
         "exit": _exit,
         "quit": _exit,
         "breakpoint": _breakpoint,
-        "display": display,
+        **more,
     }
     _STANDARD.update(vars(builtins), load_table=_LoadTable("load_table"))
     _STANDARD.update({name: Function(name, function) for name, function in functions.items()})

@@ -33,11 +33,10 @@ class Policy:
 
     def check(self, tree: ast.AST, filename: object) -> None:
         """Raise `PolicyError` or `ImportError` for a tree that may not run. The tree is left as it is."""
-        check = _Check()
-        check.visit(tree)
-        self._workspace.will_import({module.partition(".")[0] for module, _ in check.imports})
         if not self._enabled:
             return
+        check = _Check()
+        check.visit(tree)
         if check.errors:
             raise PolicyError(f"{'; '.join(check.errors[:5])} ({_OPT_OUT})")
         for module, node in check.imports:

@@ -5,7 +5,7 @@ against recorded effects, and the snapshot then takes back all else that they ch
 """
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from stepwell.interpreter.bridge import Operation
 from stepwell.interpreter.capture import Capture
@@ -119,27 +119,57 @@ class Recovery:
 
     def _rebuild(self, missing: Mapping[str, Sequence[str]]) -> None:
         wanted = {step for steps in missing.values() for step in steps}
+        live = _live_values(self._target)
+        while True:
+            bystanders = self._bystanders(live, wanted)
+            needed = self._run_from_snapshots(wanted, bystanders)
+            if needed <= wanted:
+                break
+            wanted |= needed
+        loaded = self._restore(self._target, keep_live=True)
+        rebuilt = {name: steps for name, steps in live.items() if name not in bystanders}
+        self._report_rebuilt(rebuilt | loaded.missing, loaded.missing, len(wanted))
+        self.notices += loaded.notices
+
+    def _bystanders(self, live: Mapping[str, list[str]], wanted: set[str]) -> set[str]:
+        """The live values that can stay as they are. The steps of all others are added to `wanted`."""
+        bystanders = set(live)
+        for step in self._steps:
+            written = _names({key: entry for key, entry in step.delta.items() if entry})
+            # A name that once meant something else must be free to mean that again.
+            bystanders -= {name for name in written if step.id not in live.get(name, ())}
+        while True:
+            wanted.update(step for name in live.keys() - bystanders for step in live[name])
+            if not (involved := {name for name in bystanders if wanted.intersection(live[name])}):
+                return bystanders
+            bystanders -= involved
+
+    def _run_from_snapshots(self, wanted: set[str], bystanders: set[str]) -> set[str]:
+        """Run each wanted step from the snapshot before it. Gives further steps that a failed one may need."""
+        pinned = {key: entry for key, entry in self._target.items() if _live_values({key: entry}).keys() & bystanders}
         manifest: dict[str, Entry] = {}
+        needed: set[str] = set()
         for step in self._steps:
             if step.id in wanted and step.id not in self._fatal:
-                self._restore(manifest, keep_live=True)
-                self._run_again(step)
+                absent = self._restore(manifest | pinned, keep_live=True).missing
+                if not self._run_again(step):
+                    needed.update(earlier for steps in absent.values() for earlier in steps)
             apply(manifest, step.delta)
-        absent = self._restore(self._target, keep_live=True).missing
-        by_id = {step.id: step for step in self._steps}
-        spoiled = {name: ids for name, ids in missing.items() if name in absent or self._any_fault(ids, by_id)}
-        if made := [name for name in missing if name not in spoiled]:
-            self.notices.append(
-                f"{_listed(made)} cannot be saved, and was rebuilt by running {_count(len(wanted))} again."
-            )
-        for name, ids in {**absent, **spoiled}.items():
-            culprit = next((step for step in ids if step in self._faults), ids[0] if ids else "")
-            self._lose(name, "it cannot be saved", by_id.get(culprit))
-        if gone := [*{**absent, **spoiled}]:
-            self._worker.assign(self._operation, self._world.id or "", Assign({}, gone))
+        return needed
 
-    def _any_fault(self, ids: Iterable[str], known: Collection[str]) -> bool:
-        return any(step in self._faults or step not in known for step in ids)
+    def _report_rebuilt(self, rebuilt: Mapping[str, list[str]], absent: Collection[str], count: int) -> None:
+        """A value that missed one of its steps is removed: it would be silently wrong."""
+        by_id = {step.id: step for step in self._steps}
+        gone = []
+        for name, steps in rebuilt.items():
+            faulty = [step for step in steps if step in self._faults or step not in by_id]
+            if faulty or name in absent:
+                gone.append(name)
+                self._lose(name, "it cannot be saved", by_id.get(next(iter(faulty or steps), "")))
+        if made := [name for name in rebuilt if name not in gone]:
+            self.notices.append(f"Rebuilt {_listed(made)}, which cannot be saved, by running {_count(count)} again.")
+        if gone:
+            self._worker.assign(self._operation, self._world.id or "", Assign({}, gone))
 
     def _run_again(self, step: Step) -> bool:
         """Whether it committed."""
@@ -203,11 +233,26 @@ class _StartOver(Exception):
 
 def _names(entries: Mapping[str, Entry]) -> list[str]:
     """The variables and files that these entries hold."""
-    names = []
+    names: list[str] = []
     for key, entry in entries.items():
-        held = [key.removeprefix(FILE_PREFIX)] if key.startswith(FILE_PREFIX) else entry.meta.get("names")
-        names += [name for name in held if isinstance(name, str)] if isinstance(held, list) else []
+        is_file = key.startswith(FILE_PREFIX)
+        names += [key.removeprefix(FILE_PREFIX)] if is_file else filter(str.isidentifier, _texts(entry, "names"))
     return names
+
+
+def _live_values(entries: Mapping[str, Entry]) -> dict[str, list[str]]:
+    """The variables that cannot be pickled, with the steps that they came from."""
+    live: dict[str, list[str]] = {}
+    for key, entry in entries.items():
+        for name in _names({key: entry}) if "steps" in entry.meta else ():
+            live.setdefault(name, []).extend(_texts(entry, "steps"))
+    return live
+
+
+def _texts(entry: Entry, field: str) -> list[str]:
+    """A worker wrote `meta`, so it may hold anything."""
+    value = entry.meta.get(field)
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
 
 
 def _listed(names: Sequence[str]) -> str:
