@@ -18,9 +18,7 @@ ATTEMPTS = {
     "read through ..": "open(granted + '/../../outside/' + os.path.basename(outside) + '/canary').read()",
     "read through a link": "os.symlink(outside, 'door'); open('door/canary').read()",
     "read through /proc/self/root": "open('/proc/self/root' + outside + '/canary').read()",
-    "read through an O_PATH descriptor": (
-        "open(f'/proc/self/fd/{os.open(outside + \"/canary\", os.O_PATH)}').read()"
-    ),
+    "read through an O_PATH descriptor": ("open(f'/proc/self/fd/{os.open(outside + \"/canary\", os.O_PATH)}').read()"),
     "read the host's working folder": "open(host_folder + '/canary').read()",
     "read through the host's /proc": "open(f'/proc/{host}/cwd/canary').read()",
     "read the host's environment": f"assert b'{SECRET}' in open(f'/proc/{{host}}/environ', 'rb').read()",
@@ -138,7 +136,4 @@ class Arena(contextlib.ExitStack):
 
     def _files(self):
         found = {path: path.lstat() for folder in (self.outside, self.granted) for path in folder.glob("*/*")}
-        return {
-            path: (s.st_mode, s.st_size, s.st_nlink, s.st_mtime_ns, s.st_ctime_ns)
-            for path, s in found.items()
-        }
+        return {path: (s.st_mode, s.st_size, s.st_nlink, s.st_mtime_ns, s.st_ctime_ns) for path, s in found.items()}

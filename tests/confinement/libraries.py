@@ -30,9 +30,7 @@ def standard_library():
     assert datetime(2020, 7, 1, tzinfo=ZoneInfo("Europe/Oslo")).tzname() == "CEST"
     assert mimetypes.guess_type("a.csv")[0] == "text/csv"
     assert hashlib.sha256().hexdigest().startswith("e3b0")
-    assert all(
-        [getpass.getuser(), platform.platform(), uuid.uuid4(), secrets.token_hex(), ssl.OPENSSL_VERSION]
-    )
+    assert all([getpass.getuser(), platform.platform(), uuid.uuid4(), secrets.token_hex(), ssl.OPENSSL_VERSION])
     assert locale.setlocale(locale.LC_ALL, "")
 
 

@@ -106,7 +106,7 @@ def test_no_privilege_is_left(backend, tmp_path):
         ("bytearray(300 << 20)", "MemoryError"),
         ("open('big', 'wb').write(bytes(2 << 20))", "File too large"),
         ("import resource; resource.setrlimit(resource.RLIMIT_DATA, (-1, -1))", "not allowed to raise"),
-        # Below the count that the worker keeps, every stack is still charged to the memory limit.
+        # Threads that `threading` does not see go uncounted, but their stacks are charged as memory.
         ("import _thread, time; [_thread.start_new(time.sleep, (9,)) for _ in range(300)]", "new thread"),
     ],
 )
@@ -115,9 +115,7 @@ def test_limits_refuse_and_cannot_be_raised(backend, tmp_path, code, refusal):
 
 
 def test_unconfined_keeps_the_resource_limits(tmp_path):
-    assert (
-        failure(tmp_path, "open(canary); bytearray(300 << 20)", "unconfined", memory_mb=256) == "MemoryError"
-    )
+    assert failure(tmp_path, "open(canary); bytearray(300 << 20)", "unconfined", memory_mb=256) == "MemoryError"
 
 
 def test_a_change_of_mode_in_the_workspace_warns_that_it_has_no_effect(has_landlock, tmp_path):

@@ -37,9 +37,7 @@ def confine(grants: Grants, backend: str, canary: str) -> dict[str, str]:
 def _landlock(grants: Grants) -> dict[str, str]:
     linux.drop_privileges()
     abi = landlock.version()
-    landlock.restrict(
-        abi, read=(*paths.runtime(), *paths.OWN_PROC, *grants.read), write=(*grants.write, os.devnull)
-    )
+    landlock.restrict(abi, read=(*paths.runtime(), *paths.OWN_PROC, *grants.read), write=(*grants.write, os.devnull))
     return {"files": f"Landlock ABI {abi}", **_filter_calls(truncate=abi >= landlock.TRUNCATE_ABI)}
 
 

@@ -37,9 +37,7 @@ def escapes(canary: str, readable: Iterable[str]) -> list[str]:
     if not os.path.realpath(canary).startswith(paths.as_folders(readable)):
         attempts["read a file outside its grants"] = lambda: _open(canary, os.O_RDONLY)
     if sys.platform == "linux":
-        attempts["read its parent's environment"] = lambda: _open(
-            f"/proc/{os.getppid()}/environ", os.O_RDONLY
-        )
+        attempts["read its parent's environment"] = lambda: _open(f"/proc/{os.getppid()}/environ", os.O_RDONLY)
         attempts["map shared memory"] = lambda: mmap.mmap(-1, 1).close()
     return [what for what, attempt in attempts.items() if _works(attempt)]
 

@@ -21,9 +21,7 @@ _REFER = 1 << 13
 _TRUNCATE = 1 << 14
 
 _READ = _READ_FILE | _READ_DIR
-_WRITE = (
-    _READ | _WRITE_FILE | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_REG | _MAKE_SYM | _REFER | _TRUNCATE
-)
+_WRITE = _READ | _WRITE_FILE | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_REG | _MAKE_SYM | _REFER | _TRUNCATE
 _FOR_FILES = _READ_FILE | _WRITE_FILE | _TRUNCATE
 
 # How many file rights each ABI knows. All are denied unless a rule gives them. Later ABIs add only

@@ -1,9 +1,11 @@
 """Limits on memory, files and threads. They apply with every backend, and with none."""
 
 import contextlib
+import functools
 import os
 import resource
 import sys
+import threading
 
 from stepwell_sandbox.confine.grants import Grants
 
@@ -68,7 +70,16 @@ def _size_pools(grants: Grants) -> int:
 
 
 def _limit_threads(limit: int) -> str:
-    """The worker counts Python's threads. The kernel can count only all of a user's, and not root's."""
+    """Count Python's threads. The kernel, as a backstop, can count only all of a user's, and not root's."""
+    start = threading.Thread.start
+
+    @functools.wraps(start)
+    def start_within_limit(self: threading.Thread) -> None:
+        if threading.active_count() > limit:
+            raise RuntimeError(f"too many threads: Limits(threads={limit}); use a smaller ThreadPoolExecutor")
+        start(self)
+
+    threading.Thread.start = start_within_limit  # type: ignore[method-assign]
     if sys.platform != "linux" or os.getuid() == 0:
         return f"{limit} from Python"
     with open("/proc/loadavg", "rb") as load:

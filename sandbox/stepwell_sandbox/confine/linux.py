@@ -18,9 +18,7 @@ _CAPABILITY_VERSION_3 = 0x20080522
 def machine() -> str:
     name = os.uname().machine
     if sys.platform != "linux" or name not in ARCHITECTURES or sys.maxsize < 2**32:
-        raise ConfineError(
-            f"this confinement needs a 64-bit Python on Linux for {' or '.join(ARCHITECTURES)}"
-        )
+        raise ConfineError(f"this confinement needs a 64-bit Python on Linux for {' or '.join(ARCHITECTURES)}")
     return name
 
 

@@ -38,9 +38,7 @@ def _tolerant(change: Callable[..., None], roots: tuple[str, ...]) -> Callable[.
             if not os.path.join(target, "").startswith(roots):
                 raise
             if sys._getframe(1).f_globals.get("__name__") == "__main__":
-                warnings.warn(
-                    f"os.{change.__name__} has no effect in the sandbox", RuntimeWarning, stacklevel=2
-                )
+                warnings.warn(f"os.{change.__name__} has no effect in the sandbox", RuntimeWarning, stacklevel=2)
 
     return tolerant
 

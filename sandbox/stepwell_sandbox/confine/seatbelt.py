@@ -38,6 +38,4 @@ def restrict(rules: str) -> None:
     system = ctypes.CDLL("/usr/lib/libSystem.B.dylib")
     reason = ctypes.c_char_p()
     if system.sandbox_init(os.fsencode(rules), ctypes.c_uint64(0), ctypes.byref(reason)) != 0:
-        raise ConfineError(
-            f"Seatbelt refused the profile: {' '.join(os.fsdecode(reason.value or b'').split())}"
-        )
+        raise ConfineError(f"Seatbelt refused the profile: {' '.join(os.fsdecode(reason.value or b'').split())}")

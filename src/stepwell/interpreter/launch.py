@@ -34,9 +34,7 @@ def choose_backend(setting: str) -> str:
     raise ConfinementError(f"cells cannot be confined: {'; '.join(dict.fromkeys(obstacles))}; {_OPT_OUT}")
 
 
-def command(
-    backend: str, argv: list[str], *, read: Iterable[str | Path], write: Iterable[str | Path]
-) -> list[str]:
+def command(backend: str, argv: list[str], *, read: Iterable[str | Path], write: Iterable[str | Path]) -> list[str]:
     """The command that runs `argv`. Its process takes SIGINT and SIGKILL on the worker's behalf."""
     if backend != "bubblewrap":
         return argv
@@ -74,11 +72,7 @@ def _obstacle(backend: str) -> str | None:
     if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64"):
         return "Landlock and bubblewrap need Linux on x86_64 or aarch64"
     if backend == "landlock":
-        return (
-            None
-            if _has_landlock()
-            else "Landlock is not available (it needs Linux 5.13, with Landlock enabled)"
-        )
+        return None if _has_landlock() else "Landlock is not available (it needs Linux 5.13, with Landlock enabled)"
     program = shutil.which("bwrap")
     return _bubblewrap_obstacle(program) if program else "bubblewrap is not installed (install that package)"
 
