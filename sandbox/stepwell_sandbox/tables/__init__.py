@@ -1,22 +1,59 @@
-"""Table files as DataFrames."""
+"""Table files as people save them, read as DataFrames. Importing this package loads no library."""
 
+from collections.abc import Iterable
 from os import PathLike
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-__all__ = ["load_table"]
+from stepwell_sandbox.tables.reading import Options, TableError
+
+__all__ = ["TableError", "load_table"]
 
 
-def load_table(path: str | PathLike[str], *, sheet: str | int | None = None) -> Any:
-    """Read a CSV, TSV, Excel, Parquet, JSON or JSON Lines file."""
-    import pandas as pd
+def load_table(
+    path: str | PathLike[str],
+    *,
+    sheet: str | int | None = None,
+    header: int | Literal["auto"] | None = "auto",
+    footer: int | None = None,
+    sep: str | None = None,
+    encoding: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    dayfirst: bool | None = None,
+    text: bool | str | Iterable[str] = (),
+    missing: str | Iterable[str] | None = None,
+    lazy: bool | None = None,
+) -> Any:
+    """Read a CSV, TSV, Excel, Parquet, JSON, JSON Lines, SQLite or DuckDB file, and print what was inferred.
 
-    suffixes = Path(str(path).lower()).suffixes
-    if ".parquet" in suffixes:
-        return pd.read_parquet(path)
-    if ".xlsx" in suffixes:
-        sheets = pd.read_excel(path, sheet_name=None if sheet is None else [sheet], engine="calamine")
-        return next(iter(sheets.values())) if len(sheets) == 1 else sheets
-    if ".json" in suffixes or ".jsonl" in suffixes:
-        return pd.read_json(path, lines=".jsonl" in suffixes)
-    return pd.read_csv(path, sep="\t" if ".tsv" in suffixes else ",")
+    Returns a DataFrame; a dict of them for several sheets; or, for a database and for a file too large
+    for memory, an object whose `.sql(query)` returns a DataFrame.
+
+    sheet: one sheet or table, by name or position.
+    header: the row that holds the column names, counted from 0; None if there is none.
+    footer: how many rows at the end are not data; 0 keeps totals and footnotes.
+    sep, encoding: of a text file.
+    decimal: "." or ",", which settles numbers such as 1.234.
+    dayfirst: whether 01/02/2024 is 1 February.
+    text: columns to keep exactly as written; True for all.
+    missing: the words that mean a missing value, in place of the usual ones.
+    lazy: True queries the file through DuckDB; False loads it whatever its size.
+    """
+    from stepwell_sandbox.tables.files import load
+
+    options = Options(
+        sheet=sheet,
+        header=header,
+        footer=footer,
+        sep=sep,
+        encoding=encoding,
+        decimal=decimal,
+        dayfirst=dayfirst,
+        text=text if isinstance(text, bool) else _words(text),
+        missing=None if missing is None else _words(missing),
+        lazy=lazy,
+    )
+    return load(path, options)
+
+
+def _words(words: str | Iterable[str]) -> tuple[str, ...]:
+    return (words,) if isinstance(words, str) else tuple(map(str, words))

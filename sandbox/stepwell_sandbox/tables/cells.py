@@ -1,0 +1,70 @@
+"""A table's cells as text, before their types are known."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from itertools import zip_longest
+from typing import Any
+
+import pyarrow as pa
+
+from stepwell_sandbox.tables import dates, numbers
+
+MISSING = (
+    *("NA", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "<NA>", "NULL", "null", "None"),
+    *("NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
+)
+"""As pandas has them."""
+
+NO_VALUE = {
+    *(word.lower() for word in MISSING),
+    *("-", "--", "---", "–", "—", ".", "..", "...", "?", "n.a.", "n.a", "n.d.", "nd", "k.a.", "nil", "nat"),
+    *("missing", "unknown", "not available", "(blank)", "(null)", "\\n"),
+    *("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+}
+"""In lower case. They mean a missing value only among numbers, dates or booleans."""
+
+
+@dataclass
+class Column:
+    name: str
+    text: Any
+    """An Arrow array of strings, with no nulls."""
+    stored: Any = None
+    """Which cells the file holds as numbers, and so are free of any country's spelling; `None` for text files."""
+
+    def take(self, keep: Any) -> "Column":
+        return Column(
+            self.name, self.text.filter(keep), None if self.stored is None else self.stored.filter(keep)
+        )
+
+
+def as_text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, datetime):
+        return cell.isoformat(" ").removesuffix(" 00:00:00")
+    return "" if cell is None else cell.isoformat() if isinstance(cell, date | time) else str(cell)
+
+
+def column_of(name: str, cells: Sequence[Any], *, typed: bool) -> Column:
+    if not typed:
+        return Column(name, pa.array(cells, pa.large_string()))
+    stored = pa.array([type(cell) in (int, float) for cell in cells], pa.bool_())
+    return Column(name, pa.array(list(map(as_text, cells)), pa.large_string()), stored)
+
+
+def columns_of(rows: Sequence[Sequence[Any]], width: int, *, typed: bool) -> list[Column]:
+    strips: list[Sequence[Any]] = list(zip_longest(*rows, fillvalue=""))
+    strips += [[""] * len(rows)] * (width - len(strips))
+    return [column_of("", strip, typed=typed) for strip in strips]
+
+
+def kind_of(cell: str) -> str:
+    """One of "number", "date", "text" and, for a missing value, ""."""
+    cell = cell.strip()
+    if not cell or cell.lower() in NO_VALUE:
+        return ""
+    if cell.isdigit() or numbers.parse(cell):
+        return "number"
+    return "date" if dates.parse(cell) else "text"

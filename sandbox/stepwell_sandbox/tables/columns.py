@@ -1,0 +1,327 @@
+"""Giving each column its type. A column changes type only if every one of its cells agrees."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stepwell_sandbox.tables import dates, numbers
+from stepwell_sandbox.tables.cells import MISSING, NO_VALUE, Column, kind_of
+from stepwell_sandbox.tables.reading import Reading, several, shown
+
+_INTEGER = r"^[+-]?\d+$"
+_GROUPED_BY_POINT = r"^[+-]?[1-9]\d{0,2}(\.\d{3})?$|^0$"
+_DATE_NAME = re.compile(r"(?i)date|datum|(\b|_)(day|joined|created|updated|born|due|dob)(\b|_)")
+_EXACT_FLOAT = 2**53
+_MAX_ODD = 3
+
+
+@dataclass
+class _Choice:
+    """A column whose reading may depend on a convention: the decimal mark, or the order of day and month."""
+
+    option: str
+    ways: set[Any]
+    """The conventions under which every cell can be read."""
+    doubt: str
+    """A cell that they read differently; empty if there is none."""
+    read: Callable[[Any], Any]
+    text: Any = None
+    usual: Any = None
+    """The convention to take if the file gives no sign of the other."""
+
+
+def typed_frame(columns: list[Column], reading: Reading, *, comma_country: bool = False) -> Any:
+    """`comma_country` says that the file's layout is that of countries that write a decimal comma."""
+    found = {}
+    while columns:  # Each column's text is freed once it has been read.
+        column = columns.pop(0)
+        found[column.name] = _Typing(column, reading, comma_country).result()
+    reading.columns.update(found)
+    choices = {name: choice for name, choice in found.items() if isinstance(choice, _Choice)}
+    signs = {(choice.option, *choice.ways) for choice in choices.values() if len(choice.ways) == 1}
+    for name, choice in choices.items():
+        found[name] = _settle(
+            name, choice, {way for option, way in signs if option == choice.option}, reading
+        )
+    return pd.DataFrame(found, copy=False)
+
+
+def _settle(name: str, choice: _Choice, signs: set[Any], reading: Reading) -> Any:
+    given = getattr(reading.options, choice.option)
+    ways = choice.ways if given is None else choice.ways & {given}
+    if len(ways) > 1 and choice.doubt:
+        ways = signs or (ways if choice.usual is None else {choice.usual})
+    if len(ways) == 1 or (ways and not choice.doubt):
+        return choice.read(max(ways))
+    if not ways:
+        reading.about(name, f"kept @ as text, since {choice.option}={given!r} does not fit", choice.doubt)
+    elif choice.option == "decimal":
+        note = 'kept @ as text: the mark may set off decimals or thousands; pass decimal="." or decimal=","'
+        reading.about(name, note + " to load_table", choice.doubt)
+    else:
+        note = "kept @ as text: the day or the month may come first; pass dayfirst=True or dayfirst=False"
+        reading.about(name, note + " to load_table", choice.doubt)
+    return _strings(choice.text)
+
+
+def _strings(text: Any) -> Any:
+    return pd.array(text, dtype="str")
+
+
+def _matching(text: Any, pattern: str) -> Any:
+    return pc.match_substring_regex(text, pattern)
+
+
+def _all(found: Any) -> bool:
+    return bool(pc.all(found).as_py())
+
+
+def _first(text: Any, found: Any) -> str:
+    at = pc.index(found, True).as_py()
+    return "" if at < 0 else str(text[at].as_py())
+
+
+def _without(text: Any, found: Any) -> Any:
+    return pc.if_else(found, None, text) if pc.any(found).as_py() else text
+
+
+def _among(text: Any, words: Any) -> Any:
+    return pc.is_in(text, pa.array(list(words), pa.large_string()))
+
+
+def _mapped(text: Any, spellings: dict[str, str]) -> Any:
+    positions = pc.index_in(text, pa.array(list(spellings), pa.large_string()))
+    return pa.array(list(spellings.values()), pa.large_string()).take(positions)
+
+
+def _cast(text: Any, kind: Any) -> Any:
+    """A failing cast is slow, so a few cells go first."""
+    try:
+        text[:50].cast(kind)
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+class _Typing:
+    def __init__(self, column: Column, reading: Reading, comma_country: bool) -> None:
+        self.name, self.stored = column.name, column.stored
+        self.reading = reading
+        self.comma_country = comma_country
+        self.written = _without(column.text, pc.equal(column.text, ""))
+
+    def note(self, note: str, example: str = "") -> None:
+        self.reading.about(self.name, note, example)
+
+    def result(self) -> Any:
+        options = self.reading.options
+        if options.keeps_text(self.name):
+            return _strings(self.written)
+        trimmed = pc.utf8_trim_whitespace(self.written)
+        text = _without(
+            trimmed, _among(trimmed, ["", *(MISSING if options.missing is None else options.missing)])
+        )
+        if text.null_count == len(text):
+            return text.cast(pa.float64()).to_numpy(zero_copy_only=False) if len(text) else _strings(text)
+        if (found := self._values(text)) is not None:
+            return found
+        return self._text(trimmed, text)
+
+    def _values(self, text: Any) -> Any:
+        floats = _cast(text, pa.float64())
+        if floats is not None:
+            return self._plain_numbers(text, floats)
+        sample = pc.unique(pc.drop_null(text)[:400]).to_pylist()[:40]
+        kinds = ["flag" if cell.lower() in ("true", "false") else kind_of(cell) for cell in sample]
+        if kinds.count("text") > min(_MAX_ODD, len(kinds) // 2):
+            return None
+        if self.reading.options.missing is None:
+            blanks = _among(pc.utf8_lower(text), NO_VALUE)
+            if pc.any(blanks).as_py():
+                rest = _without(text, blanks)
+                found = self._values(rest) if rest.null_count < len(rest) else None
+                if found is not None:
+                    self.note(f"read {several(pc.unique(text.filter(blanks)).to_pylist())} as missing in @")
+                return found
+        if "flag" in kinds:
+            return _booleans(text)
+        return self._dates(text) if kinds.count("date") > kinds.count("number") else self._numbers(text)
+
+    def _text(self, trimmed: Any, text: Any) -> Any:
+        if example := _first(self.written, pc.not_equal(self.written, trimmed)):
+            self.note("removed spaces around the values of @", example)
+        if self.reading.options.missing is None and text.null_count > self.written.null_count:
+            words = [word for word in pc.unique(trimmed.filter(pc.is_null(text))).to_pylist() if word]
+            if words == ["NA"] and _all(_matching(text, "^[A-Z]{2}$")):
+                self.note("kept 'NA' as a code like the others in @; missing=['NA'] reads it as missing")
+                text = _without(trimmed, pc.equal(trimmed, ""))
+            elif words:
+                self.note(f"read {several(words)} as missing in @; missing=[] keeps such words")
+        if not _all(pc.string_is_ascii(text)) and _first(
+            text, _matching(text, r"[\x{300}-\x{36f}\x{3099}\x{309a}]")
+        ):
+            composed = _strings(text)
+            self.note("joined letters and their separate accents in @")
+            return pd.Series(composed).str.normalize("NFC").array
+        return _strings(text)
+
+    def _is_code(self, text: Any) -> bool:
+        code = _first(text, _matching(text, r"^0\d+$|^\+\d{9,}$"))
+        if code and _all(_matching(text, _INTEGER)):
+            self.note("kept @ as text: codes, whose leading characters a number would lose", code)
+            return True
+        return False
+
+    def _plain_numbers(self, text: Any, floats: Any) -> Any:
+        whole = _all(pc.equal(pc.floor(floats), floats)) and _all(_matching(text, _INTEGER))
+        if whole and self._is_code(text):
+            return _strings(text)
+        if self.stored is not None and (
+            example := _first(text, pc.and_(pc.invert(self.stored), pc.is_valid(text)))
+        ):
+            self.note("read the text in @ as numbers; text=[...] keeps a column as written", example)
+        values = self._numeric(text, floats, whole=whole)
+        if whole:
+            self._hint_at_serial_dates(floats)
+            return values
+        loose = text if self.stored is None else _without(text, self.stored)
+        doubt = _first(loose, pc.match_substring(loose, "."))
+        if not doubt:
+            return values
+        if not all(_all(_matching(part, _GROUPED_BY_POINT)) for part in (pc.drop_null(loose)[:50], loose)):
+            return _Choice("decimal", {"."}, doubt, lambda _: values, text)
+        choice = self._numbers(text) if self.comma_country else None
+        return choice or _Choice(
+            "decimal",
+            {".", ","},
+            doubt,
+            lambda mark: values if mark == "." else self._numbers(text).read(mark),
+            text,
+            ".",
+        )
+
+    def _numeric(self, text: Any, floats: Any, *, whole: bool) -> Any:
+        if whole and pc.max(pc.abs(floats)).as_py() >= _EXACT_FLOAT:
+            integers = _cast(pc.utf8_ltrim(text, "+"), pa.int64())
+            if integers is None:
+                self.note("kept @ as text: a number would lose digits", _first(text, pc.is_valid(text)))
+                return _strings(text)
+            return integers.to_pandas(
+                types_mapper={pa.int64(): pd.Int64Dtype()}.get if text.null_count else None
+            ).array
+        values = floats.to_numpy(zero_copy_only=False)
+        return values.astype("int64") if whole and not text.null_count else values.copy()
+
+    def _hint_at_serial_dates(self, floats: Any) -> None:
+        if (
+            _DATE_NAME.search(self.name)
+            and pc.min(floats).as_py() > 20_000
+            and pc.max(floats).as_py() < 60_000
+        ):
+            how = 'pd.to_datetime(column, unit="D", origin="1899-12-30")'
+            self.note(f"@ may hold a spreadsheet's day numbers; {how} makes them dates")
+
+    def _parsed(self, text: Any, parse: Callable[[str], Any], what: str) -> dict[str, Any] | None:
+        """Each distinct cell, parsed. A few cells that spoil a column are named."""
+        parsed, odd = {}, []
+        for cell in pc.unique(pc.drop_null(text)).to_pylist():
+            if value := parse(cell):
+                parsed[cell] = value
+                continue
+            odd.append(cell)
+            if len(odd) > _MAX_ODD:
+                return None
+        spoiled = pc.sum(_among(text, odd)).as_py() if odd else 0
+        if spoiled and 3 * spoiled <= len(self.written) - self.written.null_count:
+            self.note(
+                f"kept @ as text: it holds {what}, but also {several(odd)}; missing=[...] names words for no value"
+            )
+        return None if odd else parsed
+
+    def _numbers(self, text: Any) -> Any:
+        loose = text if self.stored is None else _without(text, self.stored)
+        parsed = self._parsed(loose, numbers.parse, "numbers")
+        if not parsed:
+            return None
+        units = {number.unit for number in parsed.values()}
+        bare = "" in units or loose.null_count > text.null_count
+        if len(units - {""}) > 1 or (bare and any(unit == "%" or unit.isalpha() for unit in units)):
+            if len(units) <= _MAX_ODD:
+                self.note(f"kept @ as text: its numbers have different units, {several(sorted(units))}")
+            return None
+        ways = {mark for mark in ".," if all(mark in number.readings for number in parsed.values())}
+        if not ways:
+            self.note("kept @ as text: its numbers mix decimal points and decimal commas")
+            return None
+
+        def read(mark: str) -> Any:
+            spellings = {cell: number.readings[mark] for cell, number in parsed.items()}
+            example = next((cell for cell, plain in spellings.items() if cell != plain), "")
+            if example:
+                unit = f" in {shown(max(units))}" if max(units) else ""
+                self.note(
+                    f"read @ as numbers{unit}" + (", with a decimal comma" if mark == "," and marked else ""),
+                    example,
+                )
+            plain = pc.coalesce(_mapped(loose, spellings), text)
+            return self._numeric(plain, plain.cast(pa.float64()), whole=_all(_matching(plain, _INTEGER)))
+
+        marked = next((cell for cell, number in parsed.items() if "," in cell or "." in cell), "")
+        doubt = next((cell for cell, number in parsed.items() if len(set(number.readings.values())) > 1), "")
+        return _Choice("decimal", ways, doubt or (marked if len(ways) == 1 else ""), read, text)
+
+    def _dates(self, text: Any) -> Any:
+        if _all(_matching(text, dates.ISO)) and (found := self._instants(text)) is not None:
+            return found
+        parsed = self._parsed(text, dates.parse, "dates")
+        if not parsed:
+            return None
+        ways = {order for order in (True, False) if all(order in day.readings for day in parsed.values())}
+        if not ways:
+            self.note("kept @ as text: some dates have the day first, and some the month")
+            return None
+        doubt = next(
+            (cell for cell, day in parsed.items() if day.readings.get(True) != day.readings.get(False)), ""
+        )
+
+        def read(dayfirst: bool) -> Any:
+            found = self._instants(
+                _mapped(text, {cell: day.readings[dayfirst] for cell, day in parsed.items()})
+            )
+            if found is None:
+                self.note("kept @ as text: some times are invalid, or only some name a zone")
+                return _strings(text)
+            order = (", day first" if dayfirst else ", month first") if doubt else ""
+            years = ", in the years 1969 to 2068" if any(day.short_year for day in parsed.values()) else ""
+            self.note(f"read @ as dates{order}{years}", doubt or next(iter(parsed)))
+            return found
+
+        return _Choice("dayfirst", ways, doubt, read, text)
+
+    def _instants(self, text: Any) -> Any:
+        zoned = _matching(text, r":\d\d(\.\d+)?(Z|[+-][\d:]+)$")
+        if not pc.any(zoned).as_py():
+            found = _cast(text, pa.timestamp("us")) or _cast(text, pa.timestamp("ns"))
+            return None if found is None else found.to_numpy(zero_copy_only=False).copy()
+        for utc in (False, True) if _all(zoned) else ():
+            try:
+                found = pd.to_datetime(_strings(text), format="ISO8601", utc=utc).array
+            except ValueError:
+                continue
+            if utc:
+                self.note("converted @ to UTC, since its offsets vary")
+            return found
+        return None
+
+
+def _booleans(text: Any) -> Any:
+    lower = pc.utf8_lower(text)
+    if not _all(_among(pc.drop_null(lower), ("true", "false"))):
+        return None
+    flags = pc.equal(lower, "true").to_numpy(zero_copy_only=False)
+    return pd.array(flags, dtype="boolean") if text.null_count else flags

@@ -1,0 +1,197 @@
+"""CSV and its kin. Arrow reads regular files; Python's reader, which forgives more, reads the rest."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+
+from stepwell_sandbox.summary.kinds import counted
+from stepwell_sandbox.tables.body import frame_of, head_rows
+from stepwell_sandbox.tables.cells import Column, columns_of, kind_of
+from stepwell_sandbox.tables.header import Header, find_header
+from stepwell_sandbox.tables.reading import Reading, row_text
+
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
+_NAMES = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", " ": "spaces"}
+_ONE_COLUMN = "\x1f"
+"""A separator that no file holds."""
+
+
+@dataclass
+class Layout:
+    sep: str
+    header: Header
+    start: int
+    """Where in the text the rows of data start."""
+
+
+def read_delimited(text: str, reading: Reading, *, usual: str = ",") -> Any:
+    layout = find_layout(text, reading, usual=usual)
+    columns = _regular(text, layout) or _irregular(text, layout, reading)
+    return frame_of(layout.header, columns, reading, comma_country=layout.sep == ";")
+
+
+def find_layout(text: str, reading: Reading, *, usual: str) -> Layout:
+    declared = _SEPARATOR_LINE.match(text)
+    start = declared.end() if declared else 0
+    with _long_fields():
+        sep = reading.options.sep or (declared[1] if declared else _separator(text, usual))
+        head = list(islice(_Records(text, sep, start), head_rows(reading)))
+    if sep not in (usual, _ONE_COLUMN) and not reading.options.sep:
+        reading.tell(f"fields are separated by {_NAMES.get(sep, repr(sep))}")
+    header = find_header([cells for cells, _ in head], reading)
+    below = [cells for cells, _ in head[header.body :] if cells]
+    one_more = header.names and below and all(len(cells) == len(header.names) + 1 for cells in below)
+    if (
+        one_more
+        and all(cells[-1].strip() for cells in below)
+        and len({cells[0] for cells in below}) == len(below)
+    ):
+        reading.tell("each row has one more field than the header, so the first is taken as its label")
+        header.names = ["", *header.names]
+    return Layout(sep, header, head[header.body - 1][1] if header.body else start)
+
+
+@contextmanager
+def _long_fields() -> Iterator[None]:
+    before = csv.field_size_limit(2**31 - 1)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
+
+
+class _Records:
+    """The cells of each record, and where it ends. A stray quote cannot swallow the lines after it."""
+
+    def __init__(self, text: str, sep: str, start: int) -> None:
+        self.text, self.sep, self.at = text, sep, start
+        self.strays: list[int] = []
+
+    def _lines(self) -> Iterator[str]:
+        for line in _LINE.finditer(self.text, self.at):
+            self.at = line.end()
+            yield line[0].strip(" \r\n") + "\n" if self.sep == " " else line[0]
+
+    def __iter__(self) -> Iterator[tuple[list[str], int]]:
+        while (start := self.at) < len(self.text):
+            try:
+                for cells in csv.reader(
+                    self._lines(), delimiter=self.sep, skipinitialspace=True, strict=True
+                ):
+                    yield cells, (start := self.at)
+            except csv.Error:
+                self.at = start
+                yield self._single(next(self._lines()).rstrip("\r\n"), start), self.at
+
+    def _single(self, line: str, start: int) -> list[str]:
+        escape = "\\" if '\\"' in line else None
+        cells = next(csv.reader([line + "\n"], delimiter=self.sep, skipinitialspace=True, escapechar=escape))
+        if not cells[-1].endswith("\n"):
+            return cells
+        self.strays.append(start)
+        return line.split(self.sep)
+
+
+def _separator(text: str, usual: str) -> str:
+    """The one that splits most rows, and the first of them, into the same number of fields."""
+    head, scores = text[:200_000], {}
+    for sep in _NAMES:
+        rows = [cells for cells, _ in islice(_Records(head, sep, 0), 80) if cells] if sep in head else []
+        widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+        if not widths:
+            continue
+        width, count = max(widths.items(), key=lambda item: item[::-1])
+        if _splits_a_table(sep, rows, width, count):
+            scores[sep] = (sep != " ", count / len(rows) + 0.3 * (len(rows[0]) == width), width, sep == usual)
+    return max(scores, key=scores.__getitem__, default=_ONE_COLUMN)
+
+
+def _splits_a_table(sep: str, rows: list[list[str]], width: int, count: int) -> bool:
+    if sep == " ":
+        return (
+            count == len(rows) > 1
+            and "number" in map(kind_of, rows[-1])
+            and kind_of(" ".join(rows[-1])) == "text"
+        )
+    if len(rows[0]) > 1:
+        return True
+    # Under a lone name, commas may be those of the numbers in a single column.
+    split = [cells for cells in rows if len(cells) > 1]
+    return count > 1 and not all(kind_of(sep.join(cells)) in ("number", "date") for cells in split)
+
+
+def _regular(text: str, layout: Layout) -> list[Column] | None:
+    """`None` unless every row has the header's width and no quote is in doubt."""
+    width, sep = len(layout.header.names), layout.sep
+    if not width or sep == " " or not sep.isascii() or f'{sep} "' in text[:200_000]:
+        return None
+    names = list(map(str, range(width)))
+    data = pa.py_buffer(text.encode()).slice(len(text[: layout.start].encode()))
+    try:
+        table = pyarrow.csv.read_csv(
+            data,
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 22),
+            pyarrow.csv.ParseOptions(delimiter=sep, newlines_in_values=True, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if '"' in text and any(map(_has_line_break, table.columns)) and not _quotes_are_sound(text, layout):
+        return None
+    return [Column("", column) for column in table.columns]
+
+
+def _has_line_break(column: Any) -> bool:
+    chunks = (chunk.buffers()[2].to_pybytes() for chunk in column.chunks if chunk.buffers()[2])
+    return any(b"\n" in chunk or b"\r" in chunk for chunk in chunks)
+
+
+def _quotes_are_sound(text: str, layout: Layout) -> bool:
+    lines = (line[0] for line in _LINE.finditer(text, layout.start))
+    try:
+        with _long_fields():
+            return all(cells is not None for cells in csv.reader(lines, delimiter=layout.sep, strict=True))
+    except csv.Error:
+        return False
+
+
+def _irregular(text: str, layout: Layout, reading: Reading) -> list[Column]:
+    records, width = _Records(text, layout.sep, layout.start), len(layout.header.names)
+    rows: list[list[str]] = []
+    short: list[tuple[int, list[str]]] = []
+    long: list[tuple[int, list[str]]] = []
+    start = layout.start
+    with _long_fields():
+        for cells, end in records:
+            rows.append(cells)
+            if width and any(map(str.strip, cells[width:])):
+                long.append((start, cells))
+            elif len(cells) < width and any(map(str.strip, cells)):
+                short.append((start, cells))
+            start = end
+    for found, what in (
+        (long, "more fields than the header; the rest are in unnamed columns, and values may be shifted"),
+        (short, "fewer fields than the header; the rest are missing values"),
+    ):
+        if found:
+            first = f"line {_line_number(text, found[0][0])}, {row_text(found[0][1])}"
+            reading.tell(f"{counted(len(found), 'row')} (first: {first}) had {what}")
+    if records.strays:
+        line = _line_number(text, records.strays[0])
+        reading.tell(f"line {line} opens a quote that never closes; it was read as an ordinary character")
+    return columns_of(rows, width, typed=False)
+
+
+def _line_number(text: str, at: int) -> int:
+    return text.count("\n", 0, at) + text.count("\r", 0, at) - text.count("\r\n", 0, at) + 1

@@ -1,0 +1,220 @@
+"""Telling what a file is, by its first bytes before its name, and handing it to its reader."""
+
+import bz2
+import difflib
+import gzip
+import io
+import lzma
+import os
+import re
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from stepwell_sandbox.tables import large
+from stepwell_sandbox.tables.database import open_database
+from stepwell_sandbox.tables.decoding import decode
+from stepwell_sandbox.tables.delimited import read_delimited
+from stepwell_sandbox.tables.reading import Options, Reading, TableError, several
+
+_HEAD_BYTES = 1 << 20
+_COMPRESSIONS: dict[str, tuple[bytes, Callable[..., Any]]] = {
+    "gzip": (rb"\x1f\x8b", gzip.open),
+    "bzip2": (rb"BZh\d1AY", bz2.open),
+    "xz": (rb"\xfd7zXZ", lzma.open),
+}
+_SIGNATURES = {
+    "SQLite": rb"SQLite format 3\0",
+    "DuckDB": rb"(?s).{8}DUCK.\0\0\0",
+    "Parquet": rb"PAR1[\x00-\x1f]",
+    "Arrow": rb"ARROW1\0",
+    "a workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+    "HTML or XML": rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)",
+    "PDF": rb"%PDF-",
+}
+_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*"[^"]*"\s*:|\[\s*[\[{])')
+_PEAK = {"CSV": 6, "JSON": 14, "Parquet": 3, "Arrow": 3}
+"""The most memory that loading takes, as a multiple of the bytes of data."""
+
+
+@dataclass
+class _Source:
+    path: str
+    name: str
+    open: Callable[[], Any]
+    compression: str = ""
+
+    def read(self, size: int = -1) -> bytes:
+        with self.open() as file:
+            return bytes(file.read(size))
+
+    def exceeds(self, size: int) -> bool:
+        if not self.compression:
+            return os.path.getsize(self.path) > size
+        if os.path.getsize(self.path) * 10_000 < size:
+            return False
+        with self.open() as file:
+            file.seek(size)
+            return bool(file.read(1))
+
+    @property
+    def usual_separator(self) -> str:
+        return "\t" if re.search(r"\.(tsv|tab)\b", self.name.lower()) else ","
+
+
+def load(path: str | os.PathLike[str], options: Options) -> Any:
+    if not isinstance(path, str | os.PathLike):
+        raise TableError(f"load_table takes the name of a file, not a {type(path).__name__}.")
+    name = os.fspath(path)
+    label = Path(name).name or name
+    reading = Reading(label if label.isprintable() else ascii(label), options)
+    try:
+        table = _load(_source(name), reading)
+        _check_text_option(reading)
+    except TableError as error:
+        raise TableError(f"{reading.label}: {error}.") from None
+    except MemoryError:
+        raise TableError(f"{reading.label}: it does not fit in memory; raise the limit memory_mb.") from None
+    except Exception as error:
+        cause = str(error).partition("\n")[0][:200] or type(error).__name__
+        raise TableError(
+            f"{reading.label}: it cannot be read ({cause}); it may be damaged or cut short."
+        ) from None
+    for line in reading.lines():
+        print(line)
+    return table
+
+
+def _check_text_option(reading: Reading) -> None:
+    wanted = reading.options.text
+    if isinstance(wanted, tuple) and reading.columns and (unknown := sorted(set(wanted) - reading.columns)):
+        raise TableError(
+            f"text= names {several(unknown)}, but the columns are {several(sorted(reading.columns))}"
+        )
+
+
+def _source(path: str) -> _Source:
+    try:
+        with open(path, "rb") as file:
+            start = file.read(16)
+    except FileNotFoundError:
+        raise TableError(f"there is no such file; {_alternatives(path)}") from None
+    except IsADirectoryError:
+        raise TableError("it is a folder; name one of the files in it") from None
+    except PermissionError:
+        raise TableError(
+            "it may not be read from here; give it to the session with files= or --file"
+        ) from None
+    for compression, (signature, opener) in _COMPRESSIONS.items():
+        if re.match(signature, start):
+            return _Source(path, path, lambda opener=opener: opener(path), compression)  # type: ignore[misc]
+    if start.startswith(b"PK\x03\x04") and (member := _only_member(path)):
+        return _Source(path, member, lambda: zipfile.ZipFile(path).open(member), "zip")
+    return _Source(path, path, lambda: open(path, "rb"))  # noqa: SIM115
+
+
+def _alternatives(path: str) -> str:
+    names = sorted(name for name in os.listdir() if not name.startswith("."))
+    if close := difflib.get_close_matches(Path(path).name, names, 3):
+        return f"did you mean {several(close)}"
+    return f"the working folder holds {several(names) or 'nothing'}"
+
+
+def _only_member(path: str) -> str | None:
+    """The file in an archive; `None` if the archive is a workbook."""
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not re.search(r"/$|__MACOSX|\.DS_Store", name)]
+    if "[Content_Types].xml" in names or "mimetype" in names:
+        return None
+    if len(names) != 1:
+        raise TableError(f"it is an archive of {several(names)}; extract the one that you want with zipfile")
+    return names[0]
+
+
+def _format(source: _Source, head: bytes) -> str:
+    if not head:
+        raise TableError("it is empty; export it again")
+    for kind, signature in _SIGNATURES.items():
+        if re.match(signature, head):
+            return kind
+    named_json = re.search(r"\.(json|jsonl|ndjson|geojson)(\.\w{2,4})?$", source.name.lower())
+    return "JSON" if named_json or _JSON_START.match(head) else "CSV"
+
+
+def _load(source: _Source, reading: Reading) -> Any:
+    head = source.read(_HEAD_BYTES)
+    kind, lazy = _format(source, head), reading.options.lazy
+    if kind in ("HTML or XML", "PDF"):
+        raise TableError(f"it is {kind}, not a table file; export the table as CSV or xlsx")
+    if kind in ("SQLite", "DuckDB"):
+        return _database(source, kind, reading)
+    if kind == "a workbook":
+        from stepwell_sandbox.tables.workbooks import read_workbook
+
+        return read_workbook(source.read(), reading)
+    if reading.options.sheet is not None and kind != "JSON":
+        raise TableError(f"it is {kind} and has no sheets; leave sheet= out")
+    if lazy is False or not (lazy or _too_large(source, kind)):
+        try:
+            return _frame(source, kind, reading)
+        except MemoryError:
+            if lazy is False:
+                raise
+            reading.notes.clear()
+    database = open_database(source.path, "DuckDB", _scan(source, kind, head, reading))
+    reading.tell(
+        f"{'not loaded' if lazy else 'too large for the memory limit, so not loaded'}: {database.usage()}"
+    )
+    return database
+
+
+def _database(source: _Source, dialect: str, reading: Reading) -> Any:
+    if source.compression:
+        raise TableError("it is a compressed database; unpack it first")
+    database = open_database(source.path, dialect)
+    if reading.options.sheet is not None:
+        return database[next(iter(reading.choose(database.tables)))]
+    reading.tell(f"a database with the tables {several(list(database.tables))}: {database.usage()}")
+    return database
+
+
+def _too_large(source: _Source, kind: str) -> bool:
+    room = large.free_memory() // _PEAK[kind]
+    if kind != "Parquet" or source.compression:
+        return source.exceeds(room)
+    import pyarrow.parquet
+
+    found = pyarrow.parquet.read_metadata(source.path)
+    packed = sum(found.row_group(group).total_byte_size for group in range(found.num_row_groups))
+    return bool(max(packed, 8 * found.num_rows * found.num_columns) > room)
+
+
+def _frame(source: _Source, kind: str, reading: Reading) -> Any:
+    if kind in ("Parquet", "Arrow"):
+        with io.BytesIO(source.read()) if source.compression else source.open() as file:
+            return pd.read_parquet(file) if kind == "Parquet" else pd.read_feather(file)
+    text = decode(source.read(), reading)
+    if kind == "CSV":
+        return read_delimited(text, reading, usual=source.usual_separator)
+    from stepwell_sandbox.tables.documents import read_json
+
+    return read_json(text, reading)
+
+
+def _scan(source: _Source, kind: str, head: bytes, reading: Reading) -> str:
+    if kind == "Arrow" or source.compression not in (("",) if kind == "Parquet" else ("", "gzip")):
+        raise TableError(
+            "it is too large to load, and DuckDB cannot query it; save it as plain CSV or Parquet"
+        )
+    if kind == "CSV":
+        return large.scan_delimited(
+            source.path, head, source.compression, reading, usual=source.usual_separator
+        )
+    if kind == "Parquet":
+        return large.scan("read_parquet", source.path)
+    iso = {"dateformat": "iso", "timestampformat": "iso"}
+    return large.scan("read_json", source.path, compression=source.compression or "uncompressed", **iso)
