@@ -1,0 +1,1 @@
+"""The benchmarks: where their tasks come from, and how an answer is judged."""
