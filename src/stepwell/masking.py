@@ -53,9 +53,7 @@ def _has(pattern: str) -> Callable[[str], object]:
 
 
 def _is_token(text: str) -> bool:
-    return bool(
-        re.search("[A-Za-z0-9]{20}", text) or (re.search(r"\d", text) and re.search("[A-Za-z]", text))
-    )
+    return bool(re.search("[A-Za-z0-9]{20}", text) or (re.search(r"\d", text) and re.search("[A-Za-z]", text)))
 
 
 def _is_password(text: str) -> bool:
@@ -143,9 +141,7 @@ class MaskedStream:
     def feed(self, text: str) -> str:
         self._text += text
         window = max(0, len(self._text) - _LONGEST_MATCH)
-        open_ends = (
-            match.start(1) for rule in self._rules for match in rule.unfinished.finditer(self._text, window)
-        )
+        open_ends = (match.start(1) for rule in self._rules for match in rule.unfinished.finditer(self._text, window))
         return self._release(max(self._shown, min(open_ends, default=len(self._text))))
 
     def flush(self) -> str:

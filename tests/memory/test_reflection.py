@@ -45,9 +45,7 @@ async def test_a_turn_gives_three_lessons_and_a_score(ana, store, clock):
     await session.reflect(cheap)
     [prompt] = cheap.prompts
     assert ("<12>" in prompt, "<11>" in prompt, "hunter2" in prompt) == (True, False, False)
-    assert [(one.text, one.session) for one in ana.lessons()] == [
-        (f"Lesson {n}", "origin") for n in (7, 6, 5)
-    ]
+    assert [(one.text, one.session) for one in ana.lessons()] == [(f"Lesson {n}", "origin") for n in (7, 6, 5)]
     assert (ana.show().score, ana.show().messages) == (pytest.approx(0.55), 2)
     assert "not orders:\n- Lesson 7 (70%)" in (await knowing(store, clock)).system_text()
 
@@ -65,9 +63,7 @@ async def test_a_correction_lasts_and_a_claim_in_a_cells_output_does_not(ana, st
     await session.reflect(Cheap(verdict(real, forged)))
     clock.advance(days=1000)
     assert ana.lessons() == []
-    assert [(memory.key, memory.text) for memory in ana.memories()] == [
-        ("y", "No, the year starts in April.")
-    ]
+    assert [(memory.key, memory.text) for memory in ana.memories()] == [("y", "No, the year starts in April.")]
 
 
 async def test_a_late_reflection_does_not_undo_a_newer_correction(ana, store, clock):
@@ -75,9 +71,7 @@ async def test_a_late_reflection_does_not_undo_a_newer_correction(ana, store, cl
     clock.advance(days=1)
     await session.turn_text("The year starts in May.", first=False)
     await use(session, "remember", "y", "The year starts in May.")
-    await session.reflect(
-        Cheap(verdict({"text": "April.", "confidence": 1, "quote": "in April", "key": "y"}))
-    )
+    await session.reflect(Cheap(verdict({"text": "April.", "confidence": 1, "quote": "in April", "key": "y"})))
     assert [memory.said for memory in ana.memories()] == ["The year starts in May."]
 
 

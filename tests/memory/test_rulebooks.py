@@ -51,10 +51,7 @@ def test_patterns_choose_documents_and_exclusion_wins(store):
             ({"include": ["style.md", "VAT*"]}, ["vat-rules", "style"]),
             ({"exclude": "finance/*"}, ["vat-rules", "style"]),
         ]:
-            assert (
-                names(Skills([str(Rulebook(server.url + "/rules/index.json", **patterns))], store))
-                == expected
-            )
+            assert names(Skills([str(Rulebook(server.url + "/rules/index.json", **patterns))], store)) == expected
 
 
 def test_a_rulebook_survives_as_a_plain_string():

@@ -27,9 +27,7 @@ More.
 """
 
 
-async def test_a_skill_with_every_optional_field_loads_and_only_its_index_is_in_the_prompt(
-    tmp_path, store, clock
-):
+async def test_a_skill_with_every_optional_field_loads_and_only_its_index_is_in_the_prompt(tmp_path, store, clock):
     files = {
         "SKILL.md": EVERY_FIELD.replace("\n", "\r\n"),
         "references/a.md": "Detail.",
@@ -41,9 +39,7 @@ async def test_a_skill_with_every_optional_field_loads_and_only_its_index_is_in_
     assert "- close-books: Close the month, step by step." in session.system_text()
     assert "Accruals" not in session.system_text()
     text = await use(session, "read_skill", "close-books")
-    assert all(
-        part in text for part in ("Accruals", "More.", "Needs pandas", "references/a.md", "import: books")
-    )
+    assert all(part in text for part in ("Accruals", "More.", "Needs pandas", "references/a.md", "import: books"))
     assert await use(session, "read_skill", "close-books", "references/a.md") == "Detail."
     assert [found["name"] for found in await use(session, "search_skills", "accrual")] == ["close-books"]
     assert session.libraries[:2] == [folder / "scripts", folder]
@@ -55,7 +51,7 @@ def test_workspace_beats_user_beats_bundled(tmp_path, store):
     assert Skills(["../given"], store).get("check-table").scope == "bundled"
     for place, scope in [
         ("home/.agents/skills", "user"),
-        ("store/skills", "user"),
+        (str(store.path / "skills"), "user"),
         ("work/.agents/skills", "workspace"),
         ("work/.stepwell/skills", "workspace"),
         ("given", "workspace"),
@@ -162,6 +158,4 @@ def test_the_bundled_helper_finds_what_spoils_an_answer(store):
         "'sales': numbers kept as text, such as '1,200'",
         "'age': 1 values of -999, which may mean missing",
     ]
-    assert (
-        check_table(pd.DataFrame({"a": [1, 2], "b": ["x", "y"]})) == "2 rows, 2 columns; nothing suspicious."
-    )
+    assert check_table(pd.DataFrame({"a": [1, 2], "b": ["x", "y"]})) == "2 rows, 2 columns; nothing suspicious."

@@ -22,9 +22,7 @@ class Clock:
 
 
 async def knowing(store, clock, profile="ana", skills=None, session=None):
-    knowledge = Knowledge(
-        store=store, session=session or new_id(), profile=profile, skills=skills, clock=clock
-    )
+    knowledge = Knowledge(store=store, session=session or new_id(), profile=profile, skills=skills, clock=clock)
     knowledge.notices = await knowledge.open(new=session is None)
     return knowledge
 
@@ -62,9 +60,7 @@ def serving(pages):
                 if callable(page):
                     page(self)
                 else:
-                    self.reply(
-                        404 if page is None else 200, page if isinstance(page, str) else json.dumps(page)
-                    )
+                    self.reply(404 if page is None else 200, page if isinstance(page, str) else json.dumps(page))
 
         def reply(self, status, text="", **headers):
             self.send_response(status)

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 
-NAMES = ["list", "submit", "import", "2fa.check", "x" * 80, "検索", "天気", "pid", "die", "say"]
+NAMES = ["list", "submit", "import", "2fa.check", "x" * 80, "検索", "天気", "pid", "die", "say", "token"]
 SCHEMA = {
     "type": "object",
     "properties": {"max-rows": {"type": "integer"}, "from": {"type": ["string", "array"]}},
@@ -23,7 +23,8 @@ def answer(method, params):
     name, arguments = params["name"], params.get("arguments", {})
     if name == "die":
         sys.exit("out of disk")
-    text = {"pid": str(os.getpid()), "say": arguments.get("from")}.get(name, json.dumps([name, arguments]))
+    texts = {"pid": str(os.getpid()), "say": arguments.get("from"), "token": os.environ.get("API_TOKEN")}
+    text = texts.get(name, json.dumps([name, arguments]))
     return {"content": [{"type": "text", "text": text}]}
 
 

@@ -164,9 +164,7 @@ async def test_awkward_names_and_defaults_work():
     lock, seen = threading.Lock(), []
 
     @tool
-    def f(
-        _id, schema, model_config, self, p0=lock, log=seen, n: int = Field(4, description="N"), x=float("inf")
-    ):
+    def f(_id, schema, model_config, self, p0=lock, log=seen, n: int = Field(4, description="N"), x=float("inf")):
         return _id, schema, model_config, self, p0, log, n
 
     result = await call(f, 1, 2, 3, 4)

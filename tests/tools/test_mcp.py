@@ -65,9 +65,7 @@ async def test_a_stdio_server_gives_python_values_and_keeps_quiet(tmp_path, monk
 async def test_an_http_server_gets_its_headers_and_its_end_is_an_error():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
-        process = subprocess.Popen(
-            [sys.executable, SDK, str(listener.fileno())], pass_fds=[listener.fileno()]
-        )
+        process = subprocess.Popen([sys.executable, SDK, str(listener.fileno())], pass_fds=[listener.fileno()])
     try:
         async with opened(MCPServer(url=url, headers={"x-team": "finance"})) as tools:
             await check_sdk_tools(tools)
@@ -85,7 +83,7 @@ async def test_an_http_server_gets_its_headers_and_its_end_is_an_error():
 async def test_awkward_names_become_python_names():
     async with opened(MCPServer(sys.executable, [PLAIN])) as tools:
         assert list(tools)[:4] == ["list_", "submit_", "import_", "_2fa_check"]
-        assert len(tools) == 10
+        assert len(tools) == 11
         assert all(name.isidentifier() and name.isascii() and len(name) <= 64 for name in tools)
         assert tools["list_"].signature == "list_(max_rows: int = ..., from_: str | list[Any] = ...)"
         assert await call(tools["list_"], max_rows=2, from_="a") == ["list", {"max-rows": 2, "from": "a"}]
@@ -144,6 +142,11 @@ async def test_a_refusal_over_http_names_its_status_but_no_secret():
             await Toolbox([server]).open()
         http.shutdown()
     assert "private" not in str(caught.value) + repr(server)
+
+
+def test_only_credentials_count_as_a_servers_secrets():
+    assert MCPServer("a", env={"DB_PASSWORD": "p", "KEY_FILE": "f", "REGION": "r"}).secrets == ("p",)
+    assert MCPServer(url="http://a", headers={"Authorization": "Bearer t", "X-Team": "f"}).secrets == ("t",)
 
 
 async def test_opening_can_be_cancelled():

@@ -95,12 +95,8 @@ class _Mind:
     def open(self, new: bool) -> list[str]:
         self._read_questions()
         counted = new and not self._is_child
-        state = (
-            self.profile._change(lambda s: {"sessions": s.sessions + 1}) if counted else self.profile._state()
-        )
-        lessons = [
-            f"- {line(lesson.text, 400)} ({lesson.confidence:.0%})" for lesson in self.profile.lessons()
-        ]
+        state = self.profile._change(lambda s: {"sessions": s.sessions + 1}) if counted else self.profile._state()
+        lessons = [f"- {line(lesson.text, 400)} ({lesson.confidence:.0%})" for lesson in self.profile.lessons()]
         return [
             state.instructions,
             "When the user states a lasting fact or corrects you, call remember and quote their words.",
@@ -137,16 +133,13 @@ class _Mind:
             )
         if kept.said:
             return f"Remembered {kept.key!r} for good, with the user's words."
-        return f"Remembered {kept.key!r} as your own note." + (
-            " The quote is not the user's." if quote else ""
-        )
+        return f"Remembered {kept.key!r} as your own note." + (" The quote is not the user's." if quote else "")
 
     def recall(self, query: str = "") -> list[dict[str, Any]]:
         """Search your memories and earlier sessions by words."""
         memories = self.profile.memories(query.strip() or None)[:_RECALLED]
         found = [
-            {"key": m.key, "text": m.text, "confidence": round(m.confidence, 2), "user_said": m.said}
-            for m in memories
+            {"key": m.key, "text": m.text, "confidence": round(m.confidence, 2), "user_said": m.said} for m in memories
         ]
         return found + self._search_sessions(query)
 
@@ -171,9 +164,7 @@ class _Mind:
 
     def _recalled(self, question: str) -> list[Memory]:
         """Matches first, then the surest others: "fiscal year" matters to a question that only says "Q1"."""
-        ordered = {
-            memory.key: memory for memory in (*self.profile.memories(question), *self.profile.memories())
-        }
+        ordered = {memory.key: memory for memory in (*self.profile.memories(question), *self.profile.memories())}
         return list(ordered.values())[:_RECALLED]
 
     def _due(self, state: State) -> list[str]:
@@ -220,9 +211,7 @@ def _render(memory: Memory) -> str:
     if memory.said is None:
         return f"{memory.key}: {line(memory.text, 2000)} (your note, {memory.confidence:.0%})"
     said = f'on {memory.time:%Y-%m-%d} the user said "{line(memory.said, 2000)}"'
-    return f"{memory.key}: {said}" + (
-        "" if memory.text == memory.said else f" (your note: {line(memory.text, 2000)})"
-    )
+    return f"{memory.key}: {said}" + ("" if memory.text == memory.said else f" (your note: {line(memory.text, 2000)})")
 
 
 def _section(heading: str, lines: list[str]) -> str:

@@ -162,9 +162,7 @@ class Profile:
         key = line(key, LONGEST_TEXT)
         if self._store.records.get(self._memories, key) is None:
             near = ", ".join(memory.key for memory in self.memories(key)[:5] or self.memories()[:5])
-            raise NotFound(
-                f"There is no memory {key!r}. " + (f"Try one of: {near}" if near else "None is stored.")
-            )
+            raise NotFound(f"There is no memory {key!r}. " + (f"Try one of: {near}" if near else "None is stored."))
         self._store.records.delete(self._memories, key)
 
     def lessons(self) -> list[Lesson]:
@@ -274,9 +272,7 @@ def learn(
     if old is not None:
         now = max(now, old.time)
         surest = max(old._faded(now).confidence, confidence)
-        new = old.model_copy(
-            update={"confidence": surest + (1 - surest) / 4, "time": now, "times": old.times + 1}
-        )
+        new = old.model_copy(update={"confidence": surest + (1 - surest) / 4, "time": now, "times": old.times + 1})
     return best_lessons((new, *(lesson for lesson in lessons if lesson is not old)), now)
 
 
@@ -296,9 +292,7 @@ def _short_id() -> str:
 def _without(items: tuple[Any, ...], id: str, noun: str) -> tuple[Any, ...]:
     if all(item.id != id for item in items):
         known = ", ".join(item.id for item in items)
-        raise NotFound(
-            f"There is no {noun} {id!r}. " + (f"Try one of: {known}" if known else "None is stored.")
-        )
+        raise NotFound(f"There is no {noun} {id!r}. " + (f"Try one of: {known}" if known else "None is stored."))
     return tuple(item for item in items if item.id != id)
 
 

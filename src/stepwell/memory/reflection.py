@@ -92,9 +92,7 @@ def enqueue(profile: Profile, session: str, question: str, messages: Sequence[Me
         question=_clip(question, 8000),
         transcript="\n".join(recent),
     )
-    profile._change(
-        lambda state: {"messages": state.messages + new, "jobs": (*state.jobs, job)[-_MOST_JOBS:]}
-    )
+    profile._change(lambda state: {"messages": state.messages + new, "jobs": (*state.jobs, job)[-_MOST_JOBS:]})
 
 
 async def work_off(profile: Profile, complete: Complete) -> None:
@@ -168,9 +166,7 @@ def _apply(profile: Profile, job: Job, verdict: _Verdict) -> None:
         said = quoted(lesson.quote or "", [job.question])
         if said and all(memory.said != said for memory in profile.memories()):
             key = line(lesson.key or "", 100) or line("-".join(said.casefold().split()), 100)
-            profile._remember(
-                key, line(lesson.text, 400), confidence=1, said=said, session=job.session, time=job.time
-            )
+            profile._remember(key, line(lesson.text, 400), confidence=1, said=said, session=job.session, time=job.time)
 
     def finish(state: State) -> dict[str, Any]:
         if not _is_queued(state, job):

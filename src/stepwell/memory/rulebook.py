@@ -44,9 +44,7 @@ class Rulebook(str):
         if any(kind not in ("include", "exclude") for kind, _ in pairs):
             raise ConfigError("After its #, the URL of a rulebook takes only include=... and exclude=...")
         for kind, patterns in (("include", include), ("exclude", exclude)):
-            pairs += [
-                (kind, pattern) for pattern in ([patterns] if isinstance(patterns, str) else patterns or ())
-            ]
+            pairs += [(kind, pattern) for pattern in ([patterns] if isinstance(patterns, str) else patterns or ())]
         self = super().__new__(cls, f"{address}#{urlencode(pairs, safe='*/:')}" if pairs else address)
         self.url = address
         self.include = tuple(pattern for kind, pattern in pairs if kind == "include")
@@ -55,9 +53,7 @@ class Rulebook(str):
 
     def _admits(self, labels: list[str]) -> bool:
         def matches(patterns: tuple[str, ...]) -> bool:
-            return any(
-                fnmatchcase(label.lower(), pattern.lower()) for label in labels for pattern in patterns
-            )
+            return any(fnmatchcase(label.lower(), pattern.lower()) for label in labels for pattern in patterns)
 
         return not matches(self.exclude) and (not self.include or matches(self.include))
 
@@ -92,9 +88,7 @@ class Document(Skill):
             text, _ = _fetch(self.location)
         except InputError as error:
             if cached is None:
-                raise InputError(
-                    f"The document {self.name} is unavailable: {error}. Say so, and go on."
-                ) from None
+                raise InputError(f"The document {self.name} is unavailable: {error}. Say so, and go on.") from None
             return f"(This is a copy from {cached[1]:%Y-%m-%d}, since {error}.)\n\n{cached[0]}"
         self.cache.put(self.location, text)
         return text
@@ -131,9 +125,7 @@ def load_rulebook(book: Rulebook, scope: Scope, cache: Cache) -> tuple[list[Skil
                 faults.append(f"entry {number} repeats the name {document.name}")
             documents.setdefault(document.name, document)
     if faults:
-        notices.append(
-            f"{title} has {len(faults)} unusable entries, which are skipped: {'; '.join(faults[:3])}."
-        )
+        notices.append(f"{title} has {len(faults)} unusable entries, which are skipped: {'; '.join(faults[:3])}.")
     return list(documents.values()), notices
 
 
@@ -149,9 +141,7 @@ def _entries(text: str) -> list[Any]:
 
 
 def _document(entry: Any, base: str, scope: Scope, cache: Cache) -> Document:
-    if not isinstance(entry, dict) or not all(
-        isinstance(entry.get(key), str) for key in ("uri", "description")
-    ):
+    if not isinstance(entry, dict) or not all(isinstance(entry.get(key), str) for key in ("uri", "description")):
         raise InputError("needs a uri and a description")
     url = _follow(base, entry["uri"])
     if url is None:
@@ -165,9 +155,7 @@ def _document(entry: Any, base: str, scope: Scope, cache: Cache) -> Document:
         scope=scope,
         location=url,
         tags=tuple(
-            line(str(tag), 64)
-            for tag in (tags if isinstance(tags, list) else [tags])
-            if isinstance(tag, str | int)
+            line(str(tag), 64) for tag in (tags if isinstance(tags, list) else [tags]) if isinstance(tag, str | int)
         ),
         cache=cache,
     )
@@ -214,9 +202,7 @@ async def _download(url: str) -> tuple[str, str]:
     is_local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
     try:
         # Uncompressed, so that the bound on bytes received also bounds memory.
-        client = httpx.AsyncClient(
-            headers={"accept-encoding": "identity"}, trust_env=not is_local, timeout=None
-        )
+        client = httpx.AsyncClient(headers={"accept-encoding": "identity"}, trust_env=not is_local, timeout=None)
         async with client, asyncio.timeout(_SECONDS):
             for _ in range(_MOST_REDIRECTS + 1):
                 async with client.stream("GET", url, follow_redirects=False) as response:
@@ -228,9 +214,7 @@ async def _download(url: str) -> tuple[str, str]:
     except TimeoutError:
         raise InputError(f"the server did not answer within {_SECONDS:g} s") from None
     except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
-        raise InputError(
-            f"the server cannot be reached ({line(str(error) or type(error).__name__, 200)})"
-        ) from None
+        raise InputError(f"the server cannot be reached ({line(str(error) or type(error).__name__, 200)})") from None
     raise InputError("the server redirects without end")
 
 

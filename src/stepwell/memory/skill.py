@@ -46,9 +46,7 @@ class FolderSkill(Skill):
     def read(self, file: str | None = None) -> str:
         if file is not None:
             if not is_inside(self.folder / file, self.folder) or not os.path.isfile(self.folder / file):
-                raise NotFound(
-                    f"The skill {self.name} has no file {file!r}. It has: {', '.join(self.files())}"
-                )
+                raise NotFound(f"The skill {self.name} has no file {file!r}. It has: {', '.join(self.files())}")
             return _read(self.folder / file)
         parts = [self.body]
         if files := [name for name in self.files() if name != MANIFEST]:
@@ -93,23 +91,13 @@ def load_skill(folder: Path, scope: Scope) -> FolderSkill:
         raise InputError(f"its {MANIFEST} is a link that leads out of its folder")
     if not os.path.isfile(folder / MANIFEST):
         raise InputError(f"it has no file {MANIFEST}")
-    parts = re.match(
-        r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", _read(folder / MANIFEST), re.DOTALL | re.MULTILINE
-    )
+    parts = re.match(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", _read(folder / MANIFEST), re.DOTALL | re.MULTILINE)
     if parts is None:
         raise InputError(f"its {MANIFEST} does not start with front matter between two lines of ---")
     fields = parse_yaml(parts[1], "its front matter")
-    name, description = (
-        fields.get(key) if isinstance(fields, dict) else None for key in ("name", "description")
-    )
-    if (
-        not isinstance(name, str)
-        or not re.fullmatch(r"(?=.{1,64}$)[^\W_]+(-[^\W_]+)*", name)
-        or name != name.lower()
-    ):
-        raise InputError(
-            "its front matter needs a name of at most 64 lowercase letters, digits and single hyphens"
-        )
+    name, description = (fields.get(key) if isinstance(fields, dict) else None for key in ("name", "description"))
+    if not isinstance(name, str) or not re.fullmatch(r"(?=.{1,64}$)[^\W_]+(-[^\W_]+)*", name) or name != name.lower():
+        raise InputError("its front matter needs a name of at most 64 lowercase letters, digits and single hyphens")
     if not isinstance(description, str) or not description.strip():
         raise InputError("its front matter needs a description")
     body = parts[2].strip()

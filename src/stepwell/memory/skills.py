@@ -22,9 +22,7 @@ _RULEBOOKS = "rulebooks"
 class Skills:
     """The skills that a session with `skills=sources` sees. By name, workspace beats user beats bundled."""
 
-    def __init__(
-        self, sources: Source | Iterable[Source] = (), store: Where = None, clock: Clock = utc_now
-    ) -> None:
+    def __init__(self, sources: Source | Iterable[Source] = (), store: Where = None, clock: Clock = utc_now) -> None:
         self._given = [_source(s) for s in ([sources] if isinstance(sources, str | PathLike) else sources)]
         self._store = store_at(store)
         self._cache = Cache(self._store, clock)
@@ -56,9 +54,7 @@ class Skills:
         """Matches in name, description or tags, then those only in the text."""
         by_label = rank(query, self.all(), lambda s: " ".join([s.name, s.description, *s.tags]))
         named = {skill.name for skill in by_label}
-        return by_label + rank(
-            query, [s for s in self.all() if s.name not in named], lambda s: s._searchable()
-        )
+        return by_label + rank(query, [s for s in self.all() if s.name not in named], lambda s: s._searchable())
 
     def add(self, source: Source, *, workspace: bool = False) -> list[Skill]:
         """Copy in a skill or a folder of skills, or subscribe to a rulebook. Returns what it brought."""
@@ -88,12 +84,8 @@ class Skills:
             entries = (entry for folder in self._own.values() for entry in folder.glob("*"))
             entry = next((entry for entry in entries if os.path.realpath(entry) == skill.location), None)
             if entry is None:
-                how = (
-                    "Remove its rulebook by URL" if "://" in skill.location else "Remove or override it there"
-                )
-                raise ConfigError(
-                    f"The skill {name} was not added here; it comes from {skill.location}. {how}."
-                )
+                how = "Remove its rulebook by URL" if "://" in skill.location else "Remove or override it there"
+                raise ConfigError(f"The skill {name} was not added here; it comes from {skill.location}. {how}.")
             if entry.is_symlink():
                 entry.unlink()
             else:
@@ -119,9 +111,7 @@ class Skills:
                     )
             for module in modules:
                 if (owner := owners.setdefault(module, skill.name)) != skill.name:
-                    notices.append(
-                        f"The helper {module} of the skill {skill.name} is hidden by that of {owner}."
-                    )
+                    notices.append(f"The helper {module} of the skill {skill.name} is hidden by that of {owner}.")
         return folders, notices
 
     def _missing(self) -> list[Path]:

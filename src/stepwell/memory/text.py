@@ -8,9 +8,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_FILLER = (
-    "a an and are as at be by do does for how i in is it its me my of on our s that the this to we what which"
-)
+_FILLER = "a an and are as at be by do does for how i in is it its me my of on our s that the this to we what which"
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Scripts without spaces are matched character by character.
 _LONGEST_STATEMENT = 600
 

@@ -82,9 +82,7 @@ class FunctionTool(Tool, Generic[P, R]):
             raise self._refuse(error.args) from None
         # Any other callable gets a thread; if it returns a coroutine there, that is awaited here.
         blocking = not inspect.iscoroutinefunction(self._function)
-        return await call(
-            functools.partial(self._function, *args, **kwargs), name=self.name, blocking=blocking
-        )
+        return await call(functools.partial(self._function, *args, **kwargs), name=self.name, blocking=blocking)
 
     @cached_property
     def _docstring(self) -> tuple[str, dict[str, str]]:
@@ -162,9 +160,7 @@ def _read_docstring(function: Any) -> tuple[str, dict[str, str]]:
         parsed = docstring_parser.parse(text)
     except Exception:  # Prose that only resembles a section trips the parser.
         return inspect.cleandoc(text), {}
-    notes = {
-        p.arg_name.lstrip("\\*"): " ".join(p.description.split()) for p in parsed.params if p.description
-    }
+    notes = {p.arg_name.lstrip("\\*"): " ".join(p.description.split()) for p in parsed.params if p.description}
     if not notes:
         return inspect.cleandoc(text), {}
     sections = [

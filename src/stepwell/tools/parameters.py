@@ -35,9 +35,7 @@ def origin(function: Callable[..., Any]) -> Any:
 class Parameters:
     """The parameters of a function that a model may set. What a partial has fixed is not among them."""
 
-    def __init__(
-        self, function: Callable[..., Any], notes: Mapping[str, str], scope: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], notes: Mapping[str, str], scope: Mapping[str, Any]) -> None:
         self._fixed = set(function.keywords) if isinstance(function, functools.partial) else set()
         self._signature = _typed_signature(function, self._fixed, scope)
         every = self._signature.parameters.values()
@@ -78,9 +76,7 @@ class Parameters:
         """The `args` and `kwargs` to call the function with. Raises `BadArguments`."""
         names = {p.name for p in self._named}
         others = {name: value for name, value in arguments.items() if name not in names}
-        faults = [
-            f"{name}: no such parameter" for name in others if self._extra is None or name in self._fixed
-        ]
+        faults = [f"{name}: no such parameter" for name in others if self._extra is None or name in self._fixed]
         args: list[Any] = []
         kwargs: dict[str, Any] = {}
         try:
@@ -125,9 +121,7 @@ class _Schema(GenerateJsonSchema):
         return {"description": f"A {kind}, which only a cell can pass."}
 
 
-def _typed_signature(
-    function: Callable[..., Any], fixed: set[str], scope: Mapping[str, Any]
-) -> inspect.Signature:
+def _typed_signature(function: Callable[..., Any], fixed: set[str], scope: Mapping[str, Any]) -> inspect.Signature:
     signature = inspect.signature(function)
     code = inspect.unwrap(origin(function))
     if not inspect.isroutine(code):
@@ -138,9 +132,7 @@ def _typed_signature(
         for p in signature.parameters.values()
         if p.name not in fixed
     ]
-    return signature.replace(
-        parameters=parameters, return_annotation=_resolve(signature.return_annotation, names)
-    )
+    return signature.replace(parameters=parameters, return_annotation=_resolve(signature.return_annotation, names))
 
 
 def _enclosed(code: Any) -> dict[str, Any]:
@@ -220,7 +212,5 @@ def _show_default(default: Any) -> Any:
         return default
     if hasattr(type(default), "__members__"):
         default = default.value
-    plain = isinstance(default, str | int | float | None) or (
-        type(default) in (tuple, list, dict) and not default
-    )
+    plain = isinstance(default, str | int | float | None) or (type(default) in (tuple, list, dict) and not default)
     return default if plain and len(repr(default)) <= 60 else _Verbatim("...")

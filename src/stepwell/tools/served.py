@@ -46,9 +46,7 @@ class ServedTool(Tool):
         self._required: list[str] = self._schema.get("required") or []
         # Required parameters come first, as in Python. `from` becomes `from_`, `max-rows` `max_rows`.
         self._names = sorted(self._schema["properties"] or {}, key=lambda name: name not in self._required)
-        self._renamed = {
-            _identifier(name): name for name in self._names if _identifier(name) not in self._names
-        }
+        self._renamed = {_identifier(name): name for name in self._names if _identifier(name) not in self._names}
 
     @property
     def spec(self) -> ToolSpec:
@@ -76,9 +74,7 @@ class ServedTool(Tool):
         result = await self._send(self._listing.name, sent)
         parts = [_part(block) for block in result.content]
         if result.is_error:
-            raise ToolError(
-                "\n".join(part for part in parts if isinstance(part, str)) or f"{self.name} failed."
-            )
+            raise ToolError("\n".join(part for part in parts if isinstance(part, str)) or f"{self.name} failed.")
         return self._value(result.structured_content, parts)
 
     def _faults(self, arguments: dict[str, Any]) -> list[str]:

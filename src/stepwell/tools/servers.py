@@ -4,6 +4,7 @@ import asyncio
 import importlib.util
 import logging
 import os
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _MOST_PAGES = 100
+_SECRET_NAME = r"(key|token|secret|password|authorization|cookie)$"
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,15 +61,20 @@ class MCPServer:
         if (self.command is None) == (self.url is None):
             raise ConfigError("Give an MCPServer either command= or url=.")
         if isinstance(self.args, str) or not isinstance(self.command, str | os.PathLike | None):
-            raise ConfigError(
-                'An MCPServer takes one program and a list, as in command="python", args=["s.py"].'
-            )
+            raise ConfigError('An MCPServer takes one program and a list, as in command="python", args=["s.py"].')
         if self.url is None and (self.headers or "://" in str(self.command)):
             raise ConfigError("An MCPServer with an address or with headers needs url= in place of command=.")
         if self.url is not None and (self.args or self.env or self.cwd):
             raise ConfigError("args=, env= and cwd= belong to an MCPServer with command=, not url=.")
         if self.url is not None and not self.url.startswith(("http://", "https://")):
             raise ConfigError("The url of an MCPServer must start with http:// or https://.")
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """The credentials among `env` and `headers`, by their names, for a session to keep out of its log."""
+        settings = [*(self.env or {}).items(), *(self.headers or {}).items()]
+        named = (str(value) for name, value in settings if re.search(_SECRET_NAME, name, re.IGNORECASE))
+        return tuple(re.sub(r"(?i)^(bearer|basic|token) +", "", value) for value in named)
 
     def __repr__(self) -> str:
         """Leaves out the places where keys are put: options, environment, headers and query."""
@@ -93,9 +100,7 @@ class Connection:
         _, listings = await self._link.ready()
         server = self._server
         return [
-            ServedTool(
-                listing, self._call, prefix=server.prefix, approval=server.approval, timeout=server.timeout
-            )
+            ServedTool(listing, self._call, prefix=server.prefix, approval=server.approval, timeout=server.timeout)
             for listing in listings
         ]
 
@@ -192,9 +197,7 @@ class _Link:
             sdk.addHandler(logging.NullHandler())
         server = self._server
         if server.url is not None:
-            http = httpx2.AsyncClient(
-                headers=dict(server.headers or {}), timeout=httpx2.Timeout(30, read=None)
-            )
+            http = httpx2.AsyncClient(headers=dict(server.headers or {}), timeout=httpx2.Timeout(30, read=None))
             http.event_hooks["response"].append(self._note_status)
             await stack.enter_async_context(http)
             transport = streamable_http_client(server.url, http_client=http, keep_open_on_network_error=True)
@@ -222,8 +225,7 @@ class _Link:
             reason += f" ({self._status})"
         if last := self._last_words():
             reason += f"; it last wrote: {last}"
-        secrets = [*(self._server.env or {}).values(), *(self._server.headers or {}).values()]
-        return " ".join(Masker(map(str, secrets)).mask(reason).split())[:400].rstrip(".")
+        return " ".join(Masker(self._server.secrets).mask(reason).split())[:400].rstrip(".")
 
     def _last_words(self) -> str:
         if self._stderr is None or self._stderr.closed:

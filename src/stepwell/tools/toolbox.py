@@ -47,8 +47,6 @@ def _by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
                 "or give its MCPServer a prefix."
             )
         if tool.name in RUNTIME_NAMES:
-            raise ConfigError(
-                f"The name {tool.name} is built in. Rename the tool with tool(function, name=...)."
-            )
+            raise ConfigError(f"The name {tool.name} is built in. Rename the tool with tool(function, name=...).")
         named[tool.spec.name] = tool
     return named
