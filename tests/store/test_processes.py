@@ -1,4 +1,5 @@
 import random
+import signal
 import subprocess
 import time
 from contextlib import ExitStack
@@ -73,15 +74,24 @@ def test_updates_from_several_processes_are_not_lost(store, start):
     assert store.records.get("c", "n") == 75
 
 
-def test_an_endless_query_keeps_nobody_waiting(store, start):
+def test_an_endless_query_keeps_nobody_waiting_and_ends_on_ctrl_c(store, start):
     with Script(store) as s:
         query = "SELECT sum(hash(id, range)) FROM events, range(1e15::BIGINT)"
-        reader = start(f"store.sql('SELECT 1'); print(); store.sql({query!r})")
+        reader = start(f"""
+import signal; signal.signal(signal.SIGINT, signal.default_int_handler)
+store.sql("SELECT 1")
+try:
+    print(); store.sql({query!r})
+except KeyboardInterrupt:
+    print("stopped")
+""")
         reader.stdout.readline()
         for _ in range(10):
             time.sleep(0.05)
             s.cell()
         assert reader.poll() is None
+    reader.send_signal(signal.SIGINT)
+    assert reader.stdout.read() == "stopped\n"
 
 
 def test_a_stuck_holder_is_reported_not_awaited_for_ever(store, start, monkeypatch):

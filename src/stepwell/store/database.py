@@ -124,7 +124,7 @@ class Database:
         self._check_folder()
         self._queue = files.Lock(self.folder / layout.QUEUE, os.O_RDONLY | os.O_CREAT)
         self._lease = files.Lock(self.folder / layout.LEASE, os.O_RDONLY | os.O_CREAT)
-        self._queue.wait()
+        self._queue.wait(deference=SLICE_SECONDS)
         self._lease.wait()
         self._queue.release()
         self._check_folder()

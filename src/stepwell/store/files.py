@@ -84,8 +84,11 @@ class Lock:
             return False
         return True
 
-    def wait(self, *, shared: bool = False) -> None:
-        """Polls, because a blocking `flock` would wait for ever on a process that was suspended."""
+    def wait(self, *, shared: bool = False, deference: float = 0) -> None:
+        """Polls, because a blocking `flock` would wait for ever on a process that was suspended.
+
+        A newcomer polls only every `deference` seconds, so whoever has waited longest tends to win.
+        """
         start = time.monotonic()
         while not self.take(shared=shared):
             waited = time.monotonic() - start
@@ -94,7 +97,7 @@ class Lock:
                     f"Another process has held {self.path} for {PATIENCE_SECONDS:g} seconds;"
                     " if it is suspended, let it continue or end it."
                 )
-            time.sleep(0.001 if waited < 1 else 0.01)
+            time.sleep(max(0.001, deference - waited / 5))
 
     def release(self) -> None:
         fcntl.flock(self.descriptor, fcntl.LOCK_UN)

@@ -48,6 +48,10 @@ def run_query(log: Log, query: str) -> QueryResult:
             _check_reads(connection, query)
             result = connection.execute(query)
             return QueryResult([column[0] for column in result.description], result.fetchall())
+        except RuntimeError as error:
+            if "interrupted" in str(error):  # DuckDB's word for Ctrl-C
+                raise KeyboardInterrupt from None
+            raise
         except duckdb.PermissionException as error:
             raise ConfigError(f"A query can reach no file; it can read {_VIEWS}.") from error
         except duckdb.Error as error:
