@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+from stepwell_sandbox import bytecode
 from stepwell_sandbox.cell import libraries, namespace
 from stepwell_sandbox.cell.display import Display
 from stepwell_sandbox.cell.functions import Calls, cell_functions
@@ -19,7 +20,7 @@ from stepwell_sandbox.cell.halt import Halt
 from stepwell_sandbox.cell.policy import Policy
 from stepwell_sandbox.cell.runner import Runner
 from stepwell_sandbox.cell.summaries import summaries
-from stepwell_sandbox.cell.tracebacks import describe
+from stepwell_sandbox.cell.tracebacks import describe, undone_names
 from stepwell_sandbox.cell.workspace import Workspace
 from stepwell_sandbox.channel import Channel, Message
 from stepwell_sandbox.confine import ConfineError, Grants, confine
@@ -77,6 +78,7 @@ class Worker:
     def __init__(self, channel: Channel, settings: Message) -> None:
         limits = settings["limits"]
         self._value_mb: int = limits["value_mb"]
+        self._uncompiled = bytecode.use_cache(settings["bytecode"])
         self._module = namespace.install_main()
         self._workspace = Workspace(Path(settings["workspace"]), settings["libraries"])
         halt = Halt()
@@ -101,6 +103,9 @@ class Worker:
     def answer(self, request: Message) -> tuple[Message, bytes]:
         reply: Message = getattr(self, f"_do_{request['kind']}")(request)
         payload = reply.pop("payload", b"")
+        if self._uncompiled:
+            reply["uncompiled"] = [path for path in self._uncompiled if self._workspace.is_installed_file(path)]
+            self._uncompiled.clear()
         return {"kind": "done", **reply}, payload
 
     def _do_ping(self, request: Message) -> Message:
@@ -128,6 +133,7 @@ class Worker:
             refusal = describe(error) if ending.commit else None
         if reply is None:
             undone = self._tracker.undo()
+            undone_names.update(name for name in undone.names if name not in vars(self._module))
             reply = {
                 "names": list(undone.names),
                 "missing": undone.missing,
@@ -146,6 +152,7 @@ class Worker:
 
     def _committed(self, committed: Committed) -> Message:
         changed = summaries({name: vars(self._module)[name] for name in committed.changed})
+        undone_names.difference_update(changed)
         variables = dict.fromkeys(committed.removed) | changed
         return {
             "delta": _with_inline(committed.delta, _encode),
@@ -155,6 +162,7 @@ class Worker:
 
     def _do_restore(self, request: Message) -> Message:
         self._workspace.forget_listing()
+        undone_names.clear()
         loaded = self._tracker.restore(_decoded(request["delta"]), keep_live=request["keep_live"])
         return {"missing": loaded.missing, "failed": loaded.failed, "notices": list(loaded.notices)}
 

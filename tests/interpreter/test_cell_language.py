@@ -31,6 +31,7 @@ PROGRAMS = {
     "top-level await": ("import asyncio; q = asyncio.Queue(); await q.put(1) ;; await q.get()", "1"),
     "asyncio.run": ("import asyncio; asyncio.run(asyncio.sleep(0, 5))", "5"),
     "long chain": ("+".join(["1"] * 1500), "1500"),
+    "indented throughout": ("  x = 1\n  if x:\n    x = 2\n  x", "2"),
     "magic": ("%matplotlib inline\n1", "1"),
     "windows line ends": ("x = 1\r\nx", "1"),
     "exit with success": ("x = 1; exit(); x = 2 ;; x", "1"),
@@ -100,6 +101,11 @@ async def test_a_traceback_shows_the_cells_lines_and_little_else(bench):
     assert "def f(): return pd.DataFrame" in text
     assert text.count("KeyError") == text.count('File "pandas/') == 1
     assert "stepwell" not in text
+
+
+async def test_a_name_that_went_with_a_failed_cell_is_explained(bench):
+    await bench.run("total = 1; 1/0")
+    assert "made by a cell that failed" in (await bench.run("total")).output.error.traceback
 
 
 async def test_a_refused_cell_does_not_start(bench):

@@ -6,6 +6,7 @@ import ast
 import linecache
 import re
 import sys
+import textwrap
 from types import CodeType
 
 from stepwell_sandbox.cell.namespace import CELL_PREFIX
@@ -23,6 +24,8 @@ def compile_cell(step: str, text: str, policy: Policy) -> tuple[list[CodeType], 
     """The cell's code in the order to run it, and whether the last part gives a value to show."""
     filename = f"{CELL_PREFIX}{step}>"
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if text.lstrip("\n").startswith((" ", "\t")):
+        text = textwrap.dedent(text)
     lines = _LINE.findall(text if text.endswith("\n") else text + "\n")
     linecache.cache[filename] = (len(text), None, lines, filename)
     limit = sys.getrecursionlimit()

@@ -27,6 +27,8 @@ _USUAL_IMPORTS = {
     "defaultdict": "from collections import defaultdict",
     **{name: f"import {name}" for name in ("pandas", "numpy", "scipy", "sklearn", "duckdb", "matplotlib")},
 }
+undone_names: set[str] = set()
+"""Names that failed cells have bound, and no cell has committed since. The worker keeps it."""
 
 
 def describe(error: BaseException) -> dict[str, str]:
@@ -118,6 +120,10 @@ def _hint(error: BaseException) -> str:
 
 
 def _name_hint(name: str, error: BaseException) -> str:
+    if name in undone_names:
+        return f"{name!r} was made by a cell that failed, and went with it. Make it again."
+    if name == "__file__":
+        return "A cell is not a file; relative paths start in the workspace."
     if name in _USUAL_IMPORTS:
         return f"Did you forget `{_USUAL_IMPORTS[name]}`?"
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)

@@ -43,6 +43,10 @@ class Workspace:
         os.chdir(self.path)
         return ["os.chdir lasts until the end of its cell; the next cell starts in the workspace again."]
 
+    def is_installed_file(self, path: str) -> bool:
+        """Whether a file belongs to the Python installation."""
+        return path.startswith(tuple(self._installed))
+
     def is_installed(self, name: str) -> bool:
         """Whether a top-level module would come from the Python installation."""
         finders = (finder for finder in sys.meta_path if finder is not PathFinder)

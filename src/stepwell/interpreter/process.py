@@ -59,7 +59,8 @@ class Process:
                 os.set_blocking(reading, False)
                 self.streams[reading] = name
                 ends.append(writing)
-            self.pid = self._spawn(backend, read, write, environment(scratch), ends)
+            self.environment = environment(scratch)
+            self.pid = self._spawn(backend, read, write, self.environment, ends)
             self._descriptors = ours.pop_all()
 
     def _spawn(

@@ -90,6 +90,7 @@ class Done(Record):
     failed: dict[str, str] = Field(default_factory=dict)
     confinement: dict[str, str] = Field(default_factory=dict)
     restart: bool = False
+    uncompiled: tuple[Annotated[str, Field(max_length=4096)], ...] = ()
 
 
 Message = Started | Put | Keys | Read | Call | Fonts | Picture | Displayed | Ran | Done

@@ -57,7 +57,7 @@ class Recovery:
 
     def _load(self) -> Done:
         """A snapshot that ends a new worker counts as one of which nothing loads."""
-        used = bool(self._worker.manifest)
+        used = self._worker.used
         try:
             loaded = self._restore(self._target)
         except Ended as ended:

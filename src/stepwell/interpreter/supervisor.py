@@ -61,18 +61,22 @@ class Supervisor:
         if len(code) > limits.code_chars:
             size = f"the cell has {len(code):,} characters, over Limits(code_chars={limits.code_chars})"
             return Outcome(Output(error=cell_error("LimitError", f"{size}; pass data as a variable or a file")))
-        try:
-            worker = self._ready(operation, world)
-        except Ended as ended:
-            if not operation.interrupted:
-                raise _worker_error(ended) from None
-            return Outcome(Output(error=cell_error("Cancelled", "the cell was cancelled")))
-        started = time.monotonic()
-        cell = CellRun(worker.link, operation, limits, host, worker.functions)
-        try:
-            done = worker.run(cell, Capture(limits, on_output), step, code, on_error)
-        except Ended as ended:
-            done = Done(kind="done", error=cell_error(ended.type, str(ended)))
+        # A worker that died while idle never starts the cell, which then goes to a new one.
+        for sure in (False, True):
+            try:
+                worker = self._ready(operation, world, sure=sure)
+            except Ended as ended:
+                if not operation.interrupted:
+                    raise _worker_error(ended) from None
+                return Outcome(Output(error=cell_error("Cancelled", "the cell was cancelled")))
+            started = time.monotonic()
+            cell = CellRun(worker.link, operation, limits, host, worker.functions)
+            try:
+                done = worker.run(cell, Capture(limits, on_output), step, code, on_error)
+            except Ended as ended:
+                done = Done(kind="done", error=cell_error(ended.type, str(ended)))
+            if cell.started or cell.abort:
+                break
         committed = done.delta is not None and not cell.abort and (not cell.stop or cell.stop.commit)
         if done.missing or done.failed or (done.delta is not None and not committed):
             self._at = _ELSEWHERE
@@ -136,12 +140,18 @@ class Supervisor:
         except Ended as ended:
             raise _worker_error(ended) from None
 
-    def _ready(self, operation: Operation, world: World) -> Worker:
-        """A worker at `world`."""
+    def _ready(self, operation: Operation, world: World, *, sure: bool = True) -> Worker:
+        """A worker at `world`. Unless `sure`, it may have died unnoticed."""
         if operation.interrupted:
             raise Ended("Cancelled", "the operation was cancelled")
         worker = self._worker
-        if worker is None or not worker.answers(operation) or not worker.configure(operation, world):
+        try:
+            if worker and worker.alive and sure:
+                worker.request(operation, {"kind": "ping"})
+            usable = worker and worker.alive and worker.configure(operation, world)
+        except Ended:
+            usable = False
+        if worker is None or not usable:
             worker = self._replace(operation, world)
         if self._at != world.id:
             self._at = _ELSEWHERE
@@ -159,7 +169,7 @@ class Supervisor:
             worker = self._worker = Worker(self._setup, self._folder, self._bell, world)
         except OSError as error:
             raise WorkerError(f"the worker cannot start: {error}") from error
-        self._at = _ELSEWHERE if world.manifest else world.id
+        self._at = _ELSEWHERE
         self._repairs = Commit()
         worker.start(operation)
         worker.configure(operation, world)

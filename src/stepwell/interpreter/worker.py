@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.errors import ConfinementError, InputError
-from stepwell.interpreter import launch, protocol
+from stepwell.interpreter import bytecode, launch, protocol
 from stepwell.interpreter.bridge import Bell, Operation
 from stepwell.interpreter.capture import Capture
 from stepwell.interpreter.cell import GRACE_SECONDS, CellRun
@@ -42,6 +42,8 @@ class Worker:
         self.confinement: dict[str, str] = {}
         self.functions: dict[str, str] = {}
         self.alive = True
+        self.used = False
+        """Whether it has loaded or run anything."""
         self.setup = setup
         self._folder = folder
         self._backend = launch.choose_backend(setup.sandbox.confinement)
@@ -50,6 +52,7 @@ class Worker:
         self._configured: dict[str, Any] | None = None
         folder.reset()
         readable: list[str | Path] = [folder.copies, *world.inputs.values(), *world.libraries, *setup.sandbox.read]
+        readable += filter(None, [bytecode.cache_folder()])
         self._read = [str(Path(path).absolute()) for path in readable if Path(path).exists()]
         self._write = [str(folder.workspace), str(folder.scratch)]
         process = Process(self._backend, self._read, self._write, folder.scratch)
@@ -64,6 +67,7 @@ class Worker:
             "canary": str(self._folder.canary),
             "workspace": str(self._folder.workspace),
             "libraries": [str(Path(path).absolute()) for path in self._libraries],
+            "bytecode": str(bytecode.cache_folder() or os.devnull),
             "limits": setup.limits.model_dump(),
             "policy": setup.sandbox.policy,
             "allow_imports": setup.sandbox.allow_imports,
@@ -75,13 +79,6 @@ class Worker:
             self.close()
             raise ConfinementError(f"{done.error.message}; {_OPT_OUT}")
         self.confinement = done.confinement
-
-    def answers(self, operation: Operation) -> bool:
-        """Whether it is still there. Asking, unlike looking, also finds a worker that is only now dying."""
-        with contextlib.suppress(Ended):
-            if self.alive:
-                self.request(operation, {"kind": "ping"})
-        return self.alive
 
     def configure(self, operation: Operation, world: World, *, protect: bool = True) -> bool:
         """Give it the inputs and names of `world`. False if that takes a new worker, with new grants."""
@@ -103,6 +100,7 @@ class Worker:
         return True
 
     def restore(self, operation: Operation, manifest: Mapping[str, Entry], *, keep_live: bool = False) -> Done:
+        self.used = True
         delta = difference(self.manifest, manifest)
         shown = {key: self.link.show(entry) for key, entry in delta.items()}
         done, _ = self.request(operation, {"kind": "restore", "delta": shown, "keep_live": keep_live})
@@ -111,6 +109,7 @@ class Worker:
         return done
 
     def assign(self, operation: Operation, step: str, action: Assign) -> Done:
+        self.used = True
         values = {name: self.link.show(blob) for name, blob in action.values.items()}
         message = {"kind": "assign", "step": step, "values": values, "removed": list(action.removed)}
         done, _ = self.request(operation, message)
@@ -119,10 +118,12 @@ class Worker:
         return done
 
     def run(self, cell: CellRun, capture: Capture, step: str, code: str, on_error: OnError) -> Done:
+        self.used = True
         with self._guarded():
             self.link.begin(capture)
             self.link.send({"kind": "run", "step": step, "code": code, "on_error": on_error})
             done = cell.follow()
+            self._note_uncompiled(done)
             self._take(done)
         self.manifest.update(dict.fromkeys(done.failed.keys() & self.manifest.keys(), _UNLOADED))
         if done.restart:
@@ -144,6 +145,7 @@ class Worker:
                     continue
                 match link.receive(left):
                     case (Done() as done, frame):
+                        self._note_uncompiled(done)
                         return done, frame.payload
                     case (protocol.Call(id=number) | protocol.Displayed(id=number), _):
                         link.send({"id": number, "stop": False})
@@ -155,6 +157,10 @@ class Worker:
         if self.alive:
             self.alive = False
             self.link.process.close()
+
+    def _note_uncompiled(self, done: Done) -> None:
+        if done.uncompiled:
+            bytecode.compile_later(done.uncompiled, self.link.process.environment)
 
     def _take(self, done: Done) -> None:
         if done.delta is not None:
