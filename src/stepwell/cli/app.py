@@ -1,0 +1,138 @@
+"""The root command: it loads the others when they are called, and turns failures into one line."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from stepwell import StepwellError, __version__
+
+INTERRUPTED, PIPE_CLOSED = 130, 141
+
+# Summaries stand here so that --help imports no command.
+_SECTIONS = {
+    "Work": {
+        "repl": ("repl.loop", "Open a notebook in the terminal (the default)."),
+        "ask": ("asking", "Ask a question, and get an answer computed by code."),
+        "run": ("asking", "Run a cell of your own."),
+        "proceed": ("asking", "Go on with a paused or interrupted question."),
+    },
+    "Look back": {
+        "sessions": ("reading", "List sessions."),
+        "show": ("reading", "Show a session, its checkpoints, or what the model saw."),
+        "files": ("reading", "List or save the files and figures that cells made."),
+        "export": ("reading", "Write a session as a notebook, a script or a report."),
+        "replay": ("keeping", "Run a session again, to check it or on new data."),
+        "sql": ("reading", "Query the log."),
+    },
+    "Keep the store": {
+        "rm": ("keeping", "Remove sessions."),
+        "gc": ("keeping", "Free disk space."),
+        "pack": ("keeping", "Write a session into one file."),
+        "unpack": ("keeping", "Add packed sessions to the store."),
+    },
+    "Teach": {
+        "profile": ("knowledge", "Profiles, with their instructions, lessons and tasks."),
+        "memory": ("knowledge", "What a profile remembers."),
+        "skills": ("knowledge", "Skills and rulebooks."),
+    },
+    "Set up and measure": {
+        "doctor": ("setup", "Check confinement, models and settings."),
+        "trust": ("setup", "Let stepwell.toml in this folder take full effect."),
+        "bench": ("bench", "Run and compare benchmarks."),
+    },
+}
+_HOMES = {name: home for section in _SECTIONS.values() for name, (home, _) in section.items()}
+
+
+class _Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_HOMES)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in _HOMES:
+            return None
+        command: click.Command = getattr(import_module(f"stepwell.cli.{_HOMES[name]}"), name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:8}", summary) for name, (_, summary) in section.items()])
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args or (args[0].startswith("-") and args[0] not in ("-h", "--help", "--version")):
+            args = ["repl", *args]
+        with _explained():
+            return super().parse_args(ctx, args)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _HOMES and not ctx.resilient_parsing:
+            import difflib
+
+            close = difflib.get_close_matches(args[0], _HOMES, n=1)
+            hint = f"Did you mean `stepwell {close[0]}`?" if close else 'To ask, write `stepwell ask "QUESTION"`.'
+            raise click.UsageError(f"There is no command {args[0]!r}. {hint}", ctx)
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        with _explained():
+            super().invoke(ctx)
+            sys.stdout.flush()
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except click.exceptions.NoArgsIsHelpError:
+        raise
+    except click.UsageError as error:
+        more = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
+        _fail(error.format_message() + more, error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except BrokenPipeError:
+        # The reader has what it wanted, as `head` does. Python would complain again when it flushes at exit.
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(PIPE_CLOSED)
+    except (StepwellError, OSError) as error:
+        _fail(reason(error), 1)
+    except (KeyboardInterrupt, click.Abort) as interrupt:
+        _fail(str(interrupt) or "Interrupted.", INTERRUPTED)
+
+
+def reason(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    from stepwell.cli.plain import plain
+
+    with contextlib.suppress(OSError):
+        click.echo(f"stepwell: {' '.join(plain(message).split())}", err=True)
+    sys.exit(status)
+
+
+@click.group(cls=_Root, name="stepwell", context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="stepwell %(version)s")
+def main() -> None:
+    """Ask questions about your data. A model answers by writing Python, which runs confined.
+
+    \b
+      stepwell ask "Which region sold most?" --data sales.csv
+      stepwell --data sales.csv
+    """

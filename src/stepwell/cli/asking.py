@@ -1,0 +1,155 @@
+"""`ask`, `proceed` and `run`."""
+
+import importlib.util
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stepwell import Cell, ConfigError, ModelError, Result, Session
+from stepwell.cli import answers, opening, saving
+from stepwell.cli.progress import Progress
+from stepwell.cli.screen import Screen, counted, spend, stderr, stdout
+from stepwell.cli.values import output_type, print_json
+
+NO_ANSWER = 3
+
+_save_flag = click.option(
+    "--save", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), help="Copy files and figures here."
+)
+_quiet_flag = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
+
+
+@click.command()
+@click.argument("question", required=False)
+@click.option("--output", "-o", metavar="TYPE", help="int, float, str, bool, list[str] ..., or a JSON Schema.")
+@opening.json_flag
+@_save_flag
+@_quiet_flag
+@opening.resume_flag
+@opening.session_flags
+def ask(question: str | None, output: str | None, resume: str | None, **flags: Any) -> None:
+    """Ask QUESTION, or what stdin holds. The answer goes to stdout, and the work to stderr."""
+    question, resume = opening.unswallowed(question, resume)
+    question = _stdin(question) if question in (None, "-") else question
+    if not question or not question.strip():
+        hint = " To go on with an unfinished one, use `stepwell proceed`." if resume else ""
+        raise click.UsageError(f"Give a question, in quotes.{hint}")
+    expected = output_type(output)
+    _turn(lambda session: session.ask(question, output=expected), resume, flags)
+
+
+@click.command()
+@click.argument("session", default=opening.LATEST)
+@click.option("--approve/--deny", default=None, help="Decide the calls that are waiting.")
+@opening.json_flag
+@_save_flag
+@_quiet_flag
+@opening.session_flags
+def proceed(session: str, approve: bool | None, **flags: Any) -> None:
+    """Go on with the paused, interrupted or failed question of SESSION, by default the latest."""
+    _turn(lambda opened: opened.proceed(approve=approve), session, flags)
+
+
+def _turn(work: Callable[[Session], Result], resume: str | None, flags: dict[str, Any]) -> None:
+    progress = Progress(stdout(), Screen(sys.stderr, quiet=flags["quiet"]))
+    with opening.opened(flags, resume, progress, asks=True) as session:
+        handle = _handle(session, flags)
+        try:
+            result = work(session)
+        except KeyboardInterrupt:
+            progress.err.end_line()
+            raise KeyboardInterrupt(f"Interrupted. `stepwell proceed {handle}` goes on.") from None
+        except ModelError as error:
+            if flags["as_json"]:
+                nothing = Result(status="aborted", reason=str(error), checkpoint=session.head, usage=session.usage)
+                print_json(_report(session, nothing) | {"status": "failed"})
+            raise
+        if flags["as_json"]:
+            print_json(_report(session, result))
+        elif result.status == "finished":
+            answers.show_answer(result, progress)
+        answers.show_caveat(result, session.pending, stderr())
+        if result.status in ("paused", "cancelled"):
+            stderr().warn(f"`stepwell proceed {handle}{' --approve' * bool(session.pending)}` goes on.")
+        _hand_over(session, result, flags, progress.err)
+        progress.err.note(f"session {session.id[:8]} · {counted(result.usage.steps, 'step')} · {spend(result.usage)}")
+    if result.status != "finished":
+        sys.exit(NO_ANSWER)
+
+
+def _report(session: Session, result: Result) -> dict[str, Any]:
+    return {
+        "session": session.id,
+        "status": result.status,
+        "value": result.value if result.status == "finished" else None,
+        "text": result.text,
+        "usage": result.usage,
+        "reason": result.reason,
+        "computed": result.computed,
+        "checkpoint": result.checkpoint,
+        "pending": [{"name": call.name, "arguments": call.arguments} for call in session.pending],
+        "files": session.files(),
+    }
+
+
+@click.command()
+@click.argument("script", required=False)
+@click.option("--code", "-c", metavar="CODE", help="The cell, in place of SCRIPT.")
+@_save_flag
+@opening.resume_flag
+@opening.session_flags
+def run(script: str | None, code: str | None, resume: str | None, **flags: Any) -> None:
+    """Run CODE, SCRIPT or stdin as one cell. It needs no model. If it fails, it is undone."""
+    if code is None:
+        script, resume = opening.unswallowed(script, resume)
+        code = _stdin(script) if script in (None, "-") else _source(str(script))
+    elif script is not None:
+        raise click.UsageError("Give either -c CODE or a script, not both.")
+    if code is None:
+        raise click.UsageError("Give the cell as -c CODE, as a script, or on stdin.")
+    progress = Progress(stdout(), stderr())
+    with opening.opened(flags, resume, progress) as session:
+        try:
+            cell = session.run(code)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt("Interrupted. The cell was undone.") from None
+        if progress.pipe_closed:
+            if cell.undone:
+                progress.err.warn("stepwell: The output was closed, so the cell was stopped and undone.")
+            raise BrokenPipeError
+        if cell.error and cell.error.type == "Paused":
+            raise ConfigError(f"{cell.error.message}; run this in a terminal, or allow it under [approval]")
+        _hand_over(session, cell, flags, progress.err)
+        progress.err.note(f"session {session.id[:8]}")
+    if not cell.ok:
+        sys.exit(1)
+
+
+def _hand_over(session: Session, made: Result | Cell, flags: dict[str, Any], screen: Screen) -> None:
+    if flags["save"]:
+        saving.save_all(session, made.images, flags["save"], screen)
+    elif names := session.files():
+        listed = ", ".join(names[:5]) + (", …" if len(names) > 5 else "")
+        screen.note(f"Cells wrote {listed}; `stepwell files {_handle(session, flags)} --save DIR` copies them.")
+
+
+def _handle(session: Session, flags: dict[str, Any]) -> str:
+    """The arguments that name this session in another command."""
+    return session.id[:8] + (f" --store {shlex.quote(flags['store'])}" if flags["store"] else "")
+
+
+def _stdin(argument: str | None) -> str | None:
+    if argument is None and sys.stdin.isatty():
+        return None
+    return sys.stdin.buffer.read().decode("utf-8-sig", "replace") or None
+
+
+def _source(path: str) -> str:
+    try:
+        return importlib.util.decode_source(Path(path).read_bytes())
+    except (SyntaxError, UnicodeError):
+        raise ConfigError(f"{path} is not Python source in UTF-8; to load a table, use --data") from None

@@ -1,0 +1,61 @@
+"""Figures: drawn in terminals that can, and otherwise saved and named."""
+
+import base64
+import os
+import shutil
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from stepwell import Image
+from stepwell.cli.screen import Screen
+from stepwell.events import CellFinished
+
+_KITTY_CHUNK = 4096
+_WIDEST = 80
+
+
+def show(event: CellFinished, screen: Screen) -> None:
+    for number, image in enumerate(event.output.images, 1):
+        if screen.is_terminal and (sequence := inline(image, min(screen.width - 1, _WIDEST))):
+            screen.end_line()
+            screen.control(sequence + "\n")
+            continue
+        path = _folder(event.session) / f"{event.id[:8]}-{number}{suffix(image)}"
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            image.save(path)
+        except OSError as error:
+            screen.warn(f"A figure cannot be written to {path} ({error.strerror}); `stepwell files --save` has it.")
+        else:
+            screen.line(f"Figure: {path}", "cyan")
+
+
+def inline(image: Image, columns: int) -> str | None:
+    """In the protocol of kitty or of iTerm2. A multiplexer inherits their variables, but passes on neither."""
+    term, program = os.environ.get("TERM", ""), os.environ.get("TERM_PROGRAM", "")
+    if "TMUX" in os.environ or term.startswith(("screen", "tmux")):
+        return None
+    data = base64.b64encode(image.data).decode()
+    if term in ("xterm-kitty", "xterm-ghostty") and image.media_type == "image/png":
+        return "".join(
+            f"\x1b_G{'' if at else f'a=T,f=100,q=2,c={columns},'}m={int(at + _KITTY_CHUNK < len(data))};"
+            f"{data[at : at + _KITTY_CHUNK]}\x1b\\"
+            for at in range(0, len(data), _KITTY_CHUNK)
+        )
+    if program in ("iTerm.app", "WezTerm") or os.environ.get("LC_TERMINAL") == "iTerm2":
+        return f"\x1b]1337;File=inline=1;size={len(image.data)};width={columns}:{data}\a"
+    return None
+
+
+def suffix(image: Image) -> str:
+    return ".png" if image.media_type == "image/png" else ".jpg"
+
+
+def forget(session: str) -> None:
+    shutil.rmtree(_folder(session), ignore_errors=True)
+
+
+def _folder(session: str) -> Path:
+    # The id of an unpacked session is whatever its file said.
+    return user_cache_path("stepwell", appauthor=False) / "figures" / ("".join(filter(str.isalnum, session))[:8] or "_")

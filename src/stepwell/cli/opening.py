@@ -1,0 +1,159 @@
+"""The flags that commands share, and the store and session that they lead to."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+import stepwell
+from stepwell.cli import settings
+from stepwell.cli.approval import Approval
+from stepwell.cli.progress import Progress, warnings_on
+from stepwell.cli.screen import stderr
+from stepwell.cli.settings import Layer, Settings
+
+if TYPE_CHECKING:
+    from stepwell import Session, Store
+
+F = TypeVar("F", bound=Callable[..., Any])
+LATEST = "latest"
+_LIMITS = ("steps", "tokens", "cost", "turn_seconds", "cell_seconds", "memory_mb")
+_PLAIN = ("model", "cheap_model", "mode", "profile", "instructions", "store")
+_ROLES = ("model", "cheap_model", "recovery_model")
+
+store_flag = click.option("--store", metavar="DIR", help="The store's folder.")
+unconfined_flag = click.option("--unconfined", is_flag=True, help="Run cells with all of your rights.")
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+resume_flag = click.option(
+    "--resume", "-r", is_flag=False, flag_value=LATEST, metavar="[ID]", help="Go on with this session, or the latest."
+)
+_SESSION_FLAGS = (
+    click.option("--data", "-d", multiple=True, metavar="[NAME=]FILE", help="Load a table as a variable. Repeatable."),
+    click.option("--file", "-f", multiple=True, metavar="PATH", help="Let cells read a file or folder. Repeatable."),
+    store_flag,
+    click.option("--model", "-m", metavar="PROVIDER:NAME", help="The model; `stepwell doctor` lists providers."),
+    click.option("--cheap-model", metavar="PROVIDER:NAME", help="For sub-queries, summaries and titles."),
+    click.option("--mode", type=click.Choice(["fenced", "native", "tools"]), help="How the model hands over code."),
+    click.option("--instructions", metavar="TEXT", help="Add to the system prompt."),
+    click.option("--profile", metavar="NAME", help="Remember and learn under this name."),
+    click.option("--skills", multiple=True, metavar="DIR|URL", help="Offer skills or a rulebook. Repeatable."),
+    click.option("--allow-import", multiple=True, metavar="MODULE", help="Let cells import it. Repeatable."),
+    unconfined_flag,
+    click.option("--steps", metavar="N", help="Limit the model's replies for one question."),
+    click.option("--tokens", metavar="N", help="Limit the tokens for one question."),
+    click.option("--cost", metavar="USD", help="Limit the cost of one question."),
+    click.option("--turn-seconds", metavar="N", help="Limit the time for one question."),
+    click.option("--cell-seconds", metavar="N", help="Limit the time for one cell."),
+    click.option("--memory-mb", metavar="N", help="Limit the memory of cells."),
+)
+
+
+def session_flags(command: F) -> F:
+    for flag in reversed(_SESSION_FLAGS):
+        command = flag(command)
+    return command
+
+
+def unswallowed(argument: str | None, resume: str | None) -> tuple[str | None, str | None]:
+    """In `--resume "And in May?"` the word after the flag is the command's argument, since it is no id."""
+    if argument is None and resume not in (None, LATEST) and not re.fullmatch("[0-9a-f]+", resume or ""):
+        return resume, LATEST
+    return argument, resume
+
+
+def prefix_of(session: str | None) -> str | None:
+    return None if session == LATEST else session
+
+
+def settings_for(flags: Mapping[str, Any]) -> Settings:
+    return settings.load(_layer(flags), stderr().warn)
+
+
+def store_at(folder: str | None) -> "Store":
+    return stepwell.open_store(settings_for({"store": folder}).store)
+
+
+def _layer(flags: Mapping[str, Any]) -> Layer:
+    layer = {name: flags[name] for name in _PLAIN if flags.get(name) is not None}
+    if flags.get("skills"):
+        layer["skills"] = flags["skills"]
+    layer["limits"] = {name: flags[name] for name in _LIMITS if flags.get(name) is not None}
+    layer["sandbox"] = {"allow_imports": flags.get("allow_import", ())}
+    if flags.get("unconfined"):
+        layer["sandbox"]["confinement"] = "unconfined"
+    return settings.checked(layer, lambda key: "--" + key.removeprefix("limits.").replace("_", "-"))
+
+
+def named_file(text: str) -> tuple[str | None, str]:
+    """`NAME=FILE`, unless there is a file of just that name."""
+    name, equals, path = text.partition("=")
+    return (name, path) if equals and name.isidentifier() and not os.path.exists(text) else (None, text)
+
+
+@contextlib.contextmanager
+def opened(
+    flags: Mapping[str, Any], resume: str | None, progress: Progress, *, asks: bool = False
+) -> Iterator["Session"]:
+    """With `asks`, a model that cannot work is an error before anything is started."""
+    chosen = settings_for(flags)
+    arguments = _resuming(prefix_of(resume), _layer(flags), chosen) if resume else _starting(chosen)
+    if asks and not resume:
+        from stepwell.models import resolve_model
+
+        model = resolve_model(chosen.model)
+        model.check(chosen.model_settings)
+        arguments["model"] = model.name
+    tables = [named_file(text) for text in flags.get("data", ())]
+    arguments |= {
+        "store": chosen.store,
+        "data": _data(tables),
+        "files": flags.get("file") or None,
+        "tools": chosen.servers() or None,
+        "approval": chosen.approval or None,
+        "approve": Approval(progress).ask,
+        "observers": [progress],
+    }
+    warnings = stderr() if progress.err.is_quiet else progress.err
+    with warnings_on(warnings), (stepwell.Session.resume if resume else stepwell.Session)(**arguments) as session:
+        progress.on_pipe_closed = session.cancel
+        _allow_imports(session, flags.get("allow_import", ()))
+        if session.options.sandbox.confinement == "unconfined":
+            warnings.warn("Cells are not confined: they can do whatever you can.")
+        for name, path in tables if arguments["data"] is None else ():
+            session.load(path, name)
+        yield session
+
+
+def _data(tables: Sequence[tuple[str | None, str]]) -> list[str] | dict[str | None, str] | None:
+    """`data=` takes files that all have names, or none. A mixture is loaded once the session is open."""
+    names = [name for name, _ in tables if name]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise stepwell.ConfigError(f"--data names two files {twice[0]}; give each a name of its own")
+    return dict(tables) if len(names) == len(tables) > 0 else None if names else [path for _, path in tables]
+
+
+def _starting(chosen: Settings) -> dict[str, Any]:
+    names = (*_ROLES, "mode", "previews", "instructions", "profile", "skills", "limits", "sandbox")
+    return {name: getattr(chosen, name) for name in names} | {"settings": chosen.model_settings}
+
+
+def _resuming(prefix: str | None, flags: Layer, chosen: Settings) -> dict[str, Any]:
+    """A session keeps its own options. Flags change them; other settings only name a model where it has none."""
+    arguments = {name: value for name, value in flags.items() if name not in ("limits", "sandbox")}
+    arguments |= {"id": prefix, "sandbox": flags["sandbox"].get("confinement")}
+    offered = {role: name for role in _ROLES if (name := getattr(chosen, role)) and role not in flags}
+    if offered or flags["limits"]:
+        logged = stepwell.Transcript(prefix, store=chosen.store)
+        arguments |= {role: name for role, name in offered.items() if not getattr(logged.options, role)}
+        arguments |= {"id": logged.id, "limits": logged.options.limits.model_copy(update=flags["limits"])}
+    return arguments
+
+
+def _allow_imports(session: "Session", modules: Sequence[str]) -> None:
+    """Builds on the open session's sandbox: the one in the log may come from a stranger's file."""
+    sandbox = session.options.sandbox
+    if more := [module for module in modules if module not in sandbox.allow_imports]:
+        session.configure(sandbox=sandbox.model_copy(update={"allow_imports": (*sandbox.allow_imports, *more)}))

@@ -1,0 +1,212 @@
+"""Shows a session's events, as they happen or from the log."""
+
+import asyncio
+import contextlib
+import json
+import logging
+from collections.abc import Callable, Iterator
+
+from stepwell import ToolCall, events
+from stepwell.cli import figures
+from stepwell.cli.screen import Screen, counted, one_line
+from stepwell.cli.streams import Pieces, Reply
+
+_PATIENCE_SECONDS = 0.5
+_MODEL_LINES = 40
+
+
+class Progress:
+    """An observer. What the person's own cells print goes to `out`, and all else to `err`.
+
+    A cell's output is held back for a moment, because only a finished cell tells which parts are tables.
+    """
+
+    def __init__(self, out: Screen, err: Screen, *, own_lines: int | None = None, live: bool = True) -> None:
+        self.out, self.err = out, err
+        self.model_lines: int | None = _MODEL_LINES
+        self.said = ""
+        """The model's latest reply, as it was shown."""
+        self.pipe_closed = False
+        self.on_pipe_closed: Callable[[], None] = lambda: None
+        self._own_lines = own_lines
+        self._live = live
+        self._reply = Reply(err)
+        self._reasoning = Pieces(err, "dim italic")
+        self._author = "user"
+        self._streams: dict[str, Pieces] = {}
+        self._held: list[events.OutputDelta] | None = []
+        self._timer: asyncio.TimerHandle | None = None
+
+    def __call__(self, event: events.Event) -> None:
+        with self._watching_the_pipe():
+            self._show(event)
+
+    @contextlib.contextmanager
+    def _watching_the_pipe(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            self.pipe_closed = True
+            self.on_pipe_closed()
+
+    def _show(self, event: events.Event) -> None:
+        match event:
+            case events.ModelStarted(purpose="step"):
+                self._reply, self.said = Reply(self.err), ""
+                self._waiting(f"waiting for {event.model}…")
+            case events.ReasoningDelta():
+                self._reasoning.feed(event.text)
+            case events.TextDelta():
+                if not self._reply.text:
+                    self._reasoning.close()
+                self._reply.feed(event.text)
+            case events.Retrying():
+                self._retrying(event)
+            case events.ModelFinished(purpose="step"):
+                self._replied(event)
+            case events.CellStarted():
+                self._cell_started(event)
+            case events.OutputDelta() if self._held is not None:
+                self._held.append(event)
+            case events.OutputDelta():
+                self.err.erase_waiting()
+                self._streams[event.stream].feed(event.text)
+            case events.CellFinished():
+                self._cell_finished(event)
+            case events.CallStarted() if event.call.name != "llm_query":
+                self.flush()
+                self.err.note(f"→ {spelled(event.call, 200)}")
+            case events.CallFinished() if not event.cell and event.call.name != "python":
+                self.err.line(f"← {one_line(event.text[:300])}", "dim" if event.outcome == "ok" else "red")
+            case events.ContextReset(cause="compaction"):
+                self.err.note("Older steps were summarised, to fit the model's window.")
+
+    def _waiting(self, text: str) -> None:
+        if self._live:
+            self.err.show_waiting(text)
+
+    def _retrying(self, event: events.Retrying) -> None:
+        self._reply.close()
+        self._reply = Reply(self.err)
+        # Without a terminal, a server that is down should cost one line, not one for each attempt.
+        self._waiting(f"trying again in {event.seconds:.0f} s: {event.error}")
+        if not event.seconds:
+            self.err.warn(event.error)
+
+    def _replied(self, event: events.ModelFinished) -> None:
+        self._reasoning.close()
+        if event.message and not self._reply.text:
+            self._reply.feed(event.message.text)
+        self._reply.close()
+        self.said = self._reply.text
+
+    # Cells
+
+    def _cell_started(self, event: events.CellStarted) -> None:
+        self._author, self._held = event.author, []
+        own = event.author == "user"
+        if (event.author == "model" and event.code not in self.said) or (own and not self._live):
+            self.err.code(event.code)
+        most = self._own_lines if own else self.model_lines
+        self._streams = {"stdout": Pieces(self._results, "", most), "stderr": Pieces(self.err, "yellow", most)}
+        if self._live:
+            self._timer = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._grow_impatient)
+
+    @property
+    def _results(self) -> Screen:
+        return self.out if self._author == "user" else self.err
+
+    def _grow_impatient(self) -> None:
+        with self._watching_the_pipe():
+            silent = not self._held
+            self._release()
+            if silent:
+                self._waiting("running…")
+
+    def flush(self) -> None:
+        """Show all that a running cell has printed, so that something else can be said in its turn."""
+        if self._held:
+            self._release()
+        if self._timer and self._held is None:
+            self._timer.cancel()
+        self.out.end_line()
+
+    def _release(self) -> None:
+        held, self._held = self._held or [], None
+        for delta in held:
+            self._streams[delta.stream].feed(delta.text)
+
+    def _cell_finished(self, event: events.CellFinished) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self.err.erase_waiting()
+        output, drawn = event.output, self._results.is_terminal
+        if self._held is not None:
+            self._show_stdout(event, drawn)
+            self._streams["stderr"].feed(output.stderr)
+        self._held = []
+        for stream in self._streams.values():
+            stream.close()
+        if drawn and any(table.span is None for table in output.tables):
+            self._show_table(event, next(at for at, table in enumerate(output.tables) if table.span is None))
+        elif output.value is not None:
+            value = Pieces(self._results, "", self._own_lines if self._author == "user" else self.model_lines)
+            value.feed(output.value)
+            value.close()
+        figures.show(event, self.err)
+        self._show_outcome(event)
+
+    def _show_stdout(self, event: events.CellFinished, drawn: bool) -> None:
+        stream, done = self._streams.get("stdout") or Pieces(self.err), 0
+        for at, table in enumerate(event.output.tables):
+            if drawn and table.span:
+                stream.feed(event.output.stdout[done : table.span[0]])
+                self._show_table(event, at)
+                done = table.span[1] + event.output.stdout.startswith("\n", table.span[1])
+        stream.feed(event.output.stdout[done:])
+        stream.close()
+
+    def _show_table(self, event: events.CellFinished, at: int) -> None:
+        table = event.output.tables[at]
+        left_out = self._results.frame(table.columns, table.rows, table.index_columns)
+        rows, columns = table.shape
+        if left_out or rows != len(table.rows) or columns != len(table.columns) - table.index_columns:
+            self._results.note(f"{counted(rows, 'row')} × {counted(columns, 'column')}")
+
+    def _show_outcome(self, event: events.CellFinished) -> None:
+        error = event.output.error
+        if self._author == "host":  # Its failure is raised, and told by whoever asked for the file.
+            for name, variable in (event.commit.variables if event.commit else {}).items():
+                if variable:
+                    self.err.note(f"{name}: {', '.join(filter(None, (variable.type, variable.size)))}")
+        elif error and error.type not in ("Cancelled", "Paused"):
+            self.err.line(error.traceback or f"{error.type}: {error.message}", "red")
+        if event.undone and not event.suspended:
+            self.err.note(f"The cell was undone, with its changes to {', '.join(event.undone)}.")
+        for notice in event.notices:
+            self.err.warn(notice)
+
+
+def spelled(call: ToolCall, most: int | None = None) -> str:
+    arguments = ", ".join(
+        f"{name}={json.dumps(value, ensure_ascii=False, default=repr)}" for name, value in call.arguments.items()
+    )
+    return f"{call.name}({arguments if most is None or len(arguments) <= most else arguments[:most] + '…'})"
+
+
+@contextlib.contextmanager
+def warnings_on(screen: Screen) -> Iterator[None]:
+    """The library's warnings, which include every notice, as plain lines."""
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            with contextlib.suppress(BrokenPipeError):
+                cause = f": {record.exc_info[1]!r}" if record.exc_info else ""
+                screen.warn(record.getMessage() + cause)
+
+    logger, handler = logging.getLogger("stepwell"), Handler(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,180 @@
+"""Writing to a terminal or a pipe. All text passes through here, and none is read as markup or escape codes."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.table import Table
+from rich.text import Text
+
+from stepwell import Usage
+from stepwell.cli.plain import plain
+
+_GUTTER = "│ "
+_UNBOUNDED = 100_000
+_WIDEST_CELL = 40
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit here, from whichever thread was writing."""
+        self.quiet = True
+        raise BrokenPipeError
+
+
+class Screen:
+    def __init__(self, file: TextIO, *, quiet: bool = False) -> None:
+        self.is_terminal = file.isatty() and os.environ.get("TERM") != "dumb" and not quiet
+        coloured = self.is_terminal and not os.environ.get("NO_COLOR")
+        self._console = _Console(
+            file=file,
+            quiet=quiet,
+            color_system="standard" if coloured else None,
+            width=None if self.is_terminal else _UNBOUNDED,
+            markup=False,
+            emoji=False,
+            highlight=False,
+        )
+        self.is_quiet = quiet
+        self._mid_line = False
+        self._waiting = False
+
+    @property
+    def width(self) -> int:
+        return self._console.width
+
+    def write(self, text: str, style: str = "") -> None:
+        """Text as it is: neither wrapped nor padded, so that it can be copied or piped."""
+        if text := plain(text):
+            self._print(Segments([Segment(text, self._console.get_style(style or "none"))]))
+            self._mid_line = not text.endswith("\n")
+
+    def end_line(self) -> None:
+        self.erase_waiting()
+        if self._mid_line:
+            self.write("\n")
+
+    def line(self, text: str = "", style: str = "") -> None:
+        self.end_line()
+        self.write(text.removesuffix("\n") + "\n", style)
+
+    def note(self, text: str) -> None:
+        self.line(text, "dim")
+
+    def warn(self, text: str) -> None:
+        self.line(text, "yellow")
+
+    def code(self, code: str) -> None:
+        self.end_line()
+        text = Text(plain(code))
+        if self._console.color_system:
+            from rich.syntax import Syntax
+
+            text = Syntax("", "python", theme="ansi_dark", background_color="default").highlight(text.plain)
+        for line in text.split("\n"):
+            self._console.print(Text.assemble((_GUTTER, "blue"), line), soft_wrap=True)
+
+    def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]], *, wrap: bool = False) -> None:
+        """A listing. On a terminal its last column gives way, by wrapping or else by being cut."""
+        cells = [[one_line(cell) for cell in row] for row in (columns, *rows)]
+        widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+        widths[-1] = max(min(widths[-1], self.width - sum(widths[:-1]) - 2 * len(widths[:-1])), 1)
+        table = Table(box=None, pad_edge=False, header_style="bold", show_header=any(columns))
+        for name, width in zip(cells[0], widths, strict=True):
+            table.add_column(Text(name), width=width if width > 8 else None, no_wrap=not wrap)
+        self._draw(table, cells[1:])
+
+    def frame(self, columns: Sequence[str], rows: Iterable[Sequence[object]], index_columns: int = 0) -> int:
+        """Data, with numbers to the right. Returns how many columns had to be left out to fit."""
+        cells = [[one_line(cell) for cell in row] for row in (columns, *rows)]
+        widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+        if sum(widths) + 3 * len(widths) + 1 > self.width:
+            widths = [min(width, _WIDEST_CELL) for width in widths]
+        kept = _fitting(widths, self.width)
+        table = Table(box=box.ROUNDED, border_style="dim", header_style="bold")
+        for at in kept:
+            if at is None:
+                table.add_column("…")
+                continue
+            numeric = all(_is_number(row[at]) for row in cells[1:])
+            style = "cyan" if at < index_columns else ""
+            justify = "right" if numeric else "left"
+            table.add_column(Text(cells[0][at]), justify=justify, style=style, max_width=widths[at], no_wrap=True)  # type: ignore[arg-type]
+        self._draw(table, [["…" if at is None else row[at] for at in kept] for row in cells[1:]])
+        return len(widths) - sum(at is not None for at in kept)
+
+    def _draw(self, table: Table, rows: Iterable[Sequence[str]]) -> None:
+        self.end_line()
+        for row in rows:
+            table.add_row(*map(Text, row))
+        for line in self._console.render_lines(table, pad=False):
+            text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+            text.rstrip()
+            self._console.print(text, soft_wrap=True)
+
+    def control(self, sequence: str) -> None:
+        """An escape sequence of our own making."""
+        if self.is_terminal:
+            self._console.file.write(sequence)
+            self._console.file.flush()
+
+    def show_waiting(self, text: str) -> None:
+        """A remark that whatever comes next replaces."""
+        if self.is_terminal and not self._mid_line:
+            self._print(Segments([Segment(one_line(text)[: self.width - 1], self._console.get_style("dim"))]))
+            self.control("\r")
+            self._waiting = True
+
+    def erase_waiting(self) -> None:
+        if self._waiting:
+            self._waiting = False
+            self.control("\r\x1b[K")
+
+    def _print(self, segments: Segments) -> None:
+        self.erase_waiting()
+        self._console.print(segments, crop=False)
+
+
+def stdout() -> Screen:
+    return Screen(sys.stdout)
+
+
+def stderr() -> Screen:
+    return Screen(sys.stderr)
+
+
+def _fitting(widths: Sequence[int], room: int) -> list[int | None]:
+    """The columns that fit, from both ends; `None` stands for the others."""
+    every = list(range(len(widths)))
+    for count in range(len(widths), 1, -1):
+        kept = [*every[: (count + 1) // 2], *every[len(every) - count // 2 :]]
+        gap = count < len(widths)
+        if sum(widths[at] + 3 for at in kept) + 1 + 4 * gap <= room:
+            return [*kept[: (count + 1) // 2], *[None] * gap, *kept[(count + 1) // 2 :]]
+    return [0, None][: len(widths)]
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return text in ("", "...", "<NA>", "None")
+    return True
+
+
+def one_line(value: object) -> str:
+    return "" if value is None else plain(str(value).replace("\r", " ")).replace("\n", " ").replace("\t", " ")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def spend(usage: Usage) -> str:
+    cost = "" if usage.cost is None else f" · ${usage.cost:,.{2 if usage.cost >= 1 else 4}f}"
+    return counted(usage.tokens, "token") + cost

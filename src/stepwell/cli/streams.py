@@ -1,0 +1,108 @@
+"""Text that arrives in pieces: a cell's output, and a model's reply."""
+
+import re
+
+from stepwell.cli.plain import plain
+from stepwell.cli.screen import Screen, counted
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_OPENING = re.compile(r"(?:^\s*|(?<=[^`]))(```+|~~~+)\s*(?:python3?|py|repl|ipython)\s*$", re.IGNORECASE)
+_LONGEST_HELD = 100_000
+
+
+class Pieces:
+    """Writes at once what is plainly text. From a control character on, the rest of its line is awaited, since
+    an escape sequence may be split, and a progress bar overwrites itself."""
+
+    def __init__(self, screen: Screen, style: str = "", most_lines: int | None = None) -> None:
+        self._screen = screen
+        self._style = style
+        self._held = ""
+        self._lines_left = most_lines
+        self._chars_left = most_lines and most_lines * 200
+        self._hidden = 0
+
+    def feed(self, text: str) -> None:
+        lines, newline, rest = (self._held + text).rpartition("\n")
+        control = _CONTROL.search(rest)
+        end = control.start() if control and len(rest) < _LONGEST_HELD else len(rest)
+        self._held = rest[end:]
+        self._write(_settled(lines + newline) + rest[:end])
+
+    def close(self) -> None:
+        self._write(_settled(self._held))
+        self._screen.end_line()
+        if self._hidden:
+            self._screen.note(f"… {counted(self._hidden, 'more character')}; `stepwell show --full` has them")
+        self._held, self._hidden = "", 0
+
+    def _write(self, text: str) -> None:
+        if self._lines_left is not None and self._chars_left is not None:
+            shown = "".join(text[: self._chars_left].splitlines(keepends=True)[: self._lines_left])
+            self._lines_left = max(self._lines_left - shown.count("\n"), 0)
+            self._chars_left = self._chars_left - len(shown) if shown == text else 0
+            self._hidden += len(text) - len(shown)
+            text = shown
+        self._screen.write(text, self._style)
+
+
+def _settled(text: str) -> str:
+    """Of a line that was overwritten, the last version."""
+    if "\r" not in text:
+        return text
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+
+
+class Reply:
+    """Shows prose as it comes, and Python blocks line by line, as code."""
+
+    def __init__(self, screen: Screen) -> None:
+        self.text = ""
+        self._screen = screen
+        self._prose = Pieces(screen)
+        self._line = ""
+        self._shown = 0
+        self._fence = ""
+        self._blank: bool | None = None
+        """Whether a blank line is owed before more prose; `None` where one would be wasted."""
+
+    def feed(self, text: str) -> None:
+        self.text += text
+        *whole, rest = text.split("\n")
+        for piece in whole:
+            self._line += piece
+            self._end_line()
+        self._line += rest
+        if not self._fence and self._line.lstrip()[:1] not in ("", "~"):
+            self._show_prose(self._line.partition("``")[0].removesuffix("`"))
+
+    def close(self) -> None:
+        if self._line:
+            self._end_line()
+        self._prose.close()
+
+    def _end_line(self) -> None:
+        line = self._line.rstrip("\r")
+        if self._fence:
+            self._show_code(line)
+        elif opening := _OPENING.search(line):
+            self._show_prose(line[: opening.start()])
+            self._prose.close()
+            self._fence, self._blank = opening[1], None
+        elif line.strip():
+            self._show_prose(line + "\n")
+        elif self._blank is not None:
+            self._blank = True
+        self._line, self._shown = "", 0
+
+    def _show_prose(self, start_of_line: str) -> None:
+        if len(start_of_line) > self._shown and start_of_line.strip():
+            self._prose.feed("\n" * bool(self._blank) + start_of_line[self._shown :])
+            self._shown, self._blank = len(start_of_line), False
+
+    def _show_code(self, line: str) -> None:
+        if line.rstrip().endswith(self._fence):
+            line, self._fence = line.rstrip().rstrip(self._fence[0]), ""
+            if not line.strip():
+                return
+        self._screen.code(plain(line))
