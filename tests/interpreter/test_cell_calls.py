@@ -19,7 +19,7 @@ SWALLOWERS = {
     "nested handlers": "def f():\n try:\n  try: submit(7)\n  except: pass\n except: return 2\n"
     "try: x = f()\nexcept: x = 3",
     "suppress": "import contextlib\nwith contextlib.suppress(BaseException): submit(7)\nx = 2",
-    "finally": "while True:\n try: submit(7)\n finally: continue",
+    "finally": "while True:\n try:\n  try: submit(7)\n  finally: 1/0\n except Exception: x = 2",
     "second submit": "try: submit(7)\nfinally: submit(0)",
     "in exec": "exec('try: submit(7)\\nexcept: x = 2')",
     "in a thread": "import threading, time; threading.Thread(target=submit, args=(7,)).start()\ntime.sleep(60); x = 2",

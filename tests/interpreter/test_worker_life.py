@@ -86,6 +86,19 @@ async def test_a_hog_does_not_take_the_session():
             assert await bench.ok("k, 'x' in globals()") == "(1, False)"
 
 
+async def test_the_workspace_and_threads_are_limited():
+    cells = {
+        "for n in range(4): open(str(n), 'w').close()": "workspace_files",
+        "for n in 'ab': open(n, 'wb').write(bytes(700_000))": "workspace_mb",
+        "open('a', 'wb').write(bytes(2 << 20))": "workspace_mb",
+        "import threading as t\nfor n in range(9): t.Timer(0.1, int).start()": "threads",
+    }
+    async with BenchTop(limits=Limits(workspace_files=3, workspace_mb=1, threads=2)) as bench:
+        for code, limit in cells.items():
+            assert limit in (await bench.run(code)).output.error.traceback
+            assert await bench.ok("import os; os.listdir()") == "[]"
+
+
 async def test_a_dead_worker_is_replaced(bench):
     await bench.ok("k = 1; open('f', 'w').write('kept')")
     os.kill(bench.interpreter.pid, signal.SIGKILL)

@@ -1,6 +1,7 @@
 """An exception as a reader can act on it: the cell's lines, little of the libraries, none of the runtime."""
 
 import difflib
+import errno
 import itertools
 import os
 import sys
@@ -112,6 +113,8 @@ def _hint(error: BaseException) -> str:
                 return "Cells cannot install packages; use what is installed."
             case EOFError(args=("EOF when reading a line",)):
                 return "Nobody can type into a cell, so input() has nothing to read; put the value in the code."
+            case OSError(errno=errno.EFBIG):
+                return "A file may not be larger than the workspace: Limits(workspace_mb=...)."
             case FileNotFoundError() if names := sorted(os.listdir()):
                 return f"The working folder holds: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}"
     except Exception:
