@@ -1,0 +1,1 @@
+"""Showing what cells and models produced. It is untrusted, so it always stays text."""

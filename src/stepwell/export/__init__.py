@@ -1,0 +1,45 @@
+"""A path of a session as a Jupyter notebook, a script or an HTML report."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from stepwell.display.text import plain
+from stepwell.errors import ConfigError
+
+if TYPE_CHECKING:
+    from stepwell.session.arguments import StrPath
+    from stepwell.session.transcript import Transcript
+
+__all__ = ["plain", "to_html", "to_notebook", "to_script", "write"]
+
+Format = Literal["notebook", "script", "html"]
+_SUFFIXES: dict[str, Format] = {".ipynb": "notebook", ".py": "script", ".html": "html", ".htm": "html"}
+
+
+def write(transcript: "Transcript", path: "StrPath", format: str | None = None) -> list[Path]:
+    """Export in `format`, or else as the suffix of `path` says. Returns the files written, `path` first."""
+    chosen = format or _SUFFIXES.get(Path(path).suffix.lower())
+    if chosen is None:
+        raise ConfigError(f"cannot tell a format from the name {path}; end it in .ipynb, .py or .html")
+    if chosen not in _SUFFIXES.values():
+        raise ConfigError(f"there is no format {format!r}; use notebook, script or html")
+    from stepwell.export import writing
+
+    return writing.write(transcript, Path(path).expanduser(), chosen)
+
+
+def to_notebook(transcript: "Transcript", path: "StrPath") -> list[Path]:
+    """Write a notebook, and beside it a folder with the data that it reads."""
+    return write(transcript, path, "notebook")
+
+
+def to_script(transcript: "Transcript", path: "StrPath") -> list[Path]:
+    """Write a script, and beside it a folder with the data that it reads."""
+    return write(transcript, path, "script")
+
+
+def to_html(transcript: "Transcript") -> str:
+    """One page that holds all that it shows."""
+    from stepwell.export.report import report
+
+    return report(transcript)
