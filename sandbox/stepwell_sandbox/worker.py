@@ -10,6 +10,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from types import CodeType
 from typing import Any, NoReturn
 
 from stepwell_sandbox import bytecode
@@ -19,7 +20,7 @@ from stepwell_sandbox.cell.functions import Calls, cell_functions
 from stepwell_sandbox.cell.halt import Halt
 from stepwell_sandbox.cell.policy import Policy
 from stepwell_sandbox.cell.runner import Runner
-from stepwell_sandbox.cell.summaries import summaries
+from stepwell_sandbox.cell.summaries import Summaries
 from stepwell_sandbox.cell.tracebacks import describe, undone_names
 from stepwell_sandbox.cell.workspace import Workspace
 from stepwell_sandbox.channel import Channel, Message
@@ -94,11 +95,12 @@ class Worker:
             workspace_files=limits["workspace_files"],
             checking=settings["checking"],
         )
+        self._summaries = Summaries(vars(self._module))
         self._calls = Calls(channel, halt, self._value_mb)
         self._policy = Policy(settings["policy"], settings["allow_imports"], self._workspace)
         more: Message = {"display": display.show, "__import__": self._workspace.import_module}
-        namespace.install_builtins(self._policy, self._tracker.will_run, more)
-        self._runner = Runner(channel, halt, display, self._policy, self._tracker.will_run)
+        namespace.install_builtins(self._policy, self._will_run, more)
+        self._runner = Runner(channel, halt, display, self._policy, self._will_run)
 
     def answer(self, request: Message) -> tuple[Message, bytes]:
         reply: Message = getattr(self, f"_do_{request['kind']}")(request)
@@ -107,6 +109,10 @@ class Worker:
             reply["uncompiled"] = [path for path in self._uncompiled if self._workspace.is_installed_file(path)]
             self._uncompiled.clear()
         return {"kind": "done", **reply}, payload
+
+    def _will_run(self, code: CodeType) -> None:
+        self._tracker.will_run(code)
+        self._summaries.will_run(code)
 
     def _do_ping(self, request: Message) -> Message:
         return {}
@@ -120,6 +126,7 @@ class Worker:
 
     def _do_run(self, request: Message) -> Message:
         self._runner.accept()
+        self._summaries.begin()
         self._tracker.begin(request["step"])
         ending = self._runner.run(request["step"], request["code"], keep=request["on_error"] == "keep")
         notices = self._workspace.return_home()
@@ -128,6 +135,7 @@ class Worker:
         try:
             self._workspace.check_inputs()
             if ending.commit:
+                self._summaries.prepare()
                 reply = self._committed(self._tracker.commit())
         except (Refused, MemoryError) as error:
             refusal = describe(error) if ending.commit else None
@@ -143,6 +151,7 @@ class Worker:
         return reply | {"error": refusal, "restart": ending.restart, "notices": notices + reply["notices"]}
 
     def _do_assign(self, request: Message) -> Message:
+        self._summaries.begin()
         try:
             return self._committed(
                 self._tracker.assign(request["step"], _decoded(request["values"]), request["removed"])
@@ -151,7 +160,7 @@ class Worker:
             return {"error": describe(error)}
 
     def _committed(self, committed: Committed) -> Message:
-        changed = summaries({name: vars(self._module)[name] for name in committed.changed})
+        changed = self._summaries.of(committed.changed)
         undone_names.difference_update(changed)
         variables = dict.fromkeys(committed.removed) | changed
         return {

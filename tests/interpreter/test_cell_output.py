@@ -75,6 +75,12 @@ async def test_changed_variables_are_summarised(bench):
     }
 
 
+async def test_a_summary_does_not_put_its_value_out_of_step_with_the_snapshot():
+    async with BenchTop(checking=True) as bench:
+        await bench.ok("class Lazy:\n def __repr__(self): return vars(self).setdefault('text', 'lazy')", "v = Lazy()")
+        assert (await bench.run("x = 1")).notices == ()
+
+
 async def test_past_the_limits_both_ends_of_the_output_and_the_first_images_stay():
     async with BenchTop(limits=Limits(output_chars=100, images_per_cell=2)) as bench:
         deltas = []

@@ -1,8 +1,8 @@
 """Summaries of variables, which no `__repr__` written in a cell can hold up."""
 
 import signal
-from collections.abc import Mapping
-from types import FrameType
+from collections.abc import Mapping, Sequence
+from types import CodeType, FrameType
 from typing import Any
 
 from stepwell_sandbox.cell.namespace import cell_frames
@@ -15,7 +15,34 @@ class _TooSlow(BaseException):
     pass
 
 
-def summaries(variables: Mapping[str, Any]) -> dict[str, Any]:
+class Summaries:
+    """Looking at a value fills caches that libraries pickle with it, so what a cell binds is summarised
+    before its snapshot is taken. Afterwards, the snapshot would no longer match the value."""
+
+    def __init__(self, scope: dict[str, Any]) -> None:
+        self._scope = scope
+        self._ids: dict[str, int] = {}
+        self._made: dict[str, Any] = {}
+
+    def begin(self) -> None:
+        self._ids, self._made = {}, {}
+
+    def will_run(self, code: CodeType) -> None:
+        for name in code.co_names:
+            self._ids.setdefault(name, id(self._scope.get(name)))
+
+    def prepare(self) -> None:
+        scope = self._scope
+        self._made = _summaries({n: scope[n] for n, old in self._ids.items() if n in scope and id(scope[n]) != old})
+
+    def of(self, names: Sequence[str]) -> dict[str, Any]:
+        made = self._made | _summaries({name: self._scope[name] for name in names if name not in self._made})
+        return {name: made[name] for name in names}
+
+
+def _summaries(variables: Mapping[str, Any]) -> dict[str, Any]:
+    if not variables:
+        return {}
     previous = signal.signal(signal.SIGALRM, _give_up)
     try:
         return {name: _summary(value) for name, value in variables.items()}
