@@ -87,9 +87,7 @@ def _signature(function: Any) -> str:
     except (ValueError, TypeError):
         return f"{name}(...)"
     parameters = [
-        p
-        if p.default is p.empty or p.default is None or type(p.default) is bool
-        else p.replace(default=_Elided())
+        p if p.default is p.empty or p.default is None or type(p.default) is bool else p.replace(default=_Elided())
         for p in signature.parameters.values()
     ]
     signature = signature.replace(parameters=parameters)

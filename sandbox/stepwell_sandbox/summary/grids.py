@@ -10,6 +10,8 @@ from stepwell_sandbox.summary.kinds import clip, counted
 _SHAPE_ROOM = 2400
 _WIDE_SHAPE_ROOM = 700
 _MAX_NAMES = 1000
+_EXACT_ROOM = 100
+"""Cells with less room are part of a preview, where all the digits of a float are a waste."""
 _SCANNED_CELLS = 8_000_000
 """Numbers that may be scanned for nulls; a Python object counts as twenty."""
 
@@ -177,8 +179,8 @@ def whole(grid: Grid, room: int) -> str | None:
 
 def preview(grid: Grid, room: int) -> str:
     """The first and last rows, and as many columns as fit."""
-    rows = _ends(grid.height, 3, 2) if grid.width <= 12 else _ends(grid.height, 2, 1)
-    for first_columns in (24, 16, 10, 6, 3, 1):
+    rows = _ends(grid.height, 3, 2) if grid.width <= 4 else _ends(grid.height, 2, 1)
+    for first_columns in (10, 6, 3, 1):
         lines, _ = _lines(grid, rows, _ends(grid.width, first_columns, 2), 40 if grid.width > 3 else 80)
         if sum(map(len, lines)) <= room:
             break
@@ -231,6 +233,8 @@ def _cell(value: Any, room: int) -> tuple[str, bool]:
         return (shown if shown.isprintable() else repr(shown)[1:-1]), len(value) <= room
     if isinstance(value, float) and value != value:
         return "NaN", True
+    if isinstance(value, float) and room < _EXACT_ROOM and len(str(value)) > 12:
+        return (f"{value:.7g}" if abs(value) < 1e5 or abs(value) > 1e15 else f"{value:.2f}"), False
     if type(value).__module__.startswith(("pandas", "datetime", "decimal")) and not hasattr(value, "__len__"):
         return str(value).removesuffix(" 00:00:00"), True
     complete = text.whole(value, room)

@@ -53,7 +53,8 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     if kind.__module__ != "__main__" or issubclass(kind, (*MAPPINGS, *COLLECTIONS, str, bytes)):
         return None
     state = dict(islice(getattr(value, "__dict__", {}).items(), 200))
-    return state if kind.__repr__ is object.__repr__ or any(map(_is_large, state.values())) else None
+    has_own_repr = any("__repr__" in vars(base) for base in kind.__mro__[:-1])
+    return state if not has_own_repr or any(map(_is_large, state.values())) else None
 
 
 def _is_large(value: Any) -> bool:

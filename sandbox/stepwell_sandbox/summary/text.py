@@ -10,7 +10,7 @@ from stepwell_sandbox.summary import kinds
 from stepwell_sandbox.summary.kinds import clip, type_name
 
 _ADDRESS = re.compile(r"(?: object)? at 0x[0-9a-fA-F]+|\b0x[0-9a-f]{11,16}\b")
-_BRACKETS = {list: "[]", tuple: "()", set: "{}", dict: "{}"}
+_BRACKETS: dict[Any, str] = {list: "[]", tuple: "()", set: "{}", dict: "{}"}
 _MAX_INT_BITS = 3400
 _MAX_DEPTH = 40
 _MIN_ROOM = 24
@@ -123,15 +123,12 @@ def _container(value: Any) -> _Container | None:
     if not mapping and not issubclass(kind, kinds.COLLECTIONS):
         return None
     inner = "{}" if mapping or issubclass(kind, kinds.SETS) else "[]"
-    opening, closing = _BRACKETS.get(kind) or (f"{kind.__name__}({inner[0]}", f"{inner[1]})")
+    named = (f"{kind.__name__}({inner[0]}", f"{inner[1]})")
+    opening, closing = tuple(_BRACKETS.get(kind, named))
     if kind is tuple and len(value) == 1:
         closing = ",)"
     if issubclass(kind, kinds.SETS):
-        return (
-            _Container(opening, closing, _ordered(value))
-            if value
-            else _Container(f"{kind.__name__}(", ")", ())
-        )
+        return _Container(opening, closing, _ordered(value)) if value else _Container(f"{kind.__name__}(", ")", ())
     return _Container(opening, closing, value.items() if mapping else value, ": " if mapping else "")
 
 
@@ -157,9 +154,7 @@ def _ordered(members: Any) -> Any:
 def _leaf(value: Any, room: int) -> tuple[str, bool]:
     """The text of a value that has no items, and whether that is all of it."""
     kind = type(value)
-    if issubclass(kind, str | bytes | bytearray) and (
-        kind.__module__ in ("builtins", "numpy") or len(value) > room
-    ):
+    if issubclass(kind, str | bytes | bytearray) and (kind.__module__ in ("builtins", "numpy") or len(value) > room):
         return _quoted(value, room)
     if issubclass(kind, int) and value.bit_length() > _MAX_INT_BITS:
         return f"<int of about {int(value.bit_length() * 0.30103) + 1:,} digits>", False
@@ -177,9 +172,7 @@ def _leaf(value: Any, room: int) -> tuple[str, bool]:
         text = clip(text, 4 * room + 200)
     if kind.__module__ != "builtins" or "<" in text:
         text = without_addresses(text).replace("<__main__.", "<")
-    opaque = "..." in text or (
-        text.startswith("<") and text != "<NA>" and not kinds.is_a(value, "enum", "Enum")
-    )
+    opaque = "..." in text or (text.startswith("<") and text != "<NA>" and not kinds.is_a(value, "enum", "Enum"))
     return clip(text, room), len(text) <= room and not opaque
 
 

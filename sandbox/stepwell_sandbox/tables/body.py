@@ -20,9 +20,7 @@ from stepwell_sandbox.tables.reading import Reading, row_text, shown
 Mask = np.ndarray[Any, Any]
 
 _TOTAL = r"(?i)^\s*((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal|somme|suma|итого|合计|合計|총계)\s*:?\s*$"
-_FOOTNOTE = re.compile(
-    r"(?i)(sources?|notes?|quelle|generated|exported|printed|copyright)\b|[*©†#]|\(\d+ rows?"
-)
+_FOOTNOTE = re.compile(r"(?i)(sources?|notes?|quelle|generated|exported|printed|copyright)\b|[*©†#]|\(\d+ rows?")
 _MAX_FOOTNOTES = 20
 
 
@@ -44,9 +42,7 @@ def frame_of(header: Header, columns: list[Column], reading: Reading, *, comma_c
         return typed_frame([], reading)
     columns = columns[used[0] : used[-1] + 1]
     written = [name for name, _ in named[used[0] : used[-1] + 1]]
-    names = (
-        clean_names(written, reading) if header.names else [f"column_{n + 1}" for n in range(len(columns))]
-    )
+    names = clean_names(written, reading) if header.names else [f"column_{n + 1}" for n in range(len(columns))]
     for column, name in zip(columns, names, strict=True):
         column.name = name
     keep = _data_rows(columns, written, reading)
@@ -113,9 +109,7 @@ def _drop_footnotes(columns: list[Column], keep: Mask, empty: Mask, reading: Rea
         if (prose and (among_values or empty[at - 1])) or _FOOTNOTE.match(cell):
             keep[lone[start:]] = False
             notes = row_text(first[at].as_py() for at in lone[start:])
-            reading.tell(
-                f"left out {counted(len(lone) - start, 'row')} under the table, {notes}; footer=0 keeps all"
-            )
+            reading.tell(f"left out {counted(len(lone) - start, 'row')} under the table, {notes}; footer=0 keeps all")
             return
 
 
@@ -133,6 +127,8 @@ def _drop_total(columns: list[Column], keep: Mask, reading: Reading) -> None:
     elif not label and not last[0] and len(rows) > 3 and any(_adds_up(column, rows) for column in columns):
         reading.tell(f"the last row, {row_text(last)}, may hold totals; footer=1 leaves it out")
     for column in columns[:2]:
+        if not column.characters().translate(None, b"0123456789 .,:/-"):
+            continue
         totals = np.flatnonzero(_mask(pc.match_substring_regex(column.text, _TOTAL)) & keep)
         if 0 < len(totals) < keep.sum():
             advice = "footer=1 leaves it out" if list(totals) == [rows[-1]] else "filter before adding up"

@@ -33,10 +33,13 @@ class Column:
     stored: Any = None
     """Which cells the file holds as numbers, and so are free of any country's spelling; `None` for text files."""
 
+    def characters(self) -> bytes:
+        """The cells run together, for searches that need not know where a cell ends."""
+        chunks = getattr(self.text, "chunks", [self.text])
+        return b"".join(filter(None, (chunk.buffers()[2] for chunk in chunks)))
+
     def take(self, keep: Any) -> "Column":
-        return Column(
-            self.name, self.text.filter(keep), None if self.stored is None else self.stored.filter(keep)
-        )
+        return Column(self.name, self.text.filter(keep), None if self.stored is None else self.stored.filter(keep))
 
 
 def as_text(cell: Any) -> str:

@@ -13,11 +13,11 @@ from stepwell_sandbox.tables import dates, numbers
 from stepwell_sandbox.tables.cells import MISSING, NO_VALUE, Column, kind_of
 from stepwell_sandbox.tables.reading import Reading, several, shown
 
-_INTEGER = r"^[+-]?\d+$"
 _GROUPED_BY_POINT = r"^[+-]?[1-9]\d{0,2}(\.\d{3})?$|^0$"
 _DATE_NAME = re.compile(r"(?i)date|datum|(\b|_)(day|joined|created|updated|born|due|dob)(\b|_)")
 _EXACT_FLOAT = 2**53
 _MAX_ODD = 3
+_PROSE_BYTES = 200
 
 
 @dataclass
@@ -32,7 +32,7 @@ class _Choice:
     read: Callable[[Any], Any]
     text: Any = None
     usual: Any = None
-    """The convention to take if the file gives no sign of the other."""
+    """The convention to take, unless the file shows only the other one: then it is in doubt."""
 
 
 def typed_frame(columns: list[Column], reading: Reading, *, comma_country: bool = False) -> Any:
@@ -45,9 +45,7 @@ def typed_frame(columns: list[Column], reading: Reading, *, comma_country: bool 
     choices = {name: choice for name, choice in found.items() if isinstance(choice, _Choice)}
     signs = {(choice.option, *choice.ways) for choice in choices.values() if len(choice.ways) == 1}
     for name, choice in choices.items():
-        found[name] = _settle(
-            name, choice, {way for option, way in signs if option == choice.option}, reading
-        )
+        found[name] = _settle(name, choice, {way for option, way in signs if option == choice.option}, reading)
     return pd.DataFrame(found, copy=False)
 
 
@@ -55,7 +53,10 @@ def _settle(name: str, choice: _Choice, signs: set[Any], reading: Reading) -> An
     given = getattr(reading.options, choice.option)
     ways = choice.ways if given is None else choice.ways & {given}
     if len(ways) > 1 and choice.doubt:
-        ways = signs or (ways if choice.usual is None else {choice.usual})
+        if choice.usual is None:
+            ways = signs or ways
+        elif choice.usual in signs or not signs:
+            ways = {choice.usual}
     if len(ways) == 1 or (ways and not choice.doubt):
         return choice.read(max(ways))
     if not ways:
@@ -79,6 +80,10 @@ def _matching(text: Any, pattern: str) -> Any:
 
 def _all(found: Any) -> bool:
     return bool(pc.all(found).as_py())
+
+
+def _are_integers(text: Any) -> bool:
+    return _all(pc.ascii_is_decimal(pc.ascii_ltrim(text, "+-")))
 
 
 def _first(text: Any, found: Any) -> str:
@@ -122,10 +127,11 @@ class _Typing:
         options = self.reading.options
         if options.keeps_text(self.name):
             return _strings(self.written)
+        floats = None if options.missing else _cast(self.written, pa.float64())
+        if floats is not None and pc.any(pc.is_nan(floats)).as_py() is False:
+            return self._plain_numbers(self.written, floats)
         trimmed = pc.utf8_trim_whitespace(self.written)
-        text = _without(
-            trimmed, _among(trimmed, ["", *(MISSING if options.missing is None else options.missing)])
-        )
+        text = _without(trimmed, _among(trimmed, ["", *(MISSING if options.missing is None else options.missing)]))
         if text.null_count == len(text):
             return text.cast(pa.float64()).to_numpy(zero_copy_only=False) if len(text) else _strings(text)
         if (found := self._values(text)) is not None:
@@ -154,7 +160,10 @@ class _Typing:
 
     def _text(self, trimmed: Any, text: Any) -> Any:
         if example := _first(self.written, pc.not_equal(self.written, trimmed)):
-            self.note("removed spaces around the values of @", example)
+            if pc.max(pc.binary_length(trimmed)).as_py() > _PROSE_BYTES:  # Its spaces are the writer's.
+                text = _without(self.written, pc.is_null(text))
+            else:
+                self.note("removed spaces around values in @; text=[...] keeps them", example)
         if self.reading.options.missing is None and text.null_count > self.written.null_count:
             words = [word for word in pc.unique(trimmed.filter(pc.is_null(text))).to_pylist() if word]
             if words == ["NA"] and _all(_matching(text, "^[A-Z]{2}$")):
@@ -162,28 +171,23 @@ class _Typing:
                 text = _without(trimmed, pc.equal(trimmed, ""))
             elif words:
                 self.note(f"read {several(words)} as missing in @; missing=[] keeps such words")
-        if not _all(pc.string_is_ascii(text)) and _first(
-            text, _matching(text, r"[\x{300}-\x{36f}\x{3099}\x{309a}]")
-        ):
+        if not _all(pc.string_is_ascii(text)) and _first(text, _matching(text, r"[\x{300}-\x{36f}\x{3099}\x{309a}]")):
             composed = _strings(text)
             self.note("joined letters and their separate accents in @")
             return pd.Series(composed).str.normalize("NFC").array
         return _strings(text)
 
     def _is_code(self, text: Any) -> bool:
-        code = _first(text, _matching(text, r"^0\d+$|^\+\d{9,}$"))
-        if code and _all(_matching(text, _INTEGER)):
-            self.note("kept @ as text: codes, whose leading characters a number would lose", code)
-            return True
-        return False
+        suspects = text.filter(pc.less(text, "1"))  # Those that start with a sign or a zero.
+        if code := _first(suspects, _matching(suspects, r"^0\d+$|^\+\d{9,}$")):
+            self.note("kept the codes in @ as text", code)
+        return bool(code)
 
     def _plain_numbers(self, text: Any, floats: Any) -> Any:
-        whole = _all(pc.equal(pc.floor(floats), floats)) and _all(_matching(text, _INTEGER))
+        whole = _all(pc.equal(pc.floor(floats), floats)) and _are_integers(text)
         if whole and self._is_code(text):
             return _strings(text)
-        if self.stored is not None and (
-            example := _first(text, pc.and_(pc.invert(self.stored), pc.is_valid(text)))
-        ):
+        if self.stored is not None and (example := _first(text, pc.and_(pc.invert(self.stored), pc.is_valid(text)))):
             self.note("read the text in @ as numbers; text=[...] keeps a column as written", example)
         values = self._numeric(text, floats, whole=whole)
         if whole:
@@ -211,18 +215,14 @@ class _Typing:
             if integers is None:
                 self.note("kept @ as text: a number would lose digits", _first(text, pc.is_valid(text)))
                 return _strings(text)
-            return integers.to_pandas(
-                types_mapper={pa.int64(): pd.Int64Dtype()}.get if text.null_count else None
-            ).array
+            if text.null_count:
+                return integers.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get).array.copy()
+            return integers.to_numpy().copy()
         values = floats.to_numpy(zero_copy_only=False)
         return values.astype("int64") if whole and not text.null_count else values.copy()
 
     def _hint_at_serial_dates(self, floats: Any) -> None:
-        if (
-            _DATE_NAME.search(self.name)
-            and pc.min(floats).as_py() > 20_000
-            and pc.max(floats).as_py() < 60_000
-        ):
+        if _DATE_NAME.search(self.name) and pc.min(floats).as_py() > 20_000 and pc.max(floats).as_py() < 60_000:
             how = 'pd.to_datetime(column, unit="D", origin="1899-12-30")'
             self.note(f"@ may hold a spreadsheet's day numbers; {how} makes them dates")
 
@@ -269,14 +269,14 @@ class _Typing:
                     example,
                 )
             plain = pc.coalesce(_mapped(loose, spellings), text)
-            return self._numeric(plain, plain.cast(pa.float64()), whole=_all(_matching(plain, _INTEGER)))
+            return self._numeric(plain, plain.cast(pa.float64()), whole=_are_integers(plain))
 
         marked = next((cell for cell, number in parsed.items() if "," in cell or "." in cell), "")
         doubt = next((cell for cell, number in parsed.items() if len(set(number.readings.values())) > 1), "")
         return _Choice("decimal", ways, doubt or (marked if len(ways) == 1 else ""), read, text)
 
     def _dates(self, text: Any) -> Any:
-        if _all(_matching(text, dates.ISO)) and (found := self._instants(text)) is not None:
+        if _all(_matching(pc.drop_null(text)[:50], dates.ISO)) and (found := self._instants(text)) is not None:
             return found
         parsed = self._parsed(text, dates.parse, "dates")
         if not parsed:
@@ -285,14 +285,10 @@ class _Typing:
         if not ways:
             self.note("kept @ as text: some dates have the day first, and some the month")
             return None
-        doubt = next(
-            (cell for cell, day in parsed.items() if day.readings.get(True) != day.readings.get(False)), ""
-        )
+        doubt = next((cell for cell, day in parsed.items() if day.readings.get(True) != day.readings.get(False)), "")
 
         def read(dayfirst: bool) -> Any:
-            found = self._instants(
-                _mapped(text, {cell: day.readings[dayfirst] for cell, day in parsed.items()})
-            )
+            found = self._instants(_mapped(text, {cell: day.readings[dayfirst] for cell, day in parsed.items()}))
             if found is None:
                 self.note("kept @ as text: some times are invalid, or only some name a zone")
                 return _strings(text)
@@ -304,10 +300,10 @@ class _Typing:
         return _Choice("dayfirst", ways, doubt, read, text)
 
     def _instants(self, text: Any) -> Any:
+        # Arrow refuses to cast a time with a zone to a type without one.
+        if found := _cast(text, pa.timestamp("us")) or _cast(text, pa.timestamp("ns")):
+            return found.to_numpy(zero_copy_only=False).copy()
         zoned = _matching(text, r":\d\d(\.\d+)?(Z|[+-][\d:]+)$")
-        if not pc.any(zoned).as_py():
-            found = _cast(text, pa.timestamp("us")) or _cast(text, pa.timestamp("ns"))
-            return None if found is None else found.to_numpy(zero_copy_only=False).copy()
         for utc in (False, True) if _all(zoned) else ():
             try:
                 found = pd.to_datetime(_strings(text), format="ISO8601", utc=utc).array

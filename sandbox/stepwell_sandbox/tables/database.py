@@ -48,9 +48,7 @@ class Database:
     def __getitem__(self, table: str) -> Any:
         """A whole table, as a DataFrame."""
         if table not in self.tables:
-            raise KeyError(
-                f"{table!r} is not among the tables, {several(list(self.tables))}; use .sql(query)"
-            )
+            raise KeyError(f"{table!r} is not among the tables, {several(list(self.tables))}; use .sql(query)")
         return self.sql(f"SELECT * FROM {self._table_name(table)}")
 
     def __iter__(self) -> Iterator[str]:
@@ -72,9 +70,7 @@ class Database:
         return f"read-only {self.dialect}; .sql({example!r}) returns a DataFrame"
 
     def _table_name(self, name: str) -> str:
-        return (
-            ".".join(map(_identifier, name.split(".", 1))) if self.dialect == "DuckDB" else _identifier(name)
-        )
+        return ".".join(map(_identifier, name.split(".", 1))) if self.dialect == "DuckDB" else _identifier(name)
 
     @contextmanager
     def _connect(self) -> Iterator[Any]:
@@ -104,11 +100,7 @@ class Database:
 def open_database(path: str, dialect: str, view: str = "") -> Database:
     database = Database(path, dialect, view)
     with database._connect() as connection:
-        rows = (
-            _sqlite_columns(connection)
-            if dialect == "SQLite"
-            else connection.execute(_DUCKDB_COLUMNS).fetchall()
-        )
+        rows = _sqlite_columns(connection) if dialect == "SQLite" else connection.execute(_DUCKDB_COLUMNS).fetchall()
         for table, column, kind in rows:
             database.tables.setdefault(table, {})[column] = kind
     return database
@@ -138,9 +130,7 @@ def _sqlite(path: str) -> sqlite3.Connection:
     except sqlite3.DatabaseError:
         connection.close()
         if pending:
-            raise TableError(
-                f"its latest rows are in {log.name}; close the program that has it open"
-            ) from None
+            raise TableError(f"its latest rows are in {log.name}; close the program that has it open") from None
         raise
     return connection
 
@@ -151,6 +141,4 @@ def _identifier(name: str) -> str:
 
 
 def _columns(columns: dict[str, str], room: int) -> str:
-    return listed(
-        (f"{_identifier(name)} {kind}".strip() for name, kind in columns.items()), len(columns), room
-    )
+    return listed((f"{_identifier(name)} {kind}".strip() for name, kind in columns.items()), len(columns), room)

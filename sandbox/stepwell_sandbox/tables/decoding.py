@@ -72,9 +72,7 @@ def _decode(data: bytes, reading: Reading) -> str:
         try:
             return data.decode(chosen)
         except (UnicodeError, LookupError) as error:
-            raise TableError(
-                f"encoding={chosen!r} does not fit ({error}); leave it out, or try another"
-            ) from None
+            raise TableError(f"encoding={chosen!r} does not fit ({error}); leave it out, or try another") from None
     encoding = encoding_of(data)
     try:
         text = data.decode(encoding)

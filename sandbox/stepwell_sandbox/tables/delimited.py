@@ -50,11 +50,7 @@ def find_layout(text: str, reading: Reading, *, usual: str) -> Layout:
     header = find_header([cells for cells, _ in head], reading)
     below = [cells for cells, _ in head[header.body :] if cells]
     one_more = header.names and below and all(len(cells) == len(header.names) + 1 for cells in below)
-    if (
-        one_more
-        and all(cells[-1].strip() for cells in below)
-        and len({cells[0] for cells in below}) == len(below)
-    ):
+    if one_more and all(cells[-1].strip() for cells in below) and len({cells[0] for cells in below}) == len(below):
         reading.tell("each row has one more field than the header, so the first is taken as its label")
         header.names = ["", *header.names]
     return Layout(sep, header, head[header.body - 1][1] if header.body else start)
@@ -84,9 +80,7 @@ class _Records:
     def __iter__(self) -> Iterator[tuple[list[str], int]]:
         while (start := self.at) < len(self.text):
             try:
-                for cells in csv.reader(
-                    self._lines(), delimiter=self.sep, skipinitialspace=True, strict=True
-                ):
+                for cells in csv.reader(self._lines(), delimiter=self.sep, skipinitialspace=True, strict=True):
                     yield cells, (start := self.at)
             except csv.Error:
                 self.at = start
@@ -117,11 +111,7 @@ def _separator(text: str, usual: str) -> str:
 
 def _splits_a_table(sep: str, rows: list[list[str]], width: int, count: int) -> bool:
     if sep == " ":
-        return (
-            count == len(rows) > 1
-            and "number" in map(kind_of, rows[-1])
-            and kind_of(" ".join(rows[-1])) == "text"
-        )
+        return count == len(rows) > 1 and "number" in map(kind_of, rows[-1]) and kind_of(" ".join(rows[-1])) == "text"
     if len(rows[0]) > 1:
         return True
     # Under a lone name, commas may be those of the numbers in a single column.
@@ -141,20 +131,19 @@ def _regular(text: str, layout: Layout) -> list[Column] | None:
             data,
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 22),
             pyarrow.csv.ParseOptions(delimiter=sep, newlines_in_values=True, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False
-            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         )
     except pa.ArrowInvalid:
         return None
-    if '"' in text and any(map(_has_line_break, table.columns)) and not _quotes_are_sound(text, layout):
+    columns = [Column("", column) for column in table.columns]
+    if '"' in text and any(map(_has_line_break, columns)) and not _quotes_are_sound(text, layout):
         return None
-    return [Column("", column) for column in table.columns]
+    return columns
 
 
-def _has_line_break(column: Any) -> bool:
-    chunks = (chunk.buffers()[2].to_pybytes() for chunk in column.chunks if chunk.buffers()[2])
-    return any(b"\n" in chunk or b"\r" in chunk for chunk in chunks)
+def _has_line_break(column: Column) -> bool:
+    characters = column.characters()
+    return b"\n" in characters or b"\r" in characters
 
 
 def _quotes_are_sound(text: str, layout: Layout) -> bool:

@@ -10,21 +10,22 @@ from stepwell_sandbox.tables.body import frame_of_rows
 from stepwell_sandbox.tables.cells import column_of
 from stepwell_sandbox.tables.columns import typed_frame
 from stepwell_sandbox.tables.header import clean_names
-from stepwell_sandbox.tables.reading import Reading, TableError, several, shown
+from stepwell_sandbox.tables.reading import Reading, TableError, several
 
 _GAP = re.compile(r"[\s,\x1e]*")
 _EXTRAS = re.compile(r'("(?:[^"\\]|\\.)*+")|//[^\r\n]*|/\*.*?\*/|,(?=\s*[\]}])', re.DOTALL)
+_ESCAPES = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
+"""Sound escapes, or else half of a pair, as left by a text that was cut within an emoji."""
 _MAX_LEVELS = 4
 
 
 def read_json(text: str, reading: Reading) -> Any:
+    text = _ESCAPES.sub(lambda found: found[1] or "\ufffd", text) if re.search(r"\\u[dD]", text) else text
     try:
         values = _values(text, reading)
     except json.JSONDecodeError:
         try:
-            values = _values(
-                _EXTRAS.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text), reading
-            )
+            values = _values(_EXTRAS.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text), reading)
         except json.JSONDecodeError as error:
             where = f"line {error.lineno}, column {error.colno}"
             raise TableError(f"it is not valid JSON at {where} ({error.msg}); mend that place") from None
@@ -35,10 +36,8 @@ def read_json(text: str, reading: Reading) -> Any:
         return _frame(values, reading)
     tables = _tables(values[0], reading)
     if len(tables := reading.choose(tables)) == 1:
-        return _frame(*tables.values(), reading)
-    reading.tell(
-        f"it has the lists {several(list(tables))}, so this is a dict of DataFrames; sheet= takes one"
-    )
+        return _frame(tables.popitem()[1], reading)
+    reading.tell(f"it has the lists {several(list(tables))}, so this is a dict of DataFrames; sheet= takes one")
     return {name: _frame(items, reading.part(name)) for name, items in tables.items()}
 
 
@@ -78,7 +77,7 @@ def _tables(document: Any, reading: Reading) -> dict[str, list[Any]]:
         if rest := [key for key in document if not any(f"{name}.".startswith(f"{key}.") for name in found)]:
             reading.tell(f"left out {several(rest)}, beside the records; json.load reads the whole document")
         if len(found) == 1:
-            reading.tell(f"took the records under {shown(*found)}")
+            reading.tell(f"took the records under {several(list(found))}")
         return found
     if _all_are(parts, list) and len(set(map(len, parts))) == 1:
         return {"": [dict(zip(document, row, strict=True)) for row in zip(*parts, strict=True)]}
@@ -123,16 +122,11 @@ def _frame(items: list[Any], reading: Reading) -> Any:
     nested = {name for name, cells in named.items() if not {list, dict}.isdisjoint(map(type, cells))}
     columns = [column_of(name, cells, typed=True) for name, cells in named.items() if name not in nested]
     flat = typed_frame(columns, reading)
-    series = {
-        name: pd.Series(cells, dtype=object) if name in nested else flat[name]
-        for name, cells in named.items()
-    }
+    series = {name: pd.Series(cells, dtype=object) if name in nested else flat[name] for name, cells in named.items()}
     return pd.DataFrame(series, index=range(len(items)), copy=False)
 
 
-def _spread(
-    records: list[dict[str, Any]], prefix: str, fields: dict[str, list[Any]], reading: Reading
-) -> None:
+def _spread(records: list[dict[str, Any]], prefix: str, fields: dict[str, list[Any]], reading: Reading) -> None:
     keys = dict.fromkeys(key for record in records for key in record)
     if len(keys) * len(records) > 1_000_000 + 200 * sum(map(len, records)):
         raise TableError("its records have almost no keys in common; read it with json.load")

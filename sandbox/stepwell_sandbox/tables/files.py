@@ -29,7 +29,7 @@ _COMPRESSIONS: dict[str, tuple[bytes, Callable[..., Any]]] = {
 }
 _SIGNATURES = {
     "SQLite": rb"SQLite format 3\0",
-    "DuckDB": rb"(?s).{8}DUCK.\0\0\0",
+    "DuckDB": rb"(?s).{8}DUCK..\0\0",
     "Parquet": rb"PAR1[\x00-\x1f]",
     "Arrow": rb"ARROW1\0",
     "a workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
@@ -81,9 +81,7 @@ def load(path: str | os.PathLike[str], options: Options) -> Any:
         raise TableError(f"{reading.label}: it does not fit in memory; raise the limit memory_mb.") from None
     except Exception as error:
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
-        raise TableError(
-            f"{reading.label}: it cannot be read ({cause}); it may be damaged or cut short."
-        ) from None
+        raise TableError(f"{reading.label}: it cannot be read ({cause}); it may be damaged or cut short.") from None
     for line in reading.lines():
         print(line)
     return table
@@ -92,9 +90,7 @@ def load(path: str | os.PathLike[str], options: Options) -> Any:
 def _check_text_option(reading: Reading) -> None:
     wanted = reading.options.text
     if isinstance(wanted, tuple) and reading.columns and (unknown := sorted(set(wanted) - reading.columns)):
-        raise TableError(
-            f"text= names {several(unknown)}, but the columns are {several(sorted(reading.columns))}"
-        )
+        raise TableError(f"text= names {several(unknown)}, but the columns are {several(sorted(reading.columns))}")
 
 
 def _source(path: str) -> _Source:
@@ -106,15 +102,13 @@ def _source(path: str) -> _Source:
     except IsADirectoryError:
         raise TableError("it is a folder; name one of the files in it") from None
     except PermissionError:
-        raise TableError(
-            "it may not be read from here; give it to the session with files= or --file"
-        ) from None
+        raise TableError("it may not be read from here; give it to the session with files= or --file") from None
     for compression, (signature, opener) in _COMPRESSIONS.items():
         if re.match(signature, start):
             return _Source(path, path, lambda opener=opener: opener(path), compression)  # type: ignore[misc]
     if start.startswith(b"PK\x03\x04") and (member := _only_member(path)):
         return _Source(path, member, lambda: zipfile.ZipFile(path).open(member), "zip")
-    return _Source(path, path, lambda: open(path, "rb"))  # noqa: SIM115
+    return _Source(path, path, lambda: open(path, "rb"))
 
 
 def _alternatives(path: str) -> str:
@@ -166,9 +160,7 @@ def _load(source: _Source, reading: Reading) -> Any:
                 raise
             reading.notes.clear()
     database = open_database(source.path, "DuckDB", _scan(source, kind, head, reading))
-    reading.tell(
-        f"{'not loaded' if lazy else 'too large for the memory limit, so not loaded'}: {database.usage()}"
-    )
+    reading.tell(f"{'not loaded' if lazy else 'too large for the memory limit, so not loaded'}: {database.usage()}")
     return database
 
 
@@ -207,13 +199,9 @@ def _frame(source: _Source, kind: str, reading: Reading) -> Any:
 
 def _scan(source: _Source, kind: str, head: bytes, reading: Reading) -> str:
     if kind == "Arrow" or source.compression not in (("",) if kind == "Parquet" else ("", "gzip")):
-        raise TableError(
-            "it is too large to load, and DuckDB cannot query it; save it as plain CSV or Parquet"
-        )
+        raise TableError("it is too large to load, and DuckDB cannot query it; save it as plain CSV or Parquet")
     if kind == "CSV":
-        return large.scan_delimited(
-            source.path, head, source.compression, reading, usual=source.usual_separator
-        )
+        return large.scan_delimited(source.path, head, source.compression, reading, usual=source.usual_separator)
     if kind == "Parquet":
         return large.scan("read_parquet", source.path)
     iso = {"dateformat": "iso", "timestampformat": "iso"}

@@ -62,9 +62,7 @@ def find_header(head: list[list[str]], reading: Reading) -> Header:
         header.body = below[0].position + 1
     if above:
         titles = row_text(cell for title in above for cell in title.cells)
-        reading.tell(
-            f"left out {counted(len(above), 'row')} above the table, {titles}; header=0 starts at the top"
-        )
+        reading.tell(f"left out {counted(len(above), 'row')} above the table, {titles}; header=0 starts at the top")
     return header
 
 
@@ -95,7 +93,11 @@ def _lacks_only_corner(row: _Row, usual: int) -> bool:
 def _ends_preamble(rows: list[_Row], first: int, at: int, usual: int) -> bool:
     """Whether a row is the true header, and the wide rows above it are details of the export."""
     row, before = rows[at], rows[first:at]
-    if row.filled < usual or row.has_values or "text" not in row.kinds:
+    if row.has_values or "text" not in row.kinds:
+        return False
+    # Under group names, a column may have its only name in the row above.
+    both = zip_longest(before[-1].cells, row.cells)
+    if row.filled < usual and (len(before) > 1 or sum(map(any, both)) < usual):
         return False
     after_gap = row.position > before[-1].position + 1
     narrower = all(other.filled < row.filled for other in before)
@@ -127,17 +129,11 @@ def _is_data(row: _Row, below: list[_Row], reading: Reading) -> bool:
     if not any(own for own, _ in valued) or any(own not in (usual, "") for own, usual in valued):
         return False
     figures = [cell for cell, kind in zip(row.cells, row.kinds, strict=False) if kind == "number"]
-    if (
-        figures
-        and all(re.fullmatch(r"(19|20)\d\d", figure) for figure in figures)
-        and "date" not in row.kinds
-    ):
+    if figures and all(re.fullmatch(r"(19|20)\d\d", figure) for figure in figures) and "date" not in row.kinds:
         if not any(re.fullmatch(r"(19|20)\d\d", cell) for cell in below[0].cells):
             return False
     elif not _is_scale(figures) and row.cells[0]:
-        reading.tell(
-            f"the first row is data, so columns are numbered; header={row.position} takes it as names"
-        )
+        reading.tell(f"the first row is data, so columns are numbered; header={row.position} takes it as names")
         return True
     reading.tell(f"took {row_text(row.cells)} as column names; if that row is data, pass header=None")
     return False
@@ -168,9 +164,7 @@ def _joined(upper: _Row, lower: _Row) -> list[str]:
 
 def _is_units(row: _Row, below: list[_Row]) -> bool:
     cells = [
-        (cell, own, usual)
-        for cell, own, usual in zip(row.cells, row.kinds, _column_kinds(below), strict=False)
-        if own
+        (cell, own, usual) for cell, own, usual in zip(row.cells, row.kinds, _column_kinds(below), strict=False) if own
     ]
     if row.has_values or any(len(cell) > 20 for cell, _, _ in cells):
         return False
@@ -184,9 +178,7 @@ def clean_names(names: list[str], reading: Reading) -> list[str]:
     cleaned: dict[str, None] = {}
     repeats = Counter[str]()
     for position, written in enumerate(names):
-        name = re.sub(
-            r"\s*[\r\n\t\xa0]\s*", " ", unicodedata.normalize("NFC", written).strip("\ufeff\u200b")
-        ).strip()
+        name = re.sub(r"\s*[\r\n\t\xa0]\s*", " ", unicodedata.normalize("NFC", written).strip("\ufeff\u200b")).strip()
         if name and name != written:
             reading.about(name, "tidied the spaces or accents in the names @")
         name = unique = name or f"Unnamed: {position}"

@@ -57,6 +57,7 @@ def scan_delimited(path: str, head: bytes, compression: str, reading: Reading, *
     sample = read_delimited(text, Reading("", reading.options), usual=usual)
     written = _as_written(text, reading, usual)
     types = {name: _type(sample[name], written[name], reading) for name in sample}
+    reading.tell("types follow the first rows, and rows of totals or notes are not looked for")
     missing = MISSING if reading.options.missing is None else reading.options.missing
     return scan(
         "read_csv",

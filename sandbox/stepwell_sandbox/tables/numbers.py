@@ -39,9 +39,7 @@ def parse(cell: str) -> Number | None:
     if minuses > 1 or word.lower() in _NOT_UNITS or re.match(r"0\d", digits):
         return None
     readings = {
-        mark: "-" * minuses
-        + re.sub(rf"[^\d{mark}]", "", digits).replace(mark, ".")
-        + (found["exponent"] or "")
+        mark: "-" * minuses + re.sub(rf"[^\d{mark}]", "", digits).replace(mark, ".") + (found["exponent"] or "")
         for mark, pattern in _DIGITS.items()
         if pattern.fullmatch(digits)
     }

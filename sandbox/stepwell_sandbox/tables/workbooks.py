@@ -27,10 +27,8 @@ def read_workbook(data: bytes, reading: Reading) -> Any:
         raise TableError("it is empty; export it again")
     _tell_of_lost_cells(data, reading)
     if len(sheets) == 1:
-        return _frame(*sheets.values(), reading)
-    reading.tell(
-        f"it has the sheets {several(list(sheets))}, so this is a dict of DataFrames; sheet= takes one"
-    )
+        return _frame(sheets.popitem()[1], reading)
+    reading.tell(f"it has the sheets {several(list(sheets))}, so this is a dict of DataFrames; sheet= takes one")
     return {name: _frame(sheet, reading.part(name)) for name, sheet in sheets.items()}
 
 
@@ -41,17 +39,12 @@ def _has_cells(sheet: Any) -> bool:
 def _frame(sheet: Any, reading: Reading) -> Any:
     # A workbook has only floats. Rows keep their places, so that header= counts as the sheet does.
     rows = [
-        [
-            int(cell) if type(cell) is float and cell.is_integer() and abs(cell) < 1e18 else cell
-            for cell in row
-        ]
+        [int(cell) if type(cell) is float and cell.is_integer() and abs(cell) < 1e18 else cell for cell in row]
         for row in sheet.to_python(skip_empty_area=False)
     ]
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         label = rows[top][left] if top < len(rows) and left < len(rows[top]) else ""
-        if (
-            bottom > top and label and not isinstance(label, int | float)
-        ):  # A repeated number would add up twice.
+        if bottom > top and label and not isinstance(label, int | float):  # A repeated number would add up twice.
             reading.tell("repeated the text of merged cells in each row that they span")
             for row in rows[top : bottom + 1]:
                 row[left] = label

@@ -12,7 +12,7 @@ from stepwell_sandbox.wire.rules import Node, Raw, Rule, require
 Array = np.ndarray[Any, Any]
 
 _SIMPLE = re.compile(r"[<>|]([biufcSUV]\d{1,10}|O|[mM]8(\[([1-9]\d{0,8})?[a-zA-Z]{1,2}\])?)", re.ASCII)
-_AS_PYTHON = {kind.__name__: kind for kind in (np.float64, np.int64, np.bool_, np.str_, np.bytes_)}
+_AS_PYTHON: dict[str, Any] = {kind.__name__: kind for kind in (np.float64, np.int64, np.bool_, np.str_, np.bytes_)}
 
 
 def take_apart(value: Any) -> Node | None:
@@ -47,8 +47,8 @@ def _scalar(value: Any) -> Node:
 def _dtype(dtype: Any) -> Node:
     if dtype.names is not None:
         formats, offsets = ([dtype.fields[name][part] for name in dtype.names] for part in (0, 1))
-        fields = (list(dtype.names), formats, offsets, dtype.itemsize, dtype.isalignedstruct)
-        return Node("numpy.struct", fields)
+        names = [(*dtype.fields[name][2:], name) for name in dtype.names]  # With its title, if it has one.
+        return Node("numpy.struct", (names, formats, offsets, dtype.itemsize, dtype.isalignedstruct))
     if dtype.subdtype:
         return Node("numpy.subarray", (dtype.base, list(dtype.shape)))
     if dtype.kind == "T":
@@ -84,7 +84,10 @@ def _build_dtype(text: str) -> Any:
 
 def _build_struct(names: list[Any], formats: list[Any], offsets: list[Any], size: int, aligned: bool) -> Any:
     require(all(isinstance(dtype, np.dtype) for dtype in formats), "a dtype is wrong")
-    layout: Any = {"names": names, "formats": formats, "offsets": offsets, "itemsize": size}
+    layout: Any = {"formats": formats, "offsets": offsets, "itemsize": size}
+    layout["names"] = [name[-1] for name in names]
+    if any(len(name) > 1 for name in names):
+        layout["titles"] = [name[0] if len(name) > 1 else None for name in names]
     return np.dtype(layout, align=aligned)
 
 

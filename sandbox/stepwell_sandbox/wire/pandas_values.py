@@ -82,10 +82,8 @@ def _array(array: Any) -> Node | None:
         return Node("pandas.intervals", (array.left, array.right, array.closed))
     if isinstance(dtype, pd.SparseDtype):
         return Node("pandas.sparse", (array.to_dense(), dtype))
-    if isinstance(array, tuple(_MASKED.values())):
-        return Node(
-            "pandas.masked", (array.to_numpy(dtype.numpy_dtype, na_value=dtype.type(0)), array.isna())
-        )
+    if dtype.name in _NULLABLE:
+        return Node("pandas.masked", (array.to_numpy(dtype.numpy_dtype, na_value=dtype.type(0)), array.isna()))
     if isinstance(array, pd.arrays.NumpyExtensionArray | pd.arrays.DatetimeArray | pd.arrays.TimedeltaArray):
         return Node("pandas.wrapped", (array.to_numpy(),))
     return None
@@ -150,9 +148,7 @@ def _build_frame(index: Any, columns: Any, blocks: list[Any], attrs: dict[Any, A
         else:
             require(_holdable(values) and values.shape == (len(positions), len(index)), "a block is wrong")
         placed += positions
-    require(
-        len(placed) == len(columns) and sorted(placed) == list(range(len(placed))), "a block is misplaced"
-    )
+    require(len(placed) == len(columns) and sorted(placed) == list(range(len(placed))), "a block is misplaced")
     pairs = [(_block(values), np.array(positions, np.intp)) for positions, values in blocks]
     frame = create_dataframe_from_blocks(pairs, index=index, columns=columns)
     frame.attrs = attrs

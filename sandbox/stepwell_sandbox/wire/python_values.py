@@ -17,6 +17,7 @@ from zoneinfo import ZoneInfo
 from stepwell_sandbox.wire.rules import Node, Raw, Rule, Unsupported, require, zone_key
 
 _FACTORIES = {kind.__name__: kind for kind in (int, float, str, bool, list, tuple, set, dict, Counter, deque)}
+_BASES: tuple[Any, ...] = (int, float, bytes, list, tuple, set, frozenset)
 _MAX_SAME_HASH = 200
 _MAX_FRACTION_BITS = 100_000
 
@@ -52,7 +53,7 @@ def as_plain(value: Any) -> Any:
         return list(value)  # type: ignore[call-overload]
     if isinstance(value, str):
         return str.__str__(value)
-    for base in (int, float, bytes, list, tuple, set, frozenset):
+    for base in _BASES:
         if isinstance(value, base):
             return base(value)
     if isinstance(value, Iterator):
@@ -174,9 +175,7 @@ RULES = {
     "dict": Rule(_dict),
     "counter": Rule(lambda *flat: Counter(_dict(*flat))),
     "ordered": Rule(lambda *flat: OrderedDict(_dict(*flat))),
-    "defaultdict": Rule(
-        lambda name, *flat: defaultdict(None if name is None else _FACTORIES[name], _dict(*flat))
-    ),
+    "defaultdict": Rule(lambda name, *flat: defaultdict(None if name is None else _FACTORIES[name], _dict(*flat))),
     "deque": Rule(lambda maxlen, *items: deque(items, maxlen)),
     "date": Rule(date.fromisoformat, (str,)),
     "datetime": _clock_rule(datetime),

@@ -87,6 +87,7 @@ class _Writer:
             return value
         trail, identity = self.trail, id(value)
         if identity in trail:
+            trail[0] = value
             raise Unsupported("it contains itself")
         if len(trail) >= MAX_DEPTH:
             raise Unsupported(f"it is nested more than {MAX_DEPTH} levels deep")
