@@ -61,7 +61,7 @@ class SessionStarted(Logged):
     kind: Literal["session_started"] = "session_started"
     options: Options
     store: str
-    """The id of the store that it began in. Grants are not honoured in any other."""
+    """The id of the store that it began in. Grants are not honoured in any other; a merge blanks it."""
     seed: int
     versions: dict[str, str] = Field(default_factory=dict)
     spawned_by: str | None = None
@@ -250,6 +250,7 @@ class CallDecided(Logged):
     kind: Literal["call_decided"] = "call_decided"
     call: ToolCall
     key: str
+    cell: str | None = None
     decision: Literal["approve", "pause"]
     reason: str = ""
 

@@ -1,14 +1,19 @@
 """What a user can set: limits, the sandbox and sampling."""
 
-from typing import Literal
+import os
+from typing import Annotated, Literal
 
-from pydantic import ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from stepwell.record import Record
 
 Mode = Literal["fenced", "native", "tools"]
 Previews = Literal["values", "schema", "off"]
 OnError = Literal["undo", "keep"]
+
+
+def _path_text(path: object) -> object:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
 
 
 class _Settings(Record):
@@ -54,7 +59,7 @@ class Sandbox(_Settings):
 
     allow_imports: tuple[str, ...] = ()
     """Modules that cells may import, besides the default allow-list."""
-    read: tuple[str, ...] = ()
+    read: tuple[Annotated[str, BeforeValidator(_path_text)], ...] = ()
     """Further files and folders that cells may read, at their own paths."""
     policy: bool = True
     """Whether the language policy checks cells. The kernel confines them either way."""

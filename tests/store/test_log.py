@@ -193,8 +193,17 @@ def test_an_older_format_is_migrated_once(tmp_path, monkeypatch):
     assert migrated == [folder]
 
 
+def test_a_private_folder_becomes_a_store_and_keeps_its_own_files(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    tmp_path.chmod(0o700)
+    open_store(tmp_path).gc()
+    assert (tmp_path / "log.duckdb").exists()
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
 def test_what_is_not_a_store_is_refused_and_left_alone(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
+    tmp_path.chmod(0o755)
     with pytest.raises(StoreError, match=r"not a stepwell store.*notes\.txt"):
         open_store(tmp_path)
     with pytest.raises(StoreError, match="is a file"):

@@ -47,6 +47,8 @@ class Reach:
     expectation: Expectation = field(default_factory=Expectation)
     recorded: Sequence[CallFinished] = ()
     """Calls of an earlier run of this cell, which must not happen again."""
+    awaited: Mapping[str, str] = field(default_factory=dict)
+    """The calls at which that run paused: the tool's name by the call's key."""
     may_note: bool = False
 
 
@@ -77,6 +79,7 @@ class CellHost:
         self._cell = cell
         self._reach = reach
         self._recording = Recording(reach.recorded)
+        self._awaited = dict(reach.awaited)
         self._stop: Stop | None = None
         self._running = 0
         self._changed = asyncio.Condition()
@@ -95,14 +98,16 @@ class CellHost:
             await self._until(lambda: not self._running)
         return answer
 
-    def left_the_path(self) -> Halt | None:
-        """For a cell that runs again after a pause: whether it has skipped a call that it made before."""
-        if not (self._reach.gate and (unused := self._recording.unused())):
+    def left_the_path(self, key: str = "") -> Halt | None:
+        """For a cell that runs again after a pause: whether it gets to this call, or its end, by another way."""
+        skipped = [done.call.name for done in self._recording.unused()]
+        skipped += () if key in self._reach.awaited else self._awaited.values()
+        if not (self._reach.gate and skipped):
             return None
         return Halt(
             "aborted",
             f"the cell took another path when it ran again after the pause: it did not repeat its call of "
-            f"{unused[0].call.name}, which has already had its effect",
+            f"{skipped[0]} with the same arguments",
         )
 
     async def _answer(self, name: str, packed: bytes) -> Answer:
@@ -125,11 +130,13 @@ class CellHost:
         return await self._call(self._reach.gate, Call(call, key, callee.target(), self._cell.started.id))
 
     async def _call(self, gate: Gate, asked: Call) -> Answer:
-        if self.left_the_path():
+        self._awaited.pop(asked.key, None)
+        await self._announce()
+        if self.left_the_path(asked.key):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_THREADS_CATCH_UP_SECONDS):
-                    await self._until(lambda: not self.left_the_path())
-            if halt := self.left_the_path():
+                    await self._until(lambda: not self.left_the_path(asked.key))
+            if halt := self.left_the_path(asked.key):
                 raise halt
         self._running += 1
         try:

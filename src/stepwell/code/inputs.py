@@ -10,7 +10,7 @@ from pathlib import Path
 from stepwell.errors import ChunkError, InputError
 from stepwell.events import InputAdded
 from stepwell.state import CHUNK_BYTES, Blob, Chunks
-from stepwell.text import digest, printable
+from stepwell.text import printable
 
 
 def locate(given: str | os.PathLike[str]) -> tuple[str, Path]:
@@ -69,7 +69,7 @@ class Inputs:
 
     def record(self, name: str, path: Path, variable: str | None, stored_mb: int) -> InputAdded:
         fields = {"name": name, "path": printable(str(path)), "variable": variable}
-        event = InputAdded.model_validate(fields | {"store": self._seal(printable(str(path)))})
+        event = InputAdded.model_validate(fields | {"store": self._store_id})
         if not path.is_dir():
             try:
                 status = path.stat()
@@ -98,7 +98,7 @@ class Inputs:
         """Settle where this input is read from, and return what the user should know of that."""
         path = Path(added.path)
         # A log from another store must not name its way to this machine's files. Knowing one's content will do.
-        trusted = added.store == self._seal(added.path)
+        trusted = added.store == self._store_id
         change = None if trusted and not verify and _untouched(added) else change_of(added)
         if change is None and (trusted or added.digest):
             self._found[added.id] = path
@@ -114,9 +114,6 @@ class Inputs:
     def close(self) -> None:
         if self._copies:
             shutil.rmtree(self._copies, ignore_errors=True)
-
-    def _seal(self, path: str) -> str:
-        return digest(self._store_id, path)
 
     def _copy(self, added: InputAdded) -> Path | None:
         if added.content is None or Path(added.name).name != added.name or added.name in ("", ".."):

@@ -11,7 +11,7 @@ from pathlib import PurePath
 from stepwell.errors import ConfigError
 
 _DYNAMIC = frozenset(("eval", "exec", "globals", "vars", "locals", "query", "sql", "getattr"))
-_USUAL_IMPORTS = frozenset(("pd", "np", "plt", "sns", "pl", "os", "re", "sys", "math", "json", "time"))
+_USUAL_IMPORTS = frozenset(("pd", "np", "plt", "sns", "pl"))
 
 
 def check_names(names: Iterable[str], reserved: Container[str], bound: Container[str]) -> None:

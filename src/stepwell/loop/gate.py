@@ -89,7 +89,7 @@ class Gate:
         if isinstance(verdict, Pause):
             reason = verdict.reason or f"{call.name} awaits approval"
             await self._journal.commit(
-                CallDecided(call=_for_the_log(edited), key=asked.key, decision="pause", reason=reason)
+                CallDecided(call=_for_the_log(edited), key=asked.key, cell=asked.cell, decision="pause", reason=reason)
             )
             raise Halt("paused", reason)
         if isinstance(verdict, Deny):
@@ -115,7 +115,9 @@ class Gate:
                     raise self._halt
                 verdict = await self._approver.ask(asked.call)
         if verdict is None:
-            self._journal.note(CallDecided(call=_for_the_log(asked), key=asked.key, decision="approve"))
+            self._journal.note(
+                CallDecided(call=_for_the_log(asked), key=asked.key, cell=asked.cell, decision="approve")
+            )
         return verdict
 
     async def _perform(self, asked: Call) -> CallFinished:

@@ -36,8 +36,8 @@ class Dialect(Protocol):
     async def request(self) -> Request:
         """Bring the conversation up to date and within the window."""
 
-    async def make_room(self) -> bool:
-        """Shrink a conversation that the provider found too long; false if nothing can go."""
+    async def make_room(self, refusal: ModelError) -> None:
+        """Shrink a conversation that the provider found too long, or raise if nothing can go."""
 
     def calls_in(self, reply: Message) -> tuple[ToolCall, ...]: ...
 
@@ -193,8 +193,9 @@ class Turn:
             try:
                 await self._requests.send(await self._dialect.request(), "step", self._emit, self._review)
             except ModelError as error:
-                if error.fault != "overflow" or not retries_left or not await self._dialect.make_room():
+                if error.fault != "overflow" or not retries_left:
                     raise
+                await self._dialect.make_room(error)
             else:
                 return
 

@@ -1,23 +1,32 @@
 """What the model is told of a cell, and of what happened while it was not looking."""
 
 import json
+import re
 from collections.abc import Sequence
 
 from stepwell.events import CallFinished
 from stepwell.prompt import variables
 from stepwell.prompt.render import paragraphs
-from stepwell.settings import Previews
 from stepwell.text import clip
 from stepwell.views import CellRecord, View
 
 _LISTED = 8
+_USUAL_IMPORTS = {
+    "pd": "import pandas as pd",
+    "np": "import numpy as np",
+    "plt": "import matplotlib.pyplot as plt",
+    "sns": "import seaborn as sns",
+    "pl": "import polars as pl",
+    "stats": "from scipy import stats",
+    **{name: f"import {name}" for name in ("os", "re", "sys", "math", "json", "time")},
+}
 _HAD_EFFECT = ("ok", "error", "unknown", "cancelled")
 
 
-def observe(cell: CellRecord, previews: Previews, cap: int) -> str:
+def observe(cell: CellRecord, view: View, cap: int) -> str:
     """The result of the model's own cell, in at most about `cap` characters."""
-    finished = cell.finished
-    remarks = clip("\n".join((*_remarks(cell), *finished.notices)), cap // 4)
+    finished, previews = cell.finished, view.options.previews
+    remarks = clip("\n".join((*_remarks(cell), *_hints(cell, view), *finished.notices)), cap // 4)
     changed = variables.changes(finished.commit.variables, previews, cap // 3) if finished.commit else ""
     shown = output(cell, cap - len(remarks) - len(changed))
     if finished.answer:
@@ -70,6 +79,16 @@ def _remarks(cell: CellRecord) -> list[str]:
     return remarks
 
 
+def _hints(cell: CellRecord, view: View) -> list[str]:
+    """For the slips that a traceback does not explain."""
+    error = cell.finished.output.error
+    tables = [added.variable for added in view.namespace.inputs.values() if added.variable in view.namespace.variables]
+    if error and error.type == "FileNotFoundError" and tables:
+        return [f"Do not read a file: the data is already loaded as {_listed([f'`{name}`' for name in tables])}."]
+    name = error and re.match(r"name '(\w+)' is not defined", error.message)
+    return [f"Start the cell with `{_USUAL_IMPORTS[name[1]]}`."] if name and name[1] in _USUAL_IMPORTS else []
+
+
 def _spelled(event: CallFinished) -> str:
     pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in event.call.arguments.items())
     arguments = ", ".join(pairs)
@@ -85,7 +104,7 @@ def _listed(items: Sequence[str], most: int = _LISTED) -> str:
 def news(view: View, cap: int) -> str:
     """What the model has not been told yet: at the start, that is the whole namespace."""
     conversation, previews = view.conversation, view.options.previews
-    cells = [text for cell in conversation.news.cells[-_LISTED:] if (text := _aside(cell, previews, cap // 4))]
+    cells = [text for cell in conversation.news.cells[-_LISTED:] if (text := _aside(cell, view, cap // 4))]
     names = conversation.news.names if conversation.introduced else None
     return paragraphs(
         clip(paragraphs(*cells), cap // 2, "history"),
@@ -95,9 +114,13 @@ def news(view: View, cap: int) -> str:
     )
 
 
-def _aside(cell: CellRecord, previews: Previews, cap: int) -> str:
+def _aside(cell: CellRecord, view: View, cap: int) -> str:
+    previews = view.options.previews
     if cell.started.author == "host":
+        # The lines name the variable rather than its file, which a model would take as a cue to read it again.
         told = cell.finished.output.stdout.strip()
+        for name, added in view.namespace.inputs.items():
+            told = re.sub(rf"(?m)^{re.escape(name)}(?=[:,])", added.variable, told) if added.variable else told
         return clip(told, cap, f"history[{cell.handle}].stdout") if previews != "off" else ""
     code = clip(cell.started.code.strip(), cap, f"history[{cell.handle}].code")
     undone = "" if cell.finished.commit else ", which was undone"

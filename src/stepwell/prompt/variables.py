@@ -18,7 +18,7 @@ def describe(namespace: Namespace, previews: Previews, cap: int, names: Iterable
     bindings = [_binding(name, namespace) for name in chosen if name in namespace.bindings]
     section = "Read-only variables:\n" + clip("\n".join(bindings), cap // 2) if bindings else ""
     ordinary = {name: namespace.variables.get(name) for name in chosen if name not in namespace.bindings}
-    heading = "Variables:" if names is None else "Variables changed:"
+    heading = "Variables, already loaded; use them by name:" if names is None else "Variables changed:"
     return paragraphs(section, changes(ordinary, previews, cap - len(section), heading))
 
 

@@ -18,6 +18,7 @@ from stepwell.session.runtime import Runtime
 from stepwell.state import CellError
 from stepwell.views import CellRecord
 
+_FREE_TO_REPEAT = ("llm_query", "llm_query_batch")
 Spawner = Callable[["Activity"], Callee]
 
 
@@ -40,13 +41,17 @@ class Activity:
         self.gate = Gate(runtime.journal, runtime.hooks, runtime.approver, decision)
         self._spawner = spawner
 
-    async def run_cell(self, started: CellStarted, recorded: Sequence[CallFinished] = ()) -> CellRecord:
+    async def run_cell(self, started: CellStarted, attempts: Sequence[CellRecord] = ()) -> CellRecord:
+        """`attempts` are earlier runs of the same cell, which a pause or the end of the host undid."""
         runtime = self.runtime
         try:
             await runtime.bindings.resolve_for(started.code)
         except (InputError, TransferError) as error:
             return await runtime.notebook.fail(started, CellError(type="BindingError", message=str(error)))
-        reach = Reach(self.gate, self._callees(), self.expectation, recorded, may_note=started.author == "model")
+        recorded = [done for attempt in attempts for done in attempt.calls if _must_not_repeat(done)]
+        waiting = runtime.view.turn.waiting.values() if attempts and runtime.view.turn else ()
+        awaited = {paused.key: paused.call.name for paused in waiting if paused.cell}
+        reach = Reach(self.gate, self._callees(), self.expectation, recorded, awaited, started.author == "model")
         return await runtime.notebook.run(started, reach)
 
     def tool_target(self, name: str, deliver: Deliver) -> Target:
@@ -79,3 +84,9 @@ class Activity:
             "spawn": self._spawner(self),
             **{spec.name: host_tool(spec.name) for spec in self.runtime.options.tools},
         }
+
+
+def _must_not_repeat(done: CallFinished) -> bool:
+    """A sub-query that was cut short has no effect to fear, and its finished parts are reused."""
+    cut_short = done.outcome in ("unknown", "cancelled") and done.call.name in _FREE_TO_REPEAT
+    return not (done.reused or done.outcome == "skipped" or cut_short)

@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 from pydantic import ValidationError
 
+from stepwell.code.inputs import locate
 from stepwell.errors import ConfigError
 from stepwell.events import Options, OptionsChanged, SessionStarted
 from stepwell.hooks import Hooks
@@ -17,7 +18,6 @@ from stepwell.messages import Message
 from stepwell.models.base import Model
 from stepwell.settings import Limits, Mode, ModelSettings, OnError, Previews, Sandbox
 from stepwell.store import Store
-from stepwell.text import digest
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]
@@ -82,6 +82,9 @@ def options_from(base: Options, passed: Mapping[str, Any]) -> Options:
         changes["approval"] = parse_rules(changes["approval"])
     if isinstance(changes.get("sandbox"), str):
         changes["sandbox"] = dict(base.sandbox) | {"confinement": changes["sandbox"]}
+    if isinstance(changes.get("sandbox"), Sandbox):
+        readable = tuple(str(locate(path)[1]) for path in changes["sandbox"].read)
+        changes["sandbox"] = changes["sandbox"].model_copy(update={"read": readable})
     if "skills" in changes:
         changes["skills"] = tuple(map(_skill_source, listed(changes["skills"])))
     try:
@@ -96,15 +99,10 @@ def _skill_source(source: Any) -> str:
     return text if "://" in text else os.path.abspath(os.path.expanduser(text))
 
 
-def seal(options: Options, store: Store) -> str:
-    """Shows that the options that reach beyond the sandbox were given in this store, whose id never leaves it."""
-    return digest(store.id, options.model_dump_json(include={"sandbox", "skills", "profile"}))
-
-
 def trusted_options(event: SessionStarted | OptionsChanged, store: Store) -> Options:
     """A log from elsewhere cannot grant itself this machine's files, skills or memories."""
     options = event.options
-    if event.store == seal(options, store):
+    if event.store == store.id:
         return options
     sandbox = Sandbox(allow_imports=options.sandbox.allow_imports, policy=options.sandbox.policy)
     return options.model_copy(update={"sandbox": sandbox, "skills": None, "profile": None})

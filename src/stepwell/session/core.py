@@ -172,6 +172,8 @@ class AsyncSession(SessionState):
                 await runtime.log_options()
             yield runtime, self._brake
         finally:
+            if self._opened:
+                self._opened.journal.mend()
             self._brake = None
             self._idle.set()
 

@@ -1,9 +1,11 @@
 """How each mode turns replies into calls, and results into text."""
 
+from typing import Any
+
 from stepwell.code import fences, history
 from stepwell.code.expectation import Mismatch
 from stepwell.code.values import encode, load
-from stepwell.errors import ToolError
+from stepwell.errors import ModelError, ToolError
 from stepwell.events import CallFinished, CellStarted, new_id
 from stepwell.hooks import ToolResult
 from stepwell.loop.gate import Target
@@ -19,7 +21,6 @@ from stepwell.views import CellRecord, View
 
 _IMAGES_SHOWN = 4
 _ANSWER_CHARS = 100_000
-_FREE_TO_REPEAT = ("llm_query", "llm_query_batch")
 _CUT_CELL = (
     "Your cell has no closing ```, so it was probably cut off by the token limit, and it did not run. "
     "Write a shorter cell, and split the work over several steps."
@@ -43,8 +44,10 @@ class SessionDialect:
     async def request(self) -> Request:
         return await self.context.request()
 
-    async def make_room(self) -> bool:
-        return await self.context.make_room()
+    async def make_room(self, refusal: ModelError) -> None:
+        if not await self.context.make_room():
+            advice = "Nothing more can be compacted; pass long text as a binding rather than in the question."
+            raise ModelError(f"{refusal} {advice}", "overflow") from refusal
 
     async def enter_frame(self) -> None:
         assert self._view.turn and self._view.turn.frame
@@ -80,7 +83,7 @@ class SessionDialect:
     def text_of(self, answer: Blob) -> str:
         value = load(answer, self._journal.chunks)
         try:
-            text = str(value)
+            text = str(_readable(value))
         except ValueError:
             text = f"<a {type(value).__name__} too long to write out>"
         return self._journal.masker.mask(printable(clip(text, _ANSWER_CHARS)))
@@ -107,11 +110,10 @@ class SessionDialect:
         if not isinstance(code, str):
             raise ToolError("python takes one argument, code, as a string.")
         started = CellStarted(code=code, author="model", call=call.id, on_error=self._view.options.on_error)
-        recorded = [done for attempt in attempts for done in attempt.calls if _must_not_repeat(done)]
-        return self._observed(await self._activity.run_cell(started, recorded))
+        return self._observed(await self._activity.run_cell(started, attempts))
 
     def _observed(self, cell: CellRecord) -> ToolResult:
-        text = observe(cell, self._view.options.previews, self.context.result_cap)
+        text = observe(cell, self._view, self.context.result_cap)
         return ToolResult(text, "error" if cell.finished.output.error else "ok")
 
     async def _read_result(self, call: ToolCall) -> str:
@@ -142,7 +144,11 @@ class SessionDialect:
         return event.model_copy(update=fields | {"digest": mark})
 
 
-def _must_not_repeat(done: CallFinished) -> bool:
-    """A sub-query that was cut short has no effect to fear, and its finished parts are reused."""
-    cut_short = done.outcome in ("unknown", "cancelled") and done.call.name in _FREE_TO_REPEAT
-    return not (done.reused or done.outcome == "skipped" or cut_short)
+def _readable(value: Any) -> Any:
+    """A dict or list spells its items with `repr`, which would show a number as `np.float64(1.5)`."""
+    if isinstance(value, dict):
+        return {_readable(key): _readable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_readable, value))
+    kind = getattr(getattr(value, "dtype", None), "kind", "?")
+    return value.item() if kind in "biufU" and getattr(value, "ndim", None) == 0 else value

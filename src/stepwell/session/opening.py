@@ -27,7 +27,7 @@ from stepwell.journal import Journal
 from stepwell.prompt import repair
 from stepwell.prompt.render import paragraphs
 from stepwell.session import loading
-from stepwell.session.arguments import options_from, seal, trusted_options
+from stepwell.session.arguments import options_from, trusted_options
 from stepwell.session.runtime import Runtime, masker_for
 from stepwell.state import CellError, Output
 from stepwell.store import Store, open_store
@@ -72,7 +72,7 @@ async def start(session: str, passed: dict[str, Any], origin: Origin | None = No
         await runtime.open_tools(keep_absent=origin.spawned_by is None)
         started = SessionStarted(
             options=runtime.options,
-            store=seal(runtime.options, store),
+            store=store.id,
             seed=seed,
             versions={"stepwell": stepwell.__version__, "python": platform.python_version()},
             spawned_by=origin.spawned_by,

@@ -22,13 +22,13 @@ from stepwell.loop.requests import Roles
 from stepwell.masking import Masker
 from stepwell.memory import Knowledge
 from stepwell.models import Model, configured_keys, resolve_model
-from stepwell.session.arguments import ROLES, options_from, seal
+from stepwell.session.arguments import ROLES, options_from
 from stepwell.store import Store
 from stepwell.tools import Tool, Toolbox
 from stepwell.views import View
 
 log = logging.getLogger("stepwell")
-_BACKGROUND_GRACE_SECONDS = 5
+_BACKGROUND_GRACE_SECONDS = 3
 
 
 def masker_for(passed: Mapping[str, Any]) -> Masker:
@@ -129,7 +129,7 @@ class Runtime:
     async def log_options(self) -> None:
         """Options belong to the session rather than to a branch, so after a rewind they are logged again."""
         if self.options != self.view.options:
-            await self.journal.commit(OptionsChanged(options=self.options, store=seal(self.options, self.store)))
+            await self.journal.commit(OptionsChanged(options=self.options, store=self.store.id))
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> None:
         async def quietly() -> None:

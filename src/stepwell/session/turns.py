@@ -75,7 +75,7 @@ class Turns:
         for action in actions:
             if isinstance(action, Cancel):
                 raise Halt("cancelled", action.reason or "a prompt hook cancelled the question")
-        prompt = printable(prompt)
+        prompt = self._journal.masker.scrub(printable(prompt))
         await self.supersede("the user asked a new question")
         await runtime.bindings.release_turn()
         await runtime.bindings.apply(await runtime.bindings.prepare(bindings, "turn"), "turn")
@@ -92,7 +92,6 @@ class Turns:
         brake, seconds = self._activity.brake, self._runtime.options.limits.turn_seconds
         late = Halt("limit", f"the time limit of {seconds or 0:g} s was reached")
         timer = asyncio.get_running_loop().call_later(seconds, brake.pull, late) if seconds else None
-        known = len(self._runtime.view.history.items)
         try:
             ending = await brake.run(self._turn.run())
         except Halt as halt:
@@ -112,7 +111,7 @@ class Turns:
             if timer:
                 timer.cancel()
         if ending.status != "paused":
-            await self._look_back(len(self._runtime.view.history.items) - known + 1)
+            await self._look_back()
         return _result(self._runtime, self._activity.expectation)
 
     async def _end(self, ending: TurnEnded) -> None:
@@ -126,14 +125,16 @@ class Turns:
             with contextlib.suppress(Halt):
                 await self._runtime.hooks.run("abort", halt.reason)
 
-    async def _look_back(self, new_messages: int) -> None:
+    async def _look_back(self) -> None:
         """Titles and reflection, which must neither delay the answer nor fail it."""
         runtime = self._runtime
         requests = Requests(self._journal, runtime.roles, Budget(runtime.options.limits))
         if runtime.options.cheap_model and not runtime.depth and not runtime.titled:
             runtime.titled = True
             runtime.in_background(self._title(requests))
-        if runtime.options.profile and not runtime.depth:
+        if runtime.options.profile and not runtime.depth and (turn := runtime.view.turn):
+            items = reversed(runtime.view.history.items)
+            new_messages = next(count for count, item in enumerate(items, 1) if item is turn.started)
             await runtime.knowledge.turn_ended(runtime.view.conversation.messages, new_messages)
             runtime.in_background(runtime.knowledge.reflect(partial(requests.complete_aside, purpose="reflection")))
 

@@ -71,9 +71,7 @@ def prepare(folder: Path) -> Marker:
     if marker and marker.format == FORMAT:
         return marker
     if folder.exists() and not folder.is_dir():
-        raise StoreError(
-            f"{folder} is a file, and a store is a folder; name a store, or a new or empty folder."
-        )
+        raise StoreError(f"{folder} is a file, and a store is a folder; name a store, or a new or empty folder.")
     if "?" in str(folder):
         raise StoreError(f"DuckDB cannot write to a path with a question mark; rename {folder}.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -97,10 +95,11 @@ def _create(folder: Path) -> Marker:
     """The marker comes last, so the next process finishes what a killed one began."""
     names = {name for name in os.listdir(folder) if not name.startswith(".") and name != "lost+found"}
     strangers = names - _UNFINISHED if LEASE in names else names
-    if strangers:
+    # A store is private, and the mode of a folder that serves other purposes is not ours to change.
+    if strangers & _UNFINISHED or (strangers and folder.stat().st_mode & 0o077):
         raise StoreError(
             f"{folder} is not a stepwell store: it holds {min(strangers)} and no {MARKER};"
-            " name a store, or a new or empty folder."
+            " name a store, or a new, empty or private folder."
         )
     folder.chmod(0o700)
     for name in (LEASE, QUEUE):

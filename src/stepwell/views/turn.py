@@ -127,7 +127,8 @@ class TurnState:
         self.reply = None
 
     def _answered(self, event: CallFinished, history: History) -> None:
-        self.waiting.pop(event.key, None)
+        if not event.reused:
+            self.waiting.pop(event.key, None)
         if event.cell or event.outcome == "cancelled" or not self.recent_steps:
             return
         attempts = history.attempts.get(event.call.id)
