@@ -155,6 +155,12 @@ CASES = {
         "random.seed(1); a = randint(0, 10**9); random.seed(1)",
         "env is os.environ and out is sys.stdout and a == random.randint(0, 10**9)",
     ),
+    "match": ("import re; m = list(re.finditer('(a)|b', 'ab'))[1]", "", "(m.span(), m[1]) == ((1, 2), None)"),
+    "nameless types": (
+        "kinds = [type({}.keys()), type(len), int.real]",
+        "",
+        "kinds == [type({}.keys()), type(len), int.real]",
+    ),
     "weak reference": ("import weakref\nclass A: pass\na = A() ;; r = weakref.ref(a)", "", "r() is a"),
     "long text": (
         "t = 'é\\ud800x' * 500_000; b = bytes(range(256)) * 9000",
@@ -177,8 +183,7 @@ CASES = {
         "a[2] == 9 and o[1] == 'b'",
     ),
     "layouts": (
-        NP
-        + "f = np.asfortranarray(np.arange(20_000).reshape(100, 200)); r = f.copy(); r.flags.writeable = False;"
+        NP + "f = np.asfortranarray(np.arange(20_000).reshape(100, 200)); r = f.copy(); r.flags.writeable = False;"
         "s = np.arange(50_000).astype('M8[s]')[::2]; k = np.ones((2, 3, 4)).transpose(1, 0, 2) * 2; kv = k[1]",
         "f[0, 0] = 1; k[1, 1, 1] = 7",
         "f.flags.f_contiguous and f[1, 2] == 202 and not r.flags.writeable and s[1].astype(int) == 2 and kv[1, 1] == 7",
@@ -189,21 +194,18 @@ CASES = {
         "g.random() == np.random.default_rng(1).random(2)[1]",
     ),
     "copy-on-write": (
-        PD
-        + "df = pd.DataFrame({'s': ['a', 'b'], 'c': pd.Categorical(['x', 'y']), 'n': pd.array([1, None]), 'f': 1.})"
+        PD + "df = pd.DataFrame({'s': ['a', 'b'], 'c': pd.Categorical(['x', 'y']), 'n': pd.array([1, None]), 'f': 1.})"
         " ;; df['twin'] = df['n']; all_ = [df, df['s'], df.copy(deep=False)]; s, b = all_[1:]",
         "df.loc[0, 's'] = 'z'; df.loc[0, 'c'] = 'y'; df.loc[0, 'n'] = 5; df.loc[0, 'f'] = 2.",
         "all_[0] is df and s[0] == 'a' and b.iloc[0].tolist() == ['a', 'x', 1, 1, 1] and df.twin[0] == 1",
     ),
     "objects in a frame": (
-        PD
-        + "a = [1] ;; df = pd.DataFrame({'o': [a, 'x'], 'p': [None, 2.]}, dtype=object); df.attrs['k'] = 1",
+        PD + "a = [1] ;; df = pd.DataFrame({'o': [a, 'x'], 'p': [None, 2.]}, dtype=object); df.attrs['k'] = 1",
         "a.append(2)",
         "df.o[0] == [1, 2] and df.p[1] == 2 and df.attrs == {'k': 1}",
     ),
     "frame axes": (
-        PD
-        + "make = lambda: pd.DataFrame(np.arange(40_000.).reshape(-1, 2), pd.date_range('2020', periods=20_000,"
+        PD + "make = lambda: pd.DataFrame(np.arange(40_000.).reshape(-1, 2), pd.date_range('2020', periods=20_000,"
         " freq='h', tz='UTC'), pd.MultiIndex.from_tuples([('a', 1), ('a', 2)])) ;; df = make(); g = df.groupby(df.index.year)",
         "",
         "df.equals(make()) and df.index.freq == 'h' and g.obj is df",
@@ -220,8 +222,7 @@ CASES = {
         "m.predict([[1]])[0] == 4",
     ),
     "statsmodels": (
-        PD
-        + "import statsmodels.formula.api as smf; df = pd.DataFrame({'x': [1., 2, 3, 4], 'y': [2., 4, 6, 8.]})"
+        PD + "import statsmodels.formula.api as smf; df = pd.DataFrame({'x': [1., 2, 3, 4], 'y': [2., 4, 6, 8.]})"
         " ;; fit = smf.ols('y ~ x', df).fit()",
         "",
         "round(fit.predict(pd.DataFrame({'x': [5.]}))[0]) == 10",

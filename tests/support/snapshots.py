@@ -44,6 +44,7 @@ class Notebook:
         self.manifest = {}
         self.steps = self.workers = 0
         self._folder = folder
+        self._test = os.environ.setdefault("PYTEST_CURRENT_TEST", "")
         self._options = {"seed": 7, "workspace_mb": 64, "workspace_files": 200, **options}
 
     def __enter__(self):
@@ -67,6 +68,7 @@ class Notebook:
         self.tracker = Tracker(module, self.workspace, self.host, fixture=lambda _: False, **self._options)
 
     def _execute(self, code):
+        os.environ["PYTEST_CURRENT_TEST"] = self._test  # pytest changes it, and that is no cell's doing
         self.steps += 1
         filename = f"<cell s{self.steps}>"
         linecache.cache[filename] = (len(code), None, code.splitlines(keepends=True), filename)

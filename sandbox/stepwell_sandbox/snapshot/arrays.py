@@ -154,9 +154,8 @@ def frame_contents(frame: Any) -> tuple[list[Any], set[int]]:
     objects = [value for name, value in vars(frame).items() if name not in ("_mgr", "_flags")]
     memory = {id(axis) for axis in manager.axes}
     ndarray = sys.modules["numpy"].ndarray
-    for values in [block.values for block in manager.blocks] + [getattr(a, "_data", 0) for a in manager.axes]:
-        if not isinstance(values, ndarray | int | range):
-            memory.add(id(values))
+    for values in (block.values for block in manager.blocks):
+        memory.add(id(values))
         inner = (getattr(values, name, None) for name in ("_ndarray", "_data", "_mask"))
         for array in [values] if isinstance(values, ndarray) else inner:
             if isinstance(array, ndarray):

@@ -40,9 +40,7 @@ class Definitions:
         reached = set(kept)
         for group in kept:
             keys = [name for name in group.facts.reach.names if is_class_key(name)] if group.facts else []
-            keys += [
-                k for saved in ledger.saved_in(group.names) for k in saved.entry["meta"].get("classes", ())
-            ]
+            keys += [k for saved in ledger.saved_in(group.names) for k in saved.entry["meta"].get("classes", ())]
             for key in keys:
                 if (other := ledger.groups.get(key)) and other not in reached:
                     reached.add(other)

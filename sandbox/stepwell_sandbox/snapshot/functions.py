@@ -11,10 +11,10 @@ import weakref
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from stepwell_sandbox.snapshot.kinds import is_importable, is_local_class
+from stepwell_sandbox.snapshot.kinds import imported, is_class_method, is_importable, is_local_class
 
 if TYPE_CHECKING:
-    from stepwell_sandbox.snapshot.pickling import Saver
+    from stepwell_sandbox.snapshot.pickling import Loader, Saver
 
 _ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 # From Python 3.14, reading `__annotations__` evaluates them, which may fail.
@@ -25,6 +25,8 @@ _MARSHAL_VERSION = 2  # later versions write bytes that depend on reference coun
 def reduce_function(saver: "Saver", function: FunctionType) -> Any:
     if is_importable(function):
         return NotImplemented
+    if is_class_method(function):
+        return getattr, (imported(function), "__func__")
     state = {name: getattr(function, name) for name in (*_ATTRIBUTES, _ANNOTATIONS, "__dict__")}
     if state[_ANNOTATIONS] is None:
         state["__annotations__"] = function.__annotations__
@@ -45,7 +47,14 @@ def set_attributes(obj: object, state: dict[str, Any]) -> None:
 
 def reduce_code(saver: "Saver", code: CodeType) -> Any:
     saver.needs.sources.add(code.co_filename)
-    return marshal.loads, (marshal.dumps(code, _MARSHAL_VERSION),)
+    return build_code, (saver.loader, marshal.dumps(code, _MARSHAL_VERSION))
+
+
+def build_code(loader: "Loader", data: bytes) -> CodeType:
+    code: CodeType = marshal.loads(data)
+    if code.co_filename.startswith("<cell "):
+        loader.context.codes.reach(code)
+    return code
 
 
 def reduce_cell(saver: "Saver", cell: CellType) -> Any:
@@ -57,9 +66,8 @@ def reduce_cell(saver: "Saver", cell: CellType) -> Any:
 
 def reduce_method(saver: "Saver", method: MethodType) -> Any:
     function = method.__func__
-    if isinstance(function, FunctionType) and (
-        function.__module__ == "__main__" or is_local_class(type(method.__self__))
-    ):
+    owner = method.__self__ if isinstance(method.__self__, type) else type(method.__self__)
+    if getattr(function, "__module__", None) == "__main__" or is_local_class(owner):
         return MethodType, (function, method.__self__)
     return NotImplemented
 
@@ -156,6 +164,16 @@ def build_exception(cls: type[BaseException], arguments: tuple[Any, ...]) -> Bas
     return error
 
 
+def reduce_match(saver: "Saver", match: Any) -> Any:
+    """A match cannot be made directly, but matching again gives the same one."""
+    for method in (match.re.search, match.re.match, match.re.fullmatch):
+        for start in (match.start(), match.pos):
+            again = method(match.string, start, match.endpos)
+            if again and again.regs == match.regs:
+                return method, (match.string, start, match.endpos)
+    return NotImplemented
+
+
 def reduce_with_dill(saver: "Saver", obj: object) -> Any:
     """For the interpreter's own nameless types. Importing dill is slow, so common ones do not come here."""
     import dill
@@ -192,6 +210,7 @@ REDUCERS = {
     "weakref.ReferenceType": reduce_weak_reference,
     "weakref.WeakKeyDictionary": reduce_weak_mapping,
     "weakref.WeakValueDictionary": reduce_weak_mapping,
+    "re.Match": reduce_match,
     "typing.TypeVar": reduce_type_variable,
     "typing.ForwardRef": reduce_forward_reference,
     "annotationlib.ForwardRef": reduce_forward_reference,

@@ -16,7 +16,7 @@ _IMMUTABLE = {
     "decimal": ("Decimal",),
     "fractions": ("Fraction",),
     "pathlib": ("PurePath",),
-    "re": ("Pattern",),
+    "re": ("Pattern", "Match"),
     "uuid": ("UUID",),
     "enum": ("Enum",),
     "logging": ("Logger",),
@@ -46,15 +46,24 @@ def is_immutable(kind: type) -> bool:
     return known and not is_local_class(kind)
 
 
-def is_importable(obj: Any) -> bool:
-    """Whether importing its module and following its name gives this very object."""
+def imported(obj: Any) -> Any:
+    """What importing its module and following its name gives."""
     module, name = getattr(obj, "__module__", None), getattr(obj, "__qualname__", None)
     if not isinstance(module, str) or not isinstance(name, str) or module == "__main__":
-        return False
+        return None
     found = sys.modules.get(module)
     for part in name.split("."):
         found = getattr(found, part, None)
-    return found is obj
+    return found
+
+
+def is_importable(obj: Any) -> bool:
+    return imported(obj) is obj
+
+
+def is_class_method(function: Any) -> bool:
+    """Whether it is the function behind a class method that can be imported."""
+    return getattr(imported(function), "__func__", None) is function
 
 
 def other_name(kind: type) -> str | None:
@@ -75,8 +84,7 @@ def is_local_class(kind: type) -> bool:
         return False
     members = vars(kind)
     written_in_c = isinstance(members.get("__new__"), BuiltinFunctionType) or any(
-        isinstance(member, WrapperDescriptorType) and member.__objclass__ is kind
-        for member in members.values()
+        isinstance(member, WrapperDescriptorType) and member.__objclass__ is kind for member in members.values()
     )
     return not written_in_c
 

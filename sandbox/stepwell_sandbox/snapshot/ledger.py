@@ -83,6 +83,8 @@ class Ledger:
         self.broken: dict[str, str] = {}
         """The names whose entry did not load, with its key."""
         self.exposed: set[Group] = set()
+        self.sharing: set[Group] = set()
+        """The groups that may use the same memory as another."""
         self._holds: Counter[int] = Counter()
         self.strays = Reach()
         """What is reached by the classes and functions that something other than a variable holds."""
@@ -164,6 +166,8 @@ class Ledger:
         group.facts, group.marks = facts, handles.settle(cluster.handles)
         if facts.exposed:
             self.exposed.add(group)
+        if facts.memory or facts.borrows:
+            self.sharing.add(group)
         if facts.holds:
             self._holds.update(facts.holds)
             self._strays_stale = True
@@ -179,6 +183,7 @@ class Ledger:
 
     def dissolve(self, group: Group) -> None:
         self.exposed.discard(group)
+        self.sharing.discard(group)
         for name in group.names:
             self.groups.pop(name, None)
         if group.facts and group.facts.holds:
@@ -195,15 +200,16 @@ class Ledger:
     def all_groups(self) -> Iterator[Group]:
         return iter(dict.fromkeys(self.groups.values()))
 
-    def find_strays(self, *, new_code: bool) -> None:
+    def find_strays(self, *, anew: bool) -> None:
         """Call this between steps, when nothing of ours refers to a cell's classes or code."""
-        if not (new_code or self._strays_stale or self.strays.names or self.strays.dynamic):
+        if not (anew or self._strays_stale):
             return
         strays = self.context.codes.strays(self._holds)
+        ours = Counter(id(value) for value in self.held.values() if issubclass(type(value), type))
         known = self.context.registry.by_key
         counts = references(list(known.values()))
         for key, count in zip(known, counts, strict=True):
-            if count > self._holds[id(known[key])] + 1:
+            if count > self._holds[id(known[key])] + ours[id(known[key])] + 1:
                 strays.names.add(key)
         self.strays, self._strays_stale = strays, False
 

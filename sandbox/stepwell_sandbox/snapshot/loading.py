@@ -73,9 +73,7 @@ class _Reload:
         live = [name for name in variables(group.names) if name in self._ledger.live and name not in reloaded]
         parted = [name for name in variables(group.names) if name in reloaded and name in self._ledger.saved]
         if live and parted:
-            self._result.notices.append(
-                f"{_listed(live)} still refers to the {how} value of {_listed(parted)}."
-            )
+            self._result.notices.append(f"{_listed(live)} still refers to the {how} value of {_listed(parted)}.")
 
 
 class Undo(_Reload):
@@ -96,13 +94,7 @@ class Undo(_Reload):
         names = {name for saved in stale for name in saved.names}
         for group in groups:
             self._notice_parted(group, names, "undone")
-        live = [
-            n
-            for group in groups
-            if group in touched.named
-            for n in variables(group.names)
-            if n in ledger.live
-        ]
+        live = [n for group in groups if group in touched.named for n in variables(group.names) if n in ledger.live]
         if live:
             self.result.notices.append(
                 f"{_listed(live)} cannot be saved, so whatever the failed cell did to it has not been undone."

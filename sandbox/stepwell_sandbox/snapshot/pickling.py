@@ -208,9 +208,7 @@ def dump(
     if not others and type(first) is str and len(first) > CHUNK_BYTES:
         # Pickling would leave a second copy of the text, in UTF-8, cached inside the string.
         step = CHUNK_BYTES // (1 if first.isascii() else 4)
-        packer.add(
-            first[at : at + step].encode("utf-8", "surrogatepass") for at in range(0, len(first), step)
-        )
+        packer.add(first[at : at + step].encode("utf-8", "surrogatepass") for at in range(0, len(first), step))
         return Dump(packer, needs, {"codec": "text"})
     prelude = []
     items = []
@@ -282,7 +280,7 @@ def load(context: Context, entry: Entry, *, dry: bool = False) -> dict[str, Any]
     else:
         stream = meta.get("pickle", bytes(entry["inline"]))
         _, values = Loader(context, entry, dry).load(stream, meta.get("buffers", []))
-    return dict(zip(meta["names"], values, strict=True))
+    return dict(zip(meta["names"] or [""], values, strict=True))
 
 
 def load_apart(loader: Loader, stream: bytes | int, buffers: list[int], outside: list[Any] | None) -> Any:

@@ -34,6 +34,7 @@ EVALUATORS = frozenset(
 _OUTWARD_BUILTINS = {"open", "input", "help", "breakpoint", "compile", "exit", "quit"}
 HARMLESS_BUILTINS = frozenset(vars(builtins).keys() - _OUTWARD_BUILTINS - DYNAMIC_NAMES)
 _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
+_VARIABLE_READS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS")
 _IDENTIFIER = re.compile(r"[^\W\d]\w*")
 
 
@@ -65,6 +66,17 @@ def _own_reach(code: CodeType) -> Reach:
     suspects = (reach.names - {"eval"}) | {text for text in texts if text.startswith("__")}
     reach.dynamic = bool(opaque or suspects & DYNAMIC_NAMES or reach.imports & DYNAMIC_MODULES)
     return reach
+
+
+def unread_names(code: CodeType) -> set[str]:
+    """The names that it only assigns, deletes or uses for attributes."""
+    names, read = set(), set()
+    codes = [code]
+    for part in codes:
+        names.update(part.co_names)
+        read.update(step.argval for step in dis.get_instructions(part) if step.opname in _VARIABLE_READS)
+        codes += [constant for constant in part.co_consts if isinstance(constant, CodeType)]
+    return names - read
 
 
 def _imports(code: CodeType) -> Iterator[str]:
@@ -119,6 +131,9 @@ class Codes:
     def __init__(self) -> None:
         self._known: dict[int, _Known] = {}
 
+    def __contains__(self, code: CodeType) -> bool:
+        return id(code) in self._known
+
     def reach(self, code: CodeType) -> Reach:
         key = id(code)
         if key not in self._known:
@@ -127,9 +142,7 @@ class Codes:
             for child in children:
                 reach.update(self.reach(child))
             known = self._known
-            known[key] = _Known(
-                weakref.ref(code, lambda _: known.pop(key, None)), reach, [*map(id, children)]
-            )
+            known[key] = _Known(weakref.ref(code, lambda _: known.pop(key, None)), reach, [*map(id, children)])
         return self._known[key].reach
 
     def strays(self, held: Mapping[int, int]) -> Reach:

@@ -27,10 +27,12 @@ class Plan:
         ledger: Ledger,
         touched: Touched,
         fixture: Callable[[str], bool],
-        given: Mapping[str, Entry] | None = None,
+        given: Mapping[str, Entry | None],
     ) -> None:
-        """`given` has the entries of variables that the host has just assigned."""
-        self._ledger, self._touched, self._given = ledger, touched, given or {}
+        """`given` has the entries of variables that the host has just assigned; `None` if it removed one."""
+        self._ledger, self._touched = ledger, touched
+        self._given = {name: entry for name, entry in given.items() if entry is not None}
+        self._absent = given.keys() - ledger.scope.keys()
         self.result = Committed()
         self._rebound, self.result.removed = touched.rebound(fixture)
         self._moved = {*self._rebound, *self.result.removed}
@@ -47,7 +49,7 @@ class Plan:
         self._find_changed()
 
     def _refuse_rebinding(self) -> None:
-        for name in sorted(self._touched.readonly & self._moved & self._ledger.ids.keys()):
+        for name in sorted(self._touched.readonly & self._moved):
             raise _refusal(name, "assigned to" if name in self._ledger.scope else "deleted")
 
     def _save(self, cluster: Cluster) -> _Outcome:
@@ -107,9 +109,7 @@ class Plan:
             needed = outcome.saved.entry["meta"].get("classes", ()) if outcome.saved else ()
             outcome.cluster.facts.reach.names.update(needed)
             if hidden := [key for key in needed if key not in done and key not in ledger.groups]:
-                found = survey(
-                    ledger.context, hidden, ledger.held, known=lambda k: k in done or k in ledger.groups
-                )
+                found = survey(ledger.context, hidden, ledger.held, known=lambda k: k in done or k in ledger.groups)
                 done.update(name for cluster in found for name in cluster.names)
                 self._outcomes += map(self._save, found)
 
@@ -164,6 +164,7 @@ class Plan:
     def apply(self) -> Committed:
         ledger = self._ledger
         names = {*self._old, *self._given, *(n for o in self._outcomes for n in o.cluster.names)}
+        names |= self._absent
         before = self._entries(names | self._steps.keys())
         stale = {ledger.broken[name] for name in names & ledger.broken.keys()}
         if stale:

@@ -154,11 +154,13 @@ class Settings:
         return delta, apply
 
     def _entry(self, value: object) -> Entry:
-        return dump(self._context, {"": value}, Shelf(self._context.host)).entry([""])
+        return dump(self._context, {"": value}, Shelf(self._context.host)).entry([])
 
     def put_back(self) -> None:
         for name, committed in list(self._committed.items()):
-            for key, value in _difference(self._read(name), committed).items():
+            if name not in sys.modules or _same(now := self._read(name), committed):
+                continue
+            for key, value in _difference(now, committed).items():
                 with suppress(Exception):
                     self._write(name, key, value)
 

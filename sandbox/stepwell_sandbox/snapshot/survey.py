@@ -15,6 +15,7 @@ from typing import Any
 from stepwell_sandbox.snapshot import arrays, classes, handles
 from stepwell_sandbox.snapshot.kinds import (
     ATOMS,
+    is_class_method,
     is_immutable,
     is_importable,
     is_local_class,
@@ -123,18 +124,25 @@ class _Walk:
     def visit(self, name: str, held: Mapping[str, object]) -> list[str]:
         """Walk from one name, and return the keys of the classes met."""
         self._cluster = self._clusters[name] = Cluster([name])
-        self._facts = self._cluster.facts
+        self._facts = facts = self._cluster.facts
         self._parents[name] = name
+        try:
+            level = self._first_level(name, held)
+            while level:
+                level = self._expand(self._claim(name, level))
+        except MemoryError:
+            raise
+        except Exception:  # an object that misbehaves when looked at: assume the worst of it
+            facts.mutable = facts.exposed = facts.reach.dynamic = True
+        return [key for key in facts.reach.names if classes.is_class_key(key)]
+
+    def _first_level(self, name: str, held: Mapping[str, object]) -> list[Any]:
         if classes.is_class_key(name):
             cls = self._context.registry.by_key[name]
-            level = self._select(gc.get_referents(cls, *classes.enum_members(cls)))
             self._facts.mutable = True
-        else:
-            value = self._scope[name]
-            level = self._select([value] * (2 if name in held and held[name] is value else 1))
-        while level:
-            level = self._expand(self._claim(name, level))
-        return [key for key in self._facts.reach.names if classes.is_class_key(key)]
+            return self._select(gc.get_referents(cls, *classes.enum_members(cls)))
+        level = self._select([self._scope[name]])
+        return level * 2 if name in held and held[name] is self._scope[name] else level
 
     def join(self, one: str, other: str) -> None:
         self._parents[self._root(one)] = self._root(other)
@@ -153,7 +161,7 @@ class _Walk:
         for cluster in merged.values():
             if cluster.nodes:
                 found = sum(references(cluster.nodes))
-                cluster.facts.exposed = found != cluster.explained + len(cluster.handles)
+                cluster.facts.exposed |= found != cluster.explained + len(cluster.handles)
                 cluster.facts.mutable = True
                 cluster.nodes = []
         return list(merged.values())
@@ -246,10 +254,9 @@ class _Walk:
         return is_local_class(descriptor.__objclass__)
 
     def _meet_code(self, code: CodeType) -> bool:
-        self._facts.holds[id(code)] += 1
-        reach = self._context.codes.reach(code)
-        if not code.co_filename.endswith(".py"):
-            self._facts.reach.update(reach)
+        if code in self._context.codes:
+            self._facts.holds[id(code)] += 1
+            self._facts.reach.update(self._context.codes.reach(code))
         return False
 
     def _meet_module(self, module: ModuleType) -> bool:
@@ -265,7 +272,7 @@ class _Walk:
         return False
 
     def _meet_function(self, function: FunctionType) -> bool:
-        if is_importable(function):
+        if is_importable(function) or is_class_method(function):
             return self._meet_library(function)
         return True
 
@@ -285,12 +292,17 @@ class _Walk:
         return not (id(obj) in singletons(type(obj)) or standard_stream(obj))
 
     def _meet_callable(self, obj: Any) -> bool:
-        named = "__qualname__" in dir(obj) and is_importable(obj)
-        return self._meet_library(obj) if named else self._meet_instance(obj)
+        return self._meet_library(obj) if is_importable(obj) else self._meet_instance(obj)
+
+    def _meet_proxy(self, proxy: Any) -> bool:
+        """A weak proxy does not tell what it stands for."""
+        self._facts.reach.dynamic = True
+        return True
 
     def _function_referents(self, function: FunctionType, bases: list[Any]) -> list[Any]:
         scope = function.__globals__
         if scope is self._scope:
+            self._context.codes.reach(function.__code__)
             skipped = (id(scope), id(function.__builtins__))
         elif id(scope) in self._context.namespaces.current():
             skipped = (id(scope), id(function.__builtins__))
@@ -358,6 +370,8 @@ _NODE_TESTS: dict[str, Callable[[_Walk, Any], bool]] = {
     "builtins.getset_descriptor": _Walk._meet_descriptor,
     "builtins.member_descriptor": _Walk._meet_descriptor,
     "builtins.mappingproxy": lambda walk, proxy: len(proxy) > 0,
+    "weakref.ProxyType": _Walk._meet_proxy,
+    "weakref.CallableProxyType": _Walk._meet_proxy,
     "numpy.ndarray": _Walk._meet_array,
     "stepwell_sandbox.Fixture": _Walk._meet_library,
 }

@@ -2,9 +2,10 @@
 
 import builtins
 from collections.abc import Callable, Iterable
+from types import CodeType
 
 from stepwell_sandbox.snapshot.ledger import Group, Ledger
-from stepwell_sandbox.snapshot.reach import HARMLESS_BUILTINS, Reach
+from stepwell_sandbox.snapshot.reach import HARMLESS_BUILTINS, Reach, unread_names
 from stepwell_sandbox.snapshot.survey import Facts
 
 
@@ -24,9 +25,16 @@ class Touched:
         """Whether to take nothing on trust: not even that a constant is constant."""
         self._everything = False
 
-    def run(self, reach: Reach) -> None:
-        """Code with this reach is about to run."""
-        self._follow(reach, named=True)
+    def run(self, code: CodeType) -> None:
+        """This code is about to run."""
+        ledger = self._ledger
+        reach = ledger.context.codes.reach(code)
+        # To overwrite a live value is not to use it, so what takes its place does not come from it.
+        replaced = reach.names & ledger.live.keys()
+        if replaced:
+            replaced &= unread_names(code)
+            self._follow(Reach(replaced), named=False)
+        self._follow(Reach(reach.names - replaced, reach.imports, reach.dynamic), named=True)
         if self.outward:
             self._follow(self._ledger.strays, named=False)
             self.include(list(self._ledger.exposed))
@@ -62,9 +70,7 @@ class Touched:
                     if named:
                         self.named.add(group)
                     self.outward |= (
-                        facts.exposed
-                        or bool(facts.packages)
-                        or any(member in ledger.live for member in group.names)
+                        facts.exposed or bool(facts.packages) or any(member in ledger.live for member in group.names)
                     )
                     queue.append(facts.reach)
         self._include_sharers()
@@ -78,7 +84,7 @@ class Touched:
         lends = any(facts.lends and group in self.named for group, facts in self.groups.items())
         self.include(
             group
-            for group in self._ledger.all_groups()
+            for group in self._ledger.sharing
             if (facts := group.facts) and (not memory.isdisjoint(facts.memory) or (lends and facts.borrows))
         )
 
@@ -104,7 +110,5 @@ class Touched:
         return [
             group
             for group, facts in self.groups.items()
-            if facts.mutable
-            or self.thorough
-            or any(name in moved or name in self._ledger.live for name in group.names)
+            if facts.mutable or self.thorough or any(name in moved or name in self._ledger.live for name in group.names)
         ]

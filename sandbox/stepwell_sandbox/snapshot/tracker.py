@@ -61,7 +61,9 @@ class Tracker:
 
     def begin(self, step: str) -> None:
         self._context.registry.step = step
-        self._ledger.find_strays(new_code=self._new_code)
+        strays = self._ledger.strays
+        may_be_gone = self._touched.outward and bool(strays.names or strays.dynamic)
+        self._ledger.find_strays(anew=self._new_code or may_be_gone)
         self._new_code = False
         self._touched = Touched(self._ledger, step, self.readonly)
         if self._checking:
@@ -69,15 +71,15 @@ class Tracker:
 
     def will_run(self, code: CodeType) -> None:
         self._new_code |= any(isinstance(constant, CodeType) for constant in code.co_consts)
-        self._touched.run(self._context.codes.reach(code))
+        self._touched.run(code)
 
     def commit(self) -> Committed:
-        result = self._commit(self._touched)
+        result = self._commit(self._touched, {})
         if self._checking:
             self._check(result)
         return result
 
-    def _commit(self, touched: Touched, given: dict[str, Entry] | None = None) -> Committed:
+    def _commit(self, touched: Touched, given: Delta) -> Committed:
         with _host_errors():
             plan = Plan(self._ledger, touched, self._fixture, given)
             others = []
@@ -96,7 +98,7 @@ class Tracker:
         """Commit again, looking at everything. Whatever that finds, the first look missed."""
         everything = Touched(self._ledger, self._touched.step, frozenset())
         everything.include_all()
-        full = self._commit(everything)
+        full = self._commit(everything, {})
         if missed := sorted(full.delta.keys() - result.delta.keys()):
             result.notices.append(f"Missed change in {', '.join(missed)}: only the full check found it.")
         result.delta |= full.delta
@@ -117,8 +119,7 @@ class Tracker:
 
     def assign(self, step: str, blobs: dict[str, Entry], removed: list[str]) -> Committed:
         given = {
-            name: {**blob, "meta": {"format": FORMAT, "names": [name], "codec": "wire"}}
-            for name, blob in blobs.items()
+            name: {**blob, "meta": {"format": FORMAT, "names": [name], "codec": "wire"}} for name, blob in blobs.items()
         }
         values = {name: load(self._context, entry)[name] for name, entry in given.items()}
         self.begin(step)
@@ -130,7 +131,7 @@ class Tracker:
             self._ledger.scope.pop(name, None)
         self._ledger.scope.update(values)
         try:
-            return self._commit(self._touched, given)
+            return self._commit(self._touched, {**dict.fromkeys(removed), **given})
         except BaseException:
             self.undo()
             raise
@@ -142,10 +143,11 @@ class Tracker:
             if entry is not None and not key.startswith(known):
                 result.failed[key] = "this version does not know such an entry"
         restore = Restore(self._ledger, _only(delta, VARIABLE, CLASS, LIVE), result, keep_live)
-        self._files.restore(_only(delta, *files.PREFIXES), result)
+        self._files.restore(_only(delta, *files.PREFIXES), result, keep_live=keep_live)
         self._definitions.restore(_only(delta, SOURCE), result)
         self._settings.restore(_only(delta, STATE), result)
         restore.finish()
+        self._new_code |= any(entry and "sources" in entry["meta"] for entry in delta.values())
         self._settings.put_back()
         return result
 
@@ -170,14 +172,10 @@ class Tracker:
             recorded = load(self._context, entry, dry=True)
         except Exception:
             return absent
-        return [
-            name for name in names if name in absent or not Comparison().equal(recorded[name], scope[name])
-        ]
+        return [name for name in names if name in absent or not Comparison().equal(recorded[name], scope[name])]
 
 
-_MODULE_ATTRIBUTES = frozenset(
-    {*vars(ModuleType("")), "__builtins__", "__annotations__", "__warningregistry__"}
-)
+_MODULE_ATTRIBUTES = frozenset({*vars(ModuleType("")), "__builtins__", "__annotations__", "__warningregistry__"})
 
 
 def _only(delta: Delta, *prefixes: str) -> Delta:

@@ -80,13 +80,9 @@ class Workspace:
             found[key] = stamp
             size += stamp.size if key.startswith(FILE) else 0
             if len(found) > self._files:
-                raise Refused(
-                    f"the workspace has more than Limits(workspace_files={self._files}) files; write fewer"
-                )
+                raise Refused(f"the workspace has more than Limits(workspace_files={self._files}) files; write fewer")
             if size > self._megabytes << 20:
-                raise Refused(
-                    f"the workspace holds more than Limits(workspace_mb={self._megabytes}); write less"
-                )
+                raise Refused(f"the workspace holds more than Limits(workspace_mb={self._megabytes}); write less")
             if key.startswith(":"):
                 raise Refused(f"{path_of(key)!r} is a pipe or socket, which cannot be saved; remove it")
             if key != key.encode(errors="replace").decode():
@@ -154,37 +150,38 @@ class Workspace:
             unmoved = not reread and key in found and self._stamps.get(key) == found[key]
             if not unmoved and (key not in found or self.differs(key, entry)):
                 delta[key] = entry
-        for database in self._busy_databases(found) if delta else ():
-            kept = [key for key in (database, *(database + side for side in _SIDE_FILES)) if key in delta]
-            for key in kept:
-                del delta[key]
-            if kept:
-                result.notices.append(
-                    f"The database {path_of(database)} is open, so what the failed cell wrote to it stays."
-                )
+        for database in self._spare_databases(delta):
+            result.notices.append(f"The database {database} is open, so what the failed cell wrote to it stays.")
         self._write(delta, result)
         result.names += sorted({path_of(key) for key in delta})
 
-    def _busy_databases(self, found: dict[str, _Stamp]) -> list[str]:
-        """Those whose connection would corrupt them if they changed under it.
+    def _spare_databases(self, delta: Delta) -> list[str]:
+        """Take out of `delta`, and name, the databases that would be corrupted if they changed while open.
 
         SQLite between transactions is not among them: it notices, and reads the file again.
         """
-        opened = set()
-        for descriptor in range(3, 256):
+        opened = _open_inodes() if delta else set()
+        spared = []
+        for key in sorted({_main_file(key) for key in delta if key.startswith(FILE)}):
+            path, sides = self._full(key), [key + side for side in _SIDE_FILES]
             with suppress(OSError):
-                opened.add(os.fstat(descriptor).st_ino)
-        busy = []
-        for key, stamp in found.items():
-            if key.startswith(FILE) and stamp.inode in opened:
-                with suppress(OSError), open(self._full(key), "rb", opener=_no_links) as file:
-                    sides = {key + side for side in _SIDE_FILES}
-                    if file.read(12)[8:] == b"DUCK" or sides & (found.keys() | self._entries.keys()):
-                        busy.append(key)
-        return busy
+                if os.lstat(path).st_ino not in opened or not os.path.isfile(path):
+                    continue
+                with open(path, "rb", opener=_no_links) as file:
+                    header = file.read(16)
+                logged = any(side in delta or os.path.lexists(self._full(side)) for side in sides)
+                if header[8:12] == b"DUCK" or (logged and header.startswith(b"SQLite format")):
+                    spared.append(path_of(key))
+                    for part in (key, *sides):
+                        delta.pop(part, None)
+        return spared
 
-    def restore(self, delta: Delta, result: Loaded) -> None:
-        self._write(delta, result)
+    def restore(self, delta: Delta, result: Loaded, *, keep_live: bool) -> None:
+        writes = dict(delta)
+        for database in self._spare_databases(writes):
+            if not keep_live:  # or else the steps that wrote it have just been run again
+                result.notices.append(f"The database {database} is open, so it has been left as it is.")
+        self._write(writes, result)
         self._record(delta)
 
     def _write(self, delta: Delta, result: Loaded) -> None:
@@ -247,6 +244,18 @@ def _same(entry: Entry, other: Entry | None) -> bool:
     if other is None:
         return False
     return digest_of(entry) == digest_of(other) and entry["meta"].get("mode") == other["meta"].get("mode")
+
+
+def _main_file(key: str) -> str:
+    return next((key.removesuffix(side) for side in _SIDE_FILES if key.endswith(side)), key)
+
+
+def _open_inodes() -> set[int]:
+    inodes = set()
+    for descriptor in range(3, 256):
+        with suppress(OSError):
+            inodes.add(os.fstat(descriptor).st_ino)
+    return inodes
 
 
 def _no_links(path: str, flags: int) -> int:

@@ -1,0 +1,138 @@
+import os
+import stat
+
+import pytest
+
+from stepwell_sandbox.snapshot import Refused
+
+SETUP = """
+import os, pathlib, shutil
+os.makedirs('a/b'); os.mkdir('empty')
+pathlib.Path('a/b/big').write_bytes(bytes(range(256)) * 9000)
+pathlib.Path('f').write_text('one'); os.chmod('f', 0o440)
+pathlib.Path('g').write_text('two'); pathlib.Path('none').touch()
+os.symlink('a/b', 'link')
+"""
+EDITS = [
+    "s = os.stat('g'); pathlib.Path('g').write_text('six'); os.utime('g', ns=(s.st_atime_ns, s.st_mtime_ns))",
+    "shutil.rmtree('a'); os.rmdir('empty'); os.remove('link')",
+    "os.remove('g'); os.makedirs('g/h'); os.rmdir('empty'); open('empty', 'w').close()",
+    "os.chmod('f', 0o600); open('f', 'a').write('!'); os.chmod('a/b', 0o500)",
+    "os.rename('a', 'z'); os.symlink('z', 'a')",
+    "os.remove('none'); os.link('g', 'none')",
+    "with open('a/b/big', 'r+b') as big: big.seek(2_000_000); big.write(b'x')",
+]
+
+
+def tree(root):
+    found = {}
+    for folder, folders, files in os.walk(root):
+        for path in (os.path.join(folder, name) for name in folders + files):
+            mode = os.lstat(path).st_mode
+            if stat.S_ISREG(mode):
+                with open(path, "rb") as file:
+                    content = file.read()
+            else:
+                content = os.readlink(path) if stat.S_ISLNK(mode) else None
+            found[os.path.relpath(path, root)] = mode, content
+    return found
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_files_are_undone_restored_and_rewound(book, edit):
+    book.run(SETUP)
+    manifest, before = dict(book.manifest), tree(book.workspace)
+    assert not book.fail(edit).notices
+    assert tree(book.workspace) == before
+    book.run(edit)
+    after = tree(book.workspace)
+    book.restart()
+    assert tree(book.workspace) == after != before
+    book.go_to(manifest)
+    assert tree(book.workspace) == before
+
+
+def test_links_are_never_followed(book, tmp_path):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    (outside / "f").write_text("canary")
+    book.run("import os, shutil; os.mkdir('d'); open('d/f', 'w').write('ours'); open('f', 'w').write('ours')")
+    swap = f"shutil.rmtree('d'); os.remove('f'); os.symlink({str(outside)!r}, 'd'); os.symlink('d/f', 'f')"
+    book.fail(swap)
+    assert (book.workspace / "d/f").read_text() == "ours"
+    book.run(swap)
+    assert not any(key.startswith("file:") for key in book.manifest)
+    book.restart()
+    assert (outside / "f").read_text() == "canary"
+
+
+def test_inputs_are_left_alone(book):
+    (book.workspace / "input.csv").write_text("a")
+    book.tracker.ignored_files = {"input.csv"}
+    assert list(book.run("open('out', 'w').close()").delta) == ["file:out"]
+    book.fail("open('more', 'w').close()")
+    assert sorted(os.listdir(book.workspace)) == ["input.csv", "out"]
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("for n in range(201): open(str(n), 'w').close()", "workspace_files=200"),
+        ("open('f', 'w').truncate(65 << 20)", "workspace_mb=64"),
+        ("import os; os.mkfifo('p')", "pipe"),
+    ],
+)
+def test_a_workspace_that_cannot_be_saved_is_refused(book, code, message):
+    with pytest.raises(Refused, match=message):
+        book.run(code)
+    assert os.listdir(book.workspace) == [] and book.manifest == {}
+
+
+def test_a_closed_file_comes_back_closed_and_its_content_stays(book):
+    book.run("with open('out.txt', 'w') as fh: fh.write('total')", "x = 1")
+    book.restart()
+    assert book.check("fh.closed, fh.name, fh.mode, open('out.txt').read()") == (True, "out.txt", "w", "total")
+
+
+def test_an_open_file_is_flushed_and_taken_back_but_never_reopened(book):
+    book.run("log = open('log', 'w'); log.write('a')")
+    book.fail("log.write('failed')")
+    book.run("log.write('b')")
+    assert list(book.restart(clean=False).missing) == ["log"]
+    assert (book.workspace / "log").read_text() == "ab"
+
+
+def test_a_binary_reader_comes_back_at_its_place(book):
+    book.run("open('f', 'w').write('abc'); reader = open('f', 'rb'); reader.read(1)")
+    book.restart()
+    assert book.check("reader.read()") == book.check("reader.read()") == b"bc"
+
+
+def test_a_write_through_a_memory_map_is_saved(book):
+    book.run("import numpy as np; m = np.memmap('m', 'u1', 'w+', shape=3); m[0] = 1", "import time; time.sleep(.03)")
+    assert book.run("m[1] = 2").delta["file:m"]["inline"] == b"\1\2\0"
+
+
+@pytest.mark.parametrize("ending", ["", "; con.commit()"])
+def test_a_failed_write_to_sqlite_is_taken_back(book, ending):
+    book.run("import sqlite3; con = sqlite3.connect('db'); con.executescript('create table t(n)'); None")
+    book.fail(f"con.execute('insert into t values (1)'){ending}")
+    book.run("con.execute('insert into t values (2)'); con.commit()")
+    assert book.check("con.execute('select n from t').fetchall()") == [(2,)]
+
+
+@pytest.mark.parametrize(
+    "connect",
+    [
+        "import duckdb; con = duckdb.connect('db')",
+        "import sqlite3; con = sqlite3.connect('db'); con.execute('pragma journal_mode=wal')",
+    ],
+)
+def test_an_open_database_with_a_log_is_not_changed_under_its_connection(book, connect):
+    book.run(connect, "con.execute('create table t(n int)'); con.commit()")
+    undone = book.fail("con.execute('insert into t values (1)'); con.commit()")
+    assert "The database db is open, so what the failed cell wrote to it stays." in undone.notices
+    book.run("con.close(); del con")
+    book.restart()
+    book.run(connect)
+    assert book.check("con.execute('select n from t').fetchall()") == [(1,)]
