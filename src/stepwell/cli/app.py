@@ -120,7 +120,7 @@ def reason(error: Exception) -> str:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    from stepwell.cli.plain import plain
+    from stepwell.export import plain
 
     with contextlib.suppress(OSError):
         click.echo(f"stepwell: {' '.join(plain(message).split())}", err=True)

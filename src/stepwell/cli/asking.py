@@ -1,7 +1,6 @@
 """`ask`, `proceed` and `run`."""
 
 import importlib.util
-import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -17,9 +16,6 @@ from stepwell.cli.values import output_type, print_json
 
 NO_ANSWER = 3
 
-_save_flag = click.option(
-    "--save", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), help="Copy files and figures here."
-)
 _quiet_flag = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 
 
@@ -27,7 +23,7 @@ _quiet_flag = click.option("--quiet", "-q", is_flag=True, help="Show no progress
 @click.argument("question", required=False)
 @click.option("--output", "-o", metavar="TYPE", help="int, float, str, bool, list[str] ..., or a JSON Schema.")
 @opening.json_flag
-@_save_flag
+@saving.save_flag
 @_quiet_flag
 @opening.resume_flag
 @opening.session_flags
@@ -43,10 +39,10 @@ def ask(question: str | None, output: str | None, resume: str | None, **flags: A
 
 
 @click.command()
-@click.argument("session", default=opening.LATEST)
+@opening.session_argument
 @click.option("--approve/--deny", default=None, help="Decide the calls that are waiting.")
 @opening.json_flag
-@_save_flag
+@saving.save_flag
 @_quiet_flag
 @opening.session_flags
 def proceed(session: str, approve: bool | None, **flags: Any) -> None:
@@ -57,7 +53,7 @@ def proceed(session: str, approve: bool | None, **flags: Any) -> None:
 def _turn(work: Callable[[Session], Result], resume: str | None, flags: dict[str, Any]) -> None:
     progress = Progress(stdout(), Screen(sys.stderr, quiet=flags["quiet"]))
     with opening.opened(flags, resume, progress, asks=True) as session:
-        handle = _handle(session, flags)
+        handle = opening.handle(session, flags)
         try:
             result = work(session)
         except KeyboardInterrupt:
@@ -99,7 +95,7 @@ def _report(session: Session, result: Result) -> dict[str, Any]:
 @click.command()
 @click.argument("script", required=False)
 @click.option("--code", "-c", metavar="CODE", help="The cell, in place of SCRIPT.")
-@_save_flag
+@saving.save_flag
 @opening.resume_flag
 @opening.session_flags
 def run(script: str | None, code: str | None, resume: str | None, **flags: Any) -> None:
@@ -134,12 +130,7 @@ def _hand_over(session: Session, made: Result | Cell, flags: dict[str, Any], scr
         saving.save_all(session, made.images, flags["save"], screen)
     elif names := session.files():
         listed = ", ".join(names[:5]) + (", …" if len(names) > 5 else "")
-        screen.note(f"Cells wrote {listed}; `stepwell files {_handle(session, flags)} --save DIR` copies them.")
-
-
-def _handle(session: Session, flags: dict[str, Any]) -> str:
-    """The arguments that name this session in another command."""
-    return session.id[:8] + (f" --store {shlex.quote(flags['store'])}" if flags["store"] else "")
+        screen.note(f"Cells wrote {listed}; `stepwell files {opening.handle(session, flags)} --save DIR` copies them.")
 
 
 def _stdin(argument: str | None) -> str | None:

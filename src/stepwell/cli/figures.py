@@ -21,7 +21,7 @@ def show(event: CellFinished, screen: Screen) -> None:
             screen.end_line()
             screen.control(sequence + "\n")
             continue
-        path = _folder(event.session) / f"{event.id[:8]}-{number}{suffix(image)}"
+        path = _folder(event.session) / f"{short(event.id)}-{number}{suffix(image)}"
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             image.save(path)
@@ -48,6 +48,11 @@ def inline(image: Image, columns: int) -> str | None:
     return None
 
 
+def short(id: str) -> str:
+    """Fit for a file's name, though the ids of an unpacked session are whatever its file said."""
+    return "".join(filter(str.isalnum, id))[:8] or "_"
+
+
 def suffix(image: Image) -> str:
     return ".png" if image.media_type == "image/png" else ".jpg"
 
@@ -57,5 +62,4 @@ def forget(session: str) -> None:
 
 
 def _folder(session: str) -> Path:
-    # The id of an unpacked session is whatever its file said.
-    return user_cache_path("stepwell", appauthor=False) / "figures" / ("".join(filter(str.isalnum, session))[:8] or "_")
+    return user_cache_path("stepwell", appauthor=False) / "figures" / short(session)

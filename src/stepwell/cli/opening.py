@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -24,6 +25,7 @@ _LIMITS = ("steps", "tokens", "cost", "turn_seconds", "cell_seconds", "memory_mb
 _PLAIN = ("model", "cheap_model", "mode", "profile", "instructions", "store")
 _ROLES = ("model", "cheap_model", "recovery_model")
 
+session_argument = click.argument("session", default=LATEST)
 store_flag = click.option("--store", metavar="DIR", help="The store's folder.")
 unconfined_flag = click.option("--unconfined", is_flag=True, help="Run cells with all of your rights.")
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -59,13 +61,32 @@ def session_flags(command: F) -> F:
 
 def unswallowed(argument: str | None, resume: str | None) -> tuple[str | None, str | None]:
     """In `--resume "And in May?"` the word after the flag is the command's argument, since it is no id."""
-    if argument is None and resume not in (None, LATEST) and not re.fullmatch("[0-9a-f]+", resume or ""):
+    if argument is None and resume is not None and not _is_id(str(resume)):
         return resume, LATEST
     return argument, resume
 
 
+def session_and_file(arguments: Sequence[str], output: str | None) -> tuple[str, str | None]:
+    """Of `[SESSION] [FILE]`, either may stand alone."""
+    words = [*arguments, *filter(None, [output])]
+    if len(words) > 2:
+        raise click.UsageError("Give at most one session and one file.")
+    if len(words) == 2:
+        return words[0], words[1]
+    return (words[0], None) if words and not output and _is_id(words[0]) else (LATEST, words[0] if words else None)
+
+
+def _is_id(word: str) -> bool:
+    return word == LATEST or bool(re.fullmatch("[0-9a-f]+", word))
+
+
 def prefix_of(session: str | None) -> str | None:
     return None if session == LATEST else session
+
+
+def handle(session: "Session", flags: Mapping[str, Any]) -> str:
+    """The arguments that name this session in another command."""
+    return session.id[:8] + (f" --store {shlex.quote(flags['store'])}" if flags["store"] else "")
 
 
 def settings_for(flags: Mapping[str, Any]) -> Settings:
@@ -125,6 +146,17 @@ def opened(
         for name, path in tables if arguments["data"] is None else ():
             session.load(path, name)
         yield session
+
+
+@contextlib.contextmanager
+def reopened(session: str, store: str | None, unconfined: bool) -> Iterator["Session"]:
+    """A session just as it was left, with no model and no tool."""
+    sandbox = "unconfined" if unconfined else None
+    with (
+        warnings_on(stderr()),
+        stepwell.Session.resume(prefix_of(session), store=store_at(store), sandbox=sandbox) as it,
+    ):
+        yield it
 
 
 def _data(tables: Sequence[tuple[str | None, str]]) -> list[str] | dict[str | None, str] | None:

@@ -28,7 +28,7 @@ class Progress:
         """The model's latest reply, as it was shown."""
         self.pipe_closed = False
         self.on_pipe_closed: Callable[[], None] = lambda: None
-        self._own_lines = own_lines
+        self.own_lines = own_lines
         self._live = live
         self._reply = Reply(err)
         self._reasoning = Pieces(err, "dim italic")
@@ -105,9 +105,9 @@ class Progress:
     def _cell_started(self, event: events.CellStarted) -> None:
         self._author, self._held = event.author, []
         own = event.author == "user"
-        if (event.author == "model" and event.code not in self.said) or (own and not self._live):
+        if (event.author == "model" and event.code not in self.said) or (event.author != "model" and not self._live):
             self.err.code(event.code)
-        most = self._own_lines if own else self.model_lines
+        most = self.own_lines if own else self.model_lines
         self._streams = {"stdout": Pieces(self._results, "", most), "stderr": Pieces(self.err, "yellow", most)}
         if self._live:
             self._timer = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._grow_impatient)
@@ -150,7 +150,7 @@ class Progress:
         if drawn and any(table.span is None for table in output.tables):
             self._show_table(event, next(at for at, table in enumerate(output.tables) if table.span is None))
         elif output.value is not None:
-            value = Pieces(self._results, "", self._own_lines if self._author == "user" else self.model_lines)
+            value = Pieces(self._results, "", self.own_lines if self._author == "user" else self.model_lines)
             value.feed(output.value)
             value.close()
         figures.show(event, self.err)

@@ -5,12 +5,18 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import click
+
 from stepwell import Image, InputError
 from stepwell.cli import figures
 from stepwell.cli.screen import Screen
 
 if TYPE_CHECKING:
     from stepwell import Session
+
+save_flag = click.option(
+    "--save", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), help="Copy files and figures here."
+)
 
 
 def figures_of(session: "Session") -> list[Image]:

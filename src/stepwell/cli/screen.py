@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stepwell import Usage
-from stepwell.cli.plain import plain
+from stepwell.export import plain
 
 _GUTTER = "│ "
 _UNBOUNDED = 100_000

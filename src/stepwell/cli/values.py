@@ -59,17 +59,17 @@ def jsonable(value: Any) -> Any:
         case bytes() | bytearray():
             return base64.b64encode(value).decode()
         case Mapping():
-            return _object(value.items())
+            return record(value.items())
         case set() | frozenset():
             return sorted(map(jsonable, value), key=lambda item: (0, item) if type(item) is int else (1, str(item)))
         case list() | tuple() | range():
             return list(map(jsonable, value))
     if dataclasses.is_dataclass(value):
-        return _object((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+        return record((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
     return jsonable(value.model_dump()) if hasattr(value, "model_dump") else str(value)
 
 
-def _object(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+def record(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
     """Keys that are spelled alike, such as 1 and "1" or two columns of one name, are numbered."""
     found: dict[str, Any] = {}
     seen: dict[str, int] = {}
@@ -83,16 +83,21 @@ def _object(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
     return found
 
 
+def has_labels(table: Any) -> bool:
+    """Whether the index of a frame or series says more than the position of each row."""
+    return table.index.dtype.kind != "i" or any(name is not None for name in table.index.names)
+
+
 def _native(value: Any, library: str) -> Any:
     kind = type(value).__name__
     if library == "pandas" and kind in ("NAType", "NaTType"):
         return None
     if library == "pandas" and kind in ("DataFrame", "Series"):
-        labelled = value.index.dtype.kind != "i" or any(name is not None for name in value.index.names)
+        labelled = has_labels(value)
         if kind == "Series":
-            return _object(value.items()) if labelled else value.tolist()
+            return record(value.items()) if labelled else value.tolist()
         frame = value.reset_index(allow_duplicates=True) if labelled else value
-        return [_object(zip(frame.columns, row, strict=True)) for row in frame.itertuples(index=False, name=None)]
+        return [record(zip(frame.columns, row, strict=True)) for row in frame.itertuples(index=False, name=None)]
     if library == "numpy" and hasattr(value, "dtype") and value.dtype.kind in "Mm":
         return value.astype(f"{value.dtype.kind}8[us]").tolist()
     if library == "numpy" and kind in ("longdouble", "clongdouble"):
