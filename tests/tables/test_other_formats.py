@@ -71,6 +71,11 @@ def test_stored_numbers_are_not_reread_under_the_spelling_of_text_cells(load):
     assert frame["v"].tolist() == [1.234, 2.5]
 
 
+def test_text_cells_that_may_hold_thousands_stay_text(load):
+    frame, told = load(name=workbook(s=[["k", "v"], ["a", "1.234"], ["b", 560]]))
+    assert frame["v"].tolist() == ["1.234", "560"] and "decimal=" in told
+
+
 def test_merged_cells_errors_and_uncomputed_formulas_are_told(load):
     frame, told = load(name=workbook("A2:A3", s=[["k", "v", "w"], ["a", 1, "=B2*2"], [None, 2, "#DIV/0!"]]))
     assert frame["k"].tolist() == ["a", "a"]

@@ -104,6 +104,7 @@ def test_legacy_encodings_are_recognised(load, encoding, names):
         ("k,v\na,01/02/2024\nb,03/04/2024\n", {"dayfirst": False}, pd.Timestamp("2024-01-02")),
         ("k;v\na;1.234\nb;987\n", {"decimal": ","}, 1234),
         ("k;v\na;1.234\nb;987\n", {"decimal": "."}, 1.234),
+        ("k\tv\na\t1.200\nb\t560\n", {"decimal": ","}, 1200),
         ('k,v\na,"1,234"\nb,987\n', {"decimal": "."}, 1234),
     ],
 )
@@ -204,6 +205,8 @@ def test_a_file_without_a_header_keeps_its_first_row(load):
         ("Report:,Sales\nBy:,Ann\n\nk,v\na,1\nb,2\n", {"k": ["a", "b"], "v": [1, 2]}),
         ("v\tw\nr1\t1\t2\nr2\t3\t4\n", {"Unnamed: 0": ["r1", "r2"], "v": [1, 3], "w": [2, 4]}),
         ("k,A,,B,\n,x,y,x,y\nr,1,2,3,4\n", {"k": ["r"], "A x": [1], "A y": [2], "B x": [3], "B y": [4]}),
+        ("When,What\nday,n\n2024-01-02,1\n2024-01-02,2\n", {"day": [pd.Timestamp("2024-01-02")] * 2, "n": [1, 2]}),
+        ("sold_at\n45293.5\n", {"sold_at": [45293.5]}),
         ("a,a\n1,2\n", {"a": [1], "a.1": [2]}),
     ],
 )

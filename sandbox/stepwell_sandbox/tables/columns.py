@@ -14,7 +14,9 @@ from stepwell_sandbox.tables.cells import MISSING, NO_VALUE, Column, kind_of
 from stepwell_sandbox.tables.reading import Reading, several, shown
 
 _GROUPED_BY_POINT = r"^[+-]?[1-9]\d{0,2}(\.\d{3})?$|^0$"
-_DATE_NAME = re.compile(r"(?i)date|datum|(\b|_)(day|joined|created|updated|born|due|dob)(\b|_)")
+_DATE_NAME = re.compile(
+    r"(?i)date|datum|(\b|_)(day|joined|created|updated|born|due|dob|time|timestamp)(\b|_)|_(at|on)$"
+)
 _EXACT_FLOAT = 2**53
 _MAX_ODD = 3
 _PROSE_BYTES = 200
@@ -187,27 +189,33 @@ class _Typing:
         whole = _all(pc.equal(pc.floor(floats), floats)) and _are_integers(text)
         if whole and self._is_code(text):
             return _strings(text)
-        if self.stored is not None and (example := _first(text, pc.and_(pc.invert(self.stored), pc.is_valid(text)))):
+        loose = self._loose(text)
+        doubt = "" if whole else _first(loose, pc.match_substring(loose, "."))
+        maybe_thousands = doubt and all(
+            _all(_matching(part, _GROUPED_BY_POINT)) for part in (pc.drop_null(loose)[:50], loose)
+        )
+        if maybe_thousands and self._points_are_suspect(loose):
+            return self._numbers(text)
+        if self.stored is not None and (example := _first(loose, pc.is_valid(loose))):
             self.note("read the text in @ as numbers; text=[...] keeps a column as written", example)
+        self._hint_at_serial_dates(floats)
         values = self._numeric(text, floats, whole=whole)
-        if whole:
-            self._hint_at_serial_dates(floats)
-            return values
-        loose = text if self.stored is None else _without(text, self.stored)
-        doubt = _first(loose, pc.match_substring(loose, "."))
         if not doubt:
             return values
-        if not all(_all(_matching(part, _GROUPED_BY_POINT)) for part in (pc.drop_null(loose)[:50], loose)):
-            return _Choice("decimal", {"."}, doubt, lambda _: values, text)
-        choice = self._numbers(text) if self.comma_country else None
-        return choice or _Choice(
-            "decimal",
-            {".", ","},
-            doubt,
-            lambda mark: values if mark == "." else self._numbers(text).read(mark),
-            text,
-            ".",
-        )
+
+        def read(mark: str) -> Any:
+            return values if mark == "." else self._numbers(text).read(mark)
+
+        return _Choice("decimal", {".", ","} if maybe_thousands else {"."}, doubt, read, text, usual=".")
+
+    def _loose(self, text: Any) -> Any:
+        """The cells that the file holds as text."""
+        return text if self.stored is None else _without(text, self.stored)
+
+    def _points_are_suspect(self, loose: Any) -> bool:
+        """No program writes decimals as both 560 and 1.200, but that is how thousands look."""
+        uneven = all(pc.any(_matching(loose, form)).as_py() for form in (r"^-?[1-9]\d*$", r"\.\d\d0$"))
+        return self.comma_country or self.stored is not None or uneven
 
     def _numeric(self, text: Any, floats: Any, *, whole: bool) -> Any:
         if whole and pc.max(pc.abs(floats)).as_py() >= _EXACT_FLOAT:
@@ -244,7 +252,7 @@ class _Typing:
         return None if odd else parsed
 
     def _numbers(self, text: Any) -> Any:
-        loose = text if self.stored is None else _without(text, self.stored)
+        loose = self._loose(text)
         parsed = self._parsed(loose, numbers.parse, "numbers")
         if not parsed:
             return None

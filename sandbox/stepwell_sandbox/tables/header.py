@@ -56,6 +56,9 @@ def find_header(head: list[list[str]], reading: Reading) -> Header:
     elif above and above[-1].position == row.position - 1 and _needs_groups(above[-1], row):
         reading.tell(f"joined two rows of column names; header={row.position} takes only the second")
         header.names = _joined(above.pop(), row)
+    elif below and _names_dates(below[0], below[1:]):
+        above.append(row)
+        header = Header(head[below[0].position], below[0].position + 1)
     elif below and _is_units(below[0], below[1:]):
         units = row_text(below[0].cells)
         reading.tell(f"left out the row of units under the header, {units}; header={row.position} keeps it")
@@ -160,6 +163,13 @@ def _joined(upper: _Row, lower: _Row) -> list[str]:
         group = above or (group if name else "")
         names.append(name if group == name else f"{group} {name}".strip())
     return names
+
+
+def _names_dates(row: _Row, below: list[_Row]) -> bool:
+    """Dates have no unit, so a full row of words with one above dates holds the names."""
+    dated = [cell for cell, usual in zip(row.cells, _column_kinds(below), strict=False) if usual == "date"]
+    named = any(not re.search(r"(?i)^[(\[]|yy|utc|^date$", cell) for cell in dated)
+    return named and set(row.kinds) == {"text"} and "number" in _column_kinds(below) and len(below) > 1
 
 
 def _is_units(row: _Row, below: list[_Row]) -> bool:
