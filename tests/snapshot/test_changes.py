@@ -3,11 +3,11 @@
 import sys
 
 import pytest
-from support.snapshots import Notebook
 
 from stepwell_sandbox.snapshot import Refused
 from stepwell_sandbox.snapshot.touched import Touched
 from stepwell_sandbox.wire.values import pack
+from support.snapshots import Notebook
 
 PD = "import numpy as np, pandas as pd ;; df = pd.DataFrame({'a': [1., 2, 3]}) ;; "
 # The last cell changes `x` without naming it.

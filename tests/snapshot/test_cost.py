@@ -60,7 +60,8 @@ def test_a_frame_is_stored_by_the_column_and_the_chunk(book, layout):
 @pytest.mark.parametrize("dtype", ["'str'", "object"])
 def test_editing_a_text_column_stores_no_other(book, dtype):
     whole = book.stored(
-        f"import pandas as pd; df = pd.DataFrame({{c: [c * 99 + str(n) for n in range(5000)] for c in 'abcd'}}, dtype={dtype})"
+        "import pandas as pd\n"
+        f"df = pd.DataFrame({{c: [c * 99 + str(n) for n in range(5000)] for c in 'abcd'}}, dtype={dtype})"
     )
     assert book.stored("df.loc[3, 'a'] = 'something longer'") < 0.3 * whole
     assert book.stored("df['b'] = df['b'].str.upper()") < 0.3 * whole

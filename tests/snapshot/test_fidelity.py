@@ -206,12 +206,14 @@ CASES = {
     ),
     "frame axes": (
         PD + "make = lambda: pd.DataFrame(np.arange(40_000.).reshape(-1, 2), pd.date_range('2020', periods=20_000,"
-        " freq='h', tz='UTC'), pd.MultiIndex.from_tuples([('a', 1), ('a', 2)])) ;; df = make(); g = df.groupby(df.index.year)",
+        " freq='h', tz='UTC'), pd.MultiIndex.from_tuples([('a', 1), ('a', 2)]))"
+        " ;; df = make(); g = df.groupby(df.index.year)",
         "",
         "df.equals(make()) and df.index.freq == 'h' and g.obj is df",
     ),
     "polars and arrow": (
-        "import polars as pl, pyarrow as pa ;; p = pl.DataFrame({'a': [1, 2]}); t = pa.table({'s': ['x'] * 50_000})[5:9]"
+        "import polars as pl, pyarrow as pa ;; p = pl.DataFrame({'a': [1, 2]});"
+        "t = pa.table({'s': ['x'] * 50_000})[5:9]"
         " ;; p[0, 'a'] = 5",
         "",
         "p['a'].to_list() == [5, 2] and t['s'].to_pylist() == ['x'] * 4",

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+
 from support.snapshots import Notebook
 
 PRELUDE = """

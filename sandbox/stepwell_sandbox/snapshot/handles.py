@@ -31,7 +31,7 @@ def reduce_file(saver: "Saver", file: Any) -> Any:
 
 def build_closed_file(name: Any, mode: str, options: dict[str, Any]) -> Any:
     with open(os.devnull, mode, opener=lambda path, _: os.open(path, os.O_RDWR), **options) as file:
-        layer = getattr(file, "buffer", file)
+        layer: Any = getattr(file, "buffer", file)
         getattr(layer, "raw", layer).name = name
     return file
 

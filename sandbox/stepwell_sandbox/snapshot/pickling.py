@@ -143,7 +143,7 @@ def _place_buffer(packer: Packer, placed: list[int], buffer: pickle.PickleBuffer
     return False
 
 
-def _reducer_for(kind: type) -> Any:
+def _reducer_for(kind: Any) -> Any:
     if issubclass(kind, type):
         return _reduce_class
     if kind is Call:

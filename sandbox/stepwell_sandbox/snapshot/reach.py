@@ -70,7 +70,8 @@ def _own_reach(code: CodeType) -> Reach:
 
 def unread_names(code: CodeType) -> set[str]:
     """The names that it only assigns, deletes or uses for attributes."""
-    names, read = set(), set()
+    names: set[str] = set()
+    read: set[str] = set()
     codes = [code]
     for part in codes:
         names.update(part.co_names)

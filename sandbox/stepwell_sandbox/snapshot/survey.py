@@ -289,7 +289,8 @@ class _Walk:
         return True
 
     def _meet_instance(self, obj: Any) -> bool:
-        return not (id(obj) in singletons(type(obj)) or standard_stream(obj))
+        kind: Any = type(obj)
+        return not (id(obj) in singletons(kind) or standard_stream(obj))
 
     def _meet_callable(self, obj: Any) -> bool:
         return self._meet_library(obj) if is_importable(obj) else self._meet_instance(obj)
