@@ -2,61 +2,126 @@
 
 import asyncio
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from stepwell import AsyncSession, ModelError, SessionBusy, StepwellError, Store
+from stepwell import AsyncSession, ConfigError, ConfinementError, ModelError, Result, SessionBusy, Store
+from stepwell.bench.budget import Budget, Metered
 from stepwell.bench.records import Attempt, Setup
 from stepwell.bench.suites.base import Task
 from stepwell.events import LoggedEvent, TurnResumed, TurnStarted
-from stepwell.models import Model
+from stepwell.models import Model, configured_keys
 
 _MODELS_OWN = ("overflow", "refusal", "empty")
+_LASTING = ("auth", "quota")
 
 
-async def attempt(
-    task: Task, repeat: int, run: str, setup: Setup, model: Model, store: Store, earlier: str | None
-) -> Attempt:
-    """Ask, or go on with the session `earlier`. An answer comes back unscored, as `wrong`."""
-    found: dict[str, Any] = {"task": task.id, "repeat": repeat, "level": task.level, "session": earlier}
-    if earlier:
-        session = AsyncSession.resume(earlier, model=model, store=store)
-    else:
-        labels = {"bench": run, "task": task.id, "repeat": str(repeat)}
-        options: Any = {name: value for name, value in setup if name != "model"}
-        session = AsyncSession(model, store=store, labels=labels, data=task.data, variables=task.variables, **options)
+@dataclass(frozen=True)
+class Job:
+    run: str
+    task: Task
+    repeat: int
+    setup: Setup
+    earlier: str | None
+    """A session that has begun on this job."""
+
+    def attempt(self, **fields: Any) -> Attempt:
+        known = {"task": self.task.id, "repeat": self.repeat, "level": self.task.level, "session": self.earlier}
+        return Attempt(**known | fields)
+
+
+@dataclass(frozen=True)
+class Ending:
+    attempt: Attempt
+    """An answer is not scored yet, and stands as `wrong`."""
+    paused: bool = False
+    """The cost cap stopped it, so it has no outcome yet."""
+    lasting: bool = False
+    """Its fault would meet every other task as well."""
+
+
+async def work_on(job: Job, model: Model, store: Store, budget: Budget) -> Ending:
+    session: AsyncSession = _session(job, Metered(model, budget, lambda: session.cancel()), store)
+    fields: dict[str, Any] = {}
+    paused = lasting = False
     try:
         async with session:
-            found["session"] = session.id
             try:
-                result = await (
-                    session.proceed(output=task.output) if earlier else session.ask(task.prompt, output=task.output)
-                )
+                result = await _answer(job, session)
             finally:
-                found["usage"] = session.usage
-    except SessionBusy:
+                fields |= {"session": session.id, "usage": session.usage}
+        fields |= _outcome(result)
+        paused = result.status == "cancelled"
+    except (ConfigError, ConfinementError, SessionBusy):
         raise
-    except StepwellError as error:
-        own = isinstance(error, ModelError) and error.fault in _MODELS_OWN
-        found |= {"outcome": "unanswered" if own else "fault", "reason": f"{type(error).__name__}: {error}"}
-    else:
-        found["computed"] = result.computed
-        if result.status == "finished":
-            found |= {"outcome": "wrong", "answered": True, "answer": to_jsonable_python(result.value, fallback=str)}
-        else:
-            found |= {"outcome": "unanswered", "reason": f"{result.status}: {result.reason}"}
-    if found["session"]:
-        found["seconds"] = _working_seconds(await asyncio.to_thread(store.events, found["session"]))
-    return Attempt(**found)
+    except Exception as error:
+        fault = error.fault if isinstance(error, ModelError) else None
+        fields |= {"outcome": "unanswered" if fault in _MODELS_OWN else "fault", "reason": explain(error, model)}
+        lasting = fault in _LASTING
+    if "session" in fields:
+        fields["seconds"] = _working_seconds(await asyncio.to_thread(store.events, fields["session"]))
+    return Ending(job.attempt(**fields), paused, lasting)
+
+
+def explain(error: BaseException, model: Model | None = None) -> str:
+    """One line, without keys: an error that is not stepwell's own may quote them."""
+    text = f"{type(error).__name__}: {error}"
+    for key in (*configured_keys(), *getattr(model, "secrets", ())):
+        text = text.replace(key, "***")
+    return " ".join(text.split())[:500]
+
+
+def _session(job: Job, model: Model, store: Store) -> AsyncSession:
+    options: Any = {name: value for name, value in job.setup if name != "model"}
+    if job.earlier:
+        return AsyncSession.resume(job.earlier, model=model, store=store, sandbox=job.setup.sandbox)
+    if job.setup.mode != "tools":
+        options |= {"data": job.task.data, "files": job.task.files, "variables": job.task.variables}
+    labels = {"bench": job.run, "task": job.task.id, "repeat": str(job.repeat)}
+    return AsyncSession(model, store=store, labels=labels, **options)
+
+
+async def _answer(job: Job, session: AsyncSession) -> Result:
+    task = job.task
+    if job.earlier:
+        return await session.proceed(output=task.output)
+    inline = [f"{name}:\n{value}" for name, value in task.variables.items()] if job.setup.mode == "tools" else []
+    return await session.ask("\n\n".join([*inline, task.prompt]), output=task.output)
+
+
+def _outcome(result: Result) -> dict[str, Any]:
+    if result.status != "finished":
+        return {"outcome": "unanswered", "reason": f"{result.status}: {result.reason}", "computed": result.computed}
+    try:
+        answer = to_jsonable_python(result.value, fallback=_listed)
+    except ValueError:
+        answer = result.text
+    return {"outcome": "wrong", "answered": True, "answer": answer, "computed": result.computed}
+
+
+def _listed(value: Any) -> Any:
+    if type(value).__name__ == "DataFrame" and hasattr(value, "iloc"):
+        return value.to_dict("records")
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _working_seconds(events: Iterable[LoggedEvent]) -> float:
     """The time of the turn, without the gaps in which the run was stopped."""
-    seconds, asked = 0.0, False
+    seconds, since, asked = 0.0, 0.0, False
     for before, event in pairwise(events):
         asked = asked or isinstance(before, TurnStarted)
-        if asked and not isinstance(event, TurnResumed) and not getattr(event, "error", None):
-            seconds += max((event.time - before.time).total_seconds(), 0)
-    return seconds
+        if isinstance(event, TurnResumed):
+            since = 0
+        elif asked:
+            since += max((event.time - before.time).total_seconds(), 0)
+            # An event that closes a request or cell with an error may have been written by the next process.
+            if not _has_error(event):
+                seconds, since = seconds + since, 0
+    return seconds + since
+
+
+def _has_error(event: LoggedEvent) -> bool:
+    return bool(getattr(getattr(event, "output", event), "error", None)) or getattr(event, "outcome", "") == "unknown"

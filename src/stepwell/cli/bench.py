@@ -1,44 +1,157 @@
 """`stepwell bench`."""
 
 import json
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from stepwell.bench import Comparison, Report
+    from stepwell.cli.settings import Settings
+
+_COUNT = click.IntRange(1)
+_AMOUNT = click.FloatRange(0, min_open=True)
+_LIMITS = ("steps", "tokens", "result_chars", "context_tokens", "cell_seconds", "turn_seconds", "retries")
+_PLAIN = ("model", "store", "mode", "previews", "instructions")
+_SETTINGS = ("max_tokens", "temperature", "reasoning_effort")
+
+_store = click.option("--store", metavar="DIR", help="The store's folder.")
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_scorer = click.option("--scorer", help="For your own tasks: match, exact, number, contains or FILE.py:FUNCTION.")
+_concurrency = click.option("--concurrency", type=_COUNT, default=4, show_default=True, help="Tasks at a time.")
+
+
+def _outputs(command: Callable[..., None]) -> Callable[..., None]:
+    html = click.option("--html", type=click.Path(dir_okay=False), help="Also write a page with plots and transcripts.")
+    return _store(_json(html(command)))
 
 
 @click.group()
 def bench() -> None:
-    """Run a model on a benchmark."""
+    """Run a model on a benchmark, and report on runs."""
 
 
 @bench.command()
 @click.argument("suite")
-@click.option("--path", required=True)
-@click.option("--model")
-@click.option("--store")
-@click.option("--limit", type=click.IntRange(1))
-@click.option("--seed", type=int)
-@click.option("--repeats", type=click.IntRange(1), default=1)
-@click.option("--concurrency", type=click.IntRange(1), default=4)
-@click.option("--name", default="")
-@click.option("--retry-faults", is_flag=True)
-@click.option("--mode", type=click.Choice(["fenced", "native", "tools"]))
-@click.option("--previews", type=click.Choice(["values", "schema", "off"]))
-@click.option("--steps", type=click.IntRange(1))
-@click.option("--result-chars", type=click.IntRange(1))
-@click.option("--max-tokens", type=click.IntRange(1))
-@click.option("--temperature", type=float)
-def run(suite: str, **options: Any) -> None:
-    """Run SUITE, or go on with the run that the same command began."""
-    from stepwell import Limits, ModelSettings
-    from stepwell.bench import run
+@click.option("--path", type=click.Path(), help="The suite's folder or file. Default: download it to a cache.")
+@click.option("--model", "-m", metavar="PROVIDER:NAME", help="The model; `stepwell doctor` lists providers.")
+@click.option("--limit", type=_COUNT, help="Take only this many tasks.")
+@click.option("--seed", type=int, help="Draw those at random, with this seed. It also seeds longctx.")
+@click.option("--repeats", type=_COUNT, default=1, help="Attempts at each task.")
+@click.option("--size", type=_COUNT, help="Characters in each text of longctx. Default: 200000.")
+@_scorer
+@click.option("--name", default="", help="A name for the run. A new name starts a new run.")
+@_concurrency
+@click.option("--max-cost", type=_AMOUNT, help="Stop once the whole run has cost this many US dollars.")
+@click.option("--retry-faults", is_flag=True, help="Go on with the tasks that met a fault.")
+@click.option("--ray", metavar="ADDRESS", help="Run the tasks on this Ray cluster.")
+@click.option("--mode", type=click.Choice(["fenced", "native", "tools"]), help="How the model writes cells.")
+@click.option("--previews", type=click.Choice(["values", "schema", "off"]), help="What the prompt shows of variables.")
+@click.option("--instructions", help="Text to add to the system prompt.")
+@click.option("--steps", type=_COUNT, help="Most steps in a task.")
+@click.option("--tokens", type=_COUNT, help="Most tokens in a task.")
+@click.option("--result-chars", type=_COUNT, help="Most characters of a cell's output that the model sees.")
+@click.option("--context-tokens", type=_COUNT, help="The model's context window.")
+@click.option("--cell-seconds", type=_AMOUNT, help="Time limit of a cell.")
+@click.option("--turn-seconds", type=_AMOUNT, help="Time limit of a task.")
+@click.option("--retries", type=click.IntRange(0), help="Retries of a request that fails for a passing reason.")
+@click.option("--max-tokens", type=_COUNT, help="Most tokens in a reply.")
+@click.option("--temperature", type=float, help="The sampling temperature.")
+@click.option("--reasoning-effort", help="Such as low or high.")
+@click.option("--allow-import", multiple=True, metavar="MODULE", help="Let cells import this as well.")
+@_outputs
+def run(suite: str, as_json: bool, html: str | None, **options: Any) -> None:
+    """Run SUITE: dabench, gsm8k, humaneval, longctx, or a .jsonl file of your own.
 
-    def taken(*names: str) -> dict[str, Any]:
-        return {name: value for name in names if (value := options.pop(name)) is not None}
+    The same command again goes on where the run stopped.
+    """
+    import stepwell.bench
 
-    limits, settings = Limits(**taken("steps", "result_chars")), ModelSettings(**taken("max_tokens", "temperature"))
+    made = stepwell.bench.run(suite, progress=True, **_settled(options))
+    _show(made, as_json, html)
+    if made.stopped and made.faults:
+        raise SystemExit(1)
 
-    def tell(made: Any) -> None:
-        click.echo(f"{made.task} {made.outcome} {made.seconds:.0f}s {made.answer!r:.100} {made.reason}", err=True)
 
-    click.echo(json.dumps(run(suite, limits=limits, settings=settings, on_attempt=tell, **options)))
+@bench.command()
+@click.argument("run", required=False)
+@click.option("--tasks", is_flag=True, help="Also list each attempt, with its session.")
+@_outputs
+def report(run: str | None, tasks: bool, store: str | None, as_json: bool, html: str | None) -> None:
+    """Report on RUN (a name, id or prefix), or on the latest."""
+    import stepwell.bench
+    from stepwell.bench import tables
+
+    made = stepwell.bench.report(run, store=_store_at(store))
+    _show(made, as_json, html)
+    if tasks and not as_json:
+        click.echo("\n" + tables.as_text([tables.of_attempts(made)]))
+
+
+@bench.command()
+@click.argument("first")
+@click.argument("second")
+@_outputs
+def compare(first: str, second: str, store: str | None, as_json: bool, html: str | None) -> None:
+    """Compare two runs, task by task."""
+    import stepwell.bench
+
+    _show(stepwell.bench.compare(first, second, store=_store_at(store)), as_json, html)
+
+
+@bench.command()
+@click.argument("run", required=False)
+@click.option("--path", type=click.Path(), help="The suite's folder or file. Default: that of the run.")
+@_scorer
+@_concurrency
+@_outputs
+def rescore(run: str | None, store: str | None, as_json: bool, html: str | None, **options: Any) -> None:
+    """Judge the recorded answers of RUN again. It calls no model."""
+    import stepwell.bench
+
+    _show(stepwell.bench.rescore(run, store=_store_at(store), **options), as_json, html)
+
+
+@bench.command("list")
+@_store
+@_json
+def list_runs(store: str | None, as_json: bool) -> None:
+    """List the runs, the latest first."""
+    import stepwell.bench
+    from stepwell.bench import tables
+
+    reports = stepwell.bench.runs(store=_store_at(store))
+    if as_json:
+        click.echo(json.dumps([made.model_dump(mode="json", exclude={"attempts"}) for made in reports]))
+    else:
+        click.echo(tables.as_text(tables.of_runs(reports)))
+
+
+def _settled(flags: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `run`. As in other commands, the environment and the settings files stand behind the flags."""
+
+    def taken(names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: value for name in names if (value := flags.pop(name)) is not None}
+
+    layer = taken(_PLAIN) | {"limits": taken(_LIMITS), "model_settings": taken(_SETTINGS)}
+    chosen = _settings(layer | {"sandbox": {"allow_imports": flags.pop("allow_import")}})
+    options = {name: getattr(chosen, name) for name in (*_PLAIN, "limits", "sandbox")}
+    return flags | options | {"settings": chosen.model_settings}
+
+
+def _store_at(folder: str | None) -> str | None:
+    return folder or _settings({}).store
+
+
+def _settings(flags: dict[str, Any]) -> "Settings":
+    from stepwell.cli import settings
+    from stepwell.cli.screen import stderr
+
+    return settings.load(settings.checked(flags, lambda key: key), stderr().warn)
+
+
+def _show(subject: "Report | Comparison", as_json: bool, html: str | None) -> None:
+    click.echo(json.dumps(subject.model_dump(mode="json")) if as_json else str(subject))
+    if html:
+        click.echo(f"Wrote {subject.write_html(html)}", err=True)

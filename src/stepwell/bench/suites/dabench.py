@@ -9,9 +9,11 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, WithJsonSchema
 
 from stepwell import InputError
-from stepwell.bench.suites.base import Suite, Task, read_lines
+from stepwell.bench.suites.base import Suite, Task, by_id, read_lines
+from stepwell.bench.suites.download import locate
 
 QUESTIONS, LABELS, TABLES = "da-dev-questions.jsonl", "da-dev-labels.jsonl", "da-dev-tables"
+_ORIGIN = "InfiAgent/InfiAgent/main/examples/DA-Agent/data"
 _PAIR = re.compile(r"@(\w+)\[(.*?)\]")
 _COUNTS = ("zero", "one", "two", "three", "four", "five", "six")
 _PLACES = re.compile(rf"\b(\d|{'|'.join(_COUNTS)})[ -]decimal", re.IGNORECASE)
@@ -26,24 +28,26 @@ Format: {format}"""
 
 
 class DABench(Suite):
-    def __init__(self, folder: Path) -> None:
-        rows = read_lines(folder / QUESTIONS, "id", "question", "constraints", "format", "file_name")
-        labels = read_lines(folder / LABELS, "id", "common_answers")
-        self._folder = folder
-        self._questions = {str(row["id"]): row for row in rows}
+    def __init__(self, path: Path | None) -> None:
+        self._folder = path.parent if path and path.is_file() else path
+        questions, self.answers = (locate(self._folder, _ORIGIN, name) for name in (QUESTIONS, LABELS))
+        rows = read_lines(questions, "id", "question", "constraints", "format", "file_name")
+        labels = read_lines(self.answers, "id", "common_answers")
+        self._questions = by_id(questions, rows, "id")
         self._labels = {str(row["id"]): dict(row["common_answers"]) for row in labels}
         self.ids = list(self._questions)
         if unlabelled := [id for id in self.ids if not self._labels.get(id)]:
-            raise InputError(f"{folder / LABELS} has no label for question {unlabelled[0]}; use the matching file.")
+            raise InputError(f"{self.answers} has no label for question {unlabelled[0]}; use the matching file.")
 
     def task(self, id: str) -> Task:
         row = self._questions[id]
+        table = f"{TABLES}/{Path(row['file_name']).name}"
         return Task(
             id=id,
             prompt=_PROMPT.format_map(row),
             level=str(row.get("level", "")),
             output=Format.of(row["format"]).output(),
-            data={"df": self._folder / TABLES / row["file_name"]},
+            data={"df": locate(self._folder, _ORIGIN, table)},
         )
 
     async def score(self, id: str, answer: Any) -> bool:

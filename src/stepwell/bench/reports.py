@@ -1,0 +1,210 @@
+"""What a run came to, and how two runs differ."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from pydantic import PrivateAttr
+
+from stepwell import ConfigError, Store, Usage
+from stepwell.bench import statistics
+from stepwell.bench.records import Attempt, Frozen, Run, Setup, StrPath, all_runs, find_run, store_of
+
+_LEVELS = ("easy", "medium", "hard")
+
+
+class Score(Frozen):
+    total: int
+    correct: int
+    accuracy: float
+    interval: tuple[float, float]
+
+
+class Report(Frozen):
+    """Whatever is not correct counts against `accuracy`, also what has not run yet."""
+
+    run: str
+    name: str
+    suite: str
+    model: str
+    total: int
+    """Tasks times repeats."""
+    correct: int
+    accuracy: float
+    interval: tuple[float, float]
+    wrong: int
+    unanswered: int
+    faults: int
+    pending: int
+    stopped: str | None
+    """Why the call of `run` that returned this report stopped early."""
+    levels: dict[str, Score]
+    """Of the attempts that were made."""
+    tokens: int
+    cost: float | None
+    steps: int
+    seconds: float
+    """Summed over the attempts."""
+    usage: Usage
+    repeats: int
+    seed: int | None
+    size: int | None
+    scorer: str | None
+    setup: Setup
+    started: datetime
+    versions: dict[str, str]
+    attempts: tuple[Attempt, ...]
+    _store: Store = PrivateAttr()
+
+    def __repr__(self) -> str:
+        return f"<Report of {self.run}: {self.correct} of {self.total} correct on {self.suite}>"
+
+    def __str__(self) -> str:
+        from stepwell.bench import tables
+
+        return tables.as_text(tables.of_report(self))
+
+    def write_html(self, path: StrPath) -> Path:
+        """Write a page with plots, and beside it a folder of the transcripts that it links to."""
+        from stepwell.bench import pages
+
+        return pages.write(self, self._store, Path(path))
+
+
+class Difference(Frozen):
+    """The second run's accuracy minus the first's, on the tasks that both have finished."""
+
+    tasks: int
+    first: float
+    second: float
+    difference: float
+    interval: tuple[float, float]
+    p_value: float
+    better: tuple[str, ...]
+    worse: tuple[str, ...]
+
+
+class Comparison(Difference):
+    levels: dict[str, Difference]
+    changes: dict[str, tuple[Any, Any]]
+    """The options and versions in which the runs differ."""
+    runs: tuple[Report, Report]
+
+    def __repr__(self) -> str:
+        return f"<Comparison of {self.runs[0].run} and {self.runs[1].run}: {self.difference:+.1%}>"
+
+    def __str__(self) -> str:
+        from stepwell.bench import tables
+
+        return tables.as_text(tables.of_comparison(self))
+
+    def write_html(self, path: StrPath) -> Path:
+        """Write a page with plots, and beside it a folder of the transcripts that it links to."""
+        from stepwell.bench import pages
+
+        return pages.write(self, self.runs[0]._store, Path(path))
+
+
+def report(run: str | None = None, *, store: StrPath | Store | None = None) -> Report:
+    """The report of a run, by name, id or prefix, or of the latest. The run may still be going on."""
+    opened = store_of(store)
+    return report_of(find_run(opened, run), opened)
+
+
+def runs(*, store: StrPath | Store | None = None) -> list[Report]:
+    """The reports of all runs, the latest first."""
+    opened = store_of(store)
+    return [report_of(run, opened) for run in all_runs(opened)]
+
+
+def compare(first: str, second: str, *, store: StrPath | Store | None = None) -> Comparison:
+    """Pair two runs task by task."""
+    opened = store_of(store)
+    a, b = find_run(opened, first), find_run(opened, second)
+    reports = report_of(a, opened), report_of(b, opened)
+    before, after = (_finished_shares(report) for report in reports)
+    pairs = {id: (before[id], after[id]) for id in before if id in after and _same_task(a, b, id)}
+    if not pairs:
+        raise ConfigError(f"Runs {a.id} and {b.id} have finished no task in common; compare runs of the same tasks.")
+    levels = _by_level([made for made in reports[0].attempts if made.task in pairs])
+    old, new = (options_of(report) | report.versions for report in reports)
+    return Comparison(
+        **dict(_difference(pairs)),
+        levels={level: _difference({m.task: pairs[m.task] for m in made}) for level, made in levels.items()},
+        changes={name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)},
+        runs=reports,
+    )
+
+
+def report_of(run: Run, store: Store, stopped: str | None = None) -> Report:
+    attempts = run.attempts(store)
+    outcomes, usage = Counter(made.outcome for made in attempts), sum((made.usage for made in attempts), Usage())
+    total = len(run.tasks) * run.repeats
+    right = Counter(made.task for made in attempts if made.outcome == "correct")
+    made = Report(
+        **{name: value for name, value in run if name in Report.model_fields},
+        run=run.id, model=run.setup.model, total=total, correct=right.total(), accuracy=right.total() / total,
+        interval=statistics.accuracy_interval([right[id] / run.repeats for id in run.tasks], run.repeats),
+        wrong=outcomes["wrong"], unanswered=outcomes["unanswered"], faults=outcomes["fault"],
+        pending=total - len(attempts), stopped=stopped,
+        levels={level: _score(some, run.repeats) for level, some in _by_level(attempts).items()},
+        tokens=usage.tokens, cost=usage.cost, steps=usage.steps, seconds=sum(made.seconds for made in attempts),
+        usage=usage, attempts=tuple(attempts),
+    )  # fmt: skip
+    made._store = store
+    return made
+
+
+def options_of(report: Report, *, defaults: bool = True) -> dict[str, Any]:
+    """Flat, as `limits.steps`."""
+    flat: dict[str, Any] = {}
+    for name, value in report.setup.model_dump(mode="json", exclude_defaults=not defaults).items():
+        flat |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+    extra = {"repeats": report.repeats, "seed": report.seed, "size": report.size, "scorer": report.scorer}
+    return flat | {name: value for name, value in extra.items() if value is not None}
+
+
+def _shares(attempts: Sequence[Attempt]) -> dict[str, Fraction]:
+    right = Counter(made.task for made in attempts if made.outcome == "correct")
+    return {id: Fraction(right[id], count) for id, count in Counter(made.task for made in attempts).items()}
+
+
+def _finished_shares(report: Report) -> dict[str, Fraction]:
+    counts = Counter(made.task for made in report.attempts)
+    return _shares([made for made in report.attempts if counts[made.task] == report.repeats])
+
+
+def _same_task(a: Run, b: Run, id: str) -> bool:
+    return a.suite == b.suite and (not a.inputs or not b.inputs or a.inputs[id] == b.inputs[id])
+
+
+def _by_level(attempts: Sequence[Attempt]) -> dict[str, list[Attempt]]:
+    levels = defaultdict(list)
+    for made in attempts:
+        levels[made.level].append(made)
+    order = sorted(levels, key=lambda level: (_LEVELS.index(level) if level in _LEVELS else len(_LEVELS), level))
+    return {level: levels[level] for level in order if level}
+
+
+def _score(attempts: Sequence[Attempt], repeats: int) -> Score:
+    correct = sum(made.outcome == "correct" for made in attempts)
+    interval = statistics.accuracy_interval([float(share) for share in _shares(attempts).values()], repeats)
+    return Score(total=len(attempts), correct=correct, accuracy=correct / len(attempts), interval=interval)
+
+
+def _difference(pairs: dict[str, tuple[Fraction, Fraction]]) -> Difference:
+    gains = {id: second - first for id, (first, second) in pairs.items()}
+    first, second = (float(sum(side)) / len(pairs) for side in zip(*pairs.values(), strict=True))
+    return Difference(
+        tasks=len(pairs),
+        first=first,
+        second=second,
+        difference=float(sum(gains.values())) / len(pairs),
+        interval=statistics.difference_interval(list(gains.values())),
+        p_value=statistics.sign_flip_p(list(gains.values())),
+        better=tuple(id for id, gain in gains.items() if gain > 0),
+        worse=tuple(id for id, gain in gains.items() if gain < 0),
+    )
