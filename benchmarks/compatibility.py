@@ -29,7 +29,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.bench_top import BenchTop
 
-WARM_MODULES = ["pandas", "scipy.stats", "scipy.optimize", "sklearn.ensemble", "matplotlib.pyplot", "seaborn"]
+WARM_MODULES = ["scipy.stats", "scipy.optimize", "sklearn.ensemble", "matplotlib.pyplot", "seaborn", "torch"]
 PLAIN_SECONDS = 120
 DRAWS = re.compile(r"\b(plt|sns|seaborn)\.|\.plot\b")
 
@@ -124,7 +124,8 @@ def baseline(problems, cache):
         key = hashlib.sha256(json.dumps([versions, cells]).encode()).hexdigest()[:16]
         if key not in known:
             for module in WARM_MODULES:
-                importlib.import_module(module)
+                with contextlib.suppress(ImportError):
+                    importlib.import_module(module)
             known[key] = passes_plainly(cells)
             cache.write_text(json.dumps(known))
         return known[key]
