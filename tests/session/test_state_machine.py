@@ -61,7 +61,7 @@ def portrait():
             return f"#{seen[id(value)]}"
         seen[id(value)] = len(seen)
         return [draw(item) for item in (value.values() if isinstance(value, dict) else value)]
-    roots = [a, b, c, box.item, remember.__closure__[0].cell_contents, getattr(Box, "shared", 0)]
+    roots = [a, b, c, box.item, remember(), getattr(Box, "shared", 0)]
     files = {name: open(name).read() for name in sorted(os.listdir())}
     return repr((draw([*roots, globals().get("extra")]), isinstance(box, Box), files, random.random()))
 raise RuntimeError(portrait())
