@@ -118,7 +118,7 @@ class Worker:
         return {}
 
     def _do_configure(self, request: Message) -> Message:
-        self._tracker.readonly = self._policy.readonly = frozenset(request["readonly"])
+        self._tracker.readonly = self._policy.readonly = self._calls.frames.readonly = frozenset(request["readonly"])
         self._workspace.link_inputs(request["inputs"])
         self._tracker.ignored_files = set(request["inputs"])
         namespace.install_functions(cell_functions(self._calls, request["functions"]))
@@ -129,12 +129,14 @@ class Worker:
         self._summaries.begin()
         self._tracker.begin(request["step"])
         ending = self._runner.run(request["step"], request["code"], keep=request["on_error"] == "keep")
-        notices = self._workspace.return_home()
+        notices, carried = self._workspace.return_home(), self._calls.frames.take()
         refusal: Message | None = None
         reply = None
         try:
             self._workspace.check_inputs()
             if ending.commit:
+                if carried is not None:
+                    self._tracker.keep_only(carried)
                 self._summaries.prepare()
                 reply = self._committed(self._tracker.commit())
         except (Refused, MemoryError) as error:

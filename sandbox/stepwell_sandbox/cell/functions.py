@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from stepwell_sandbox.cell.frames import Frames
 from stepwell_sandbox.cell.halt import Halt
 from stepwell_sandbox.cell.namespace import Fixture, Function
 from stepwell_sandbox.channel import Channel
@@ -18,6 +19,7 @@ class Calls:
         self._channel = channel
         self._halt = halt
         self._value_mb = value_mb
+        self.frames = Frames(self.call, halt.check)
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         self._halt.check()
@@ -176,6 +178,8 @@ def cell_functions(calls: Calls, docs: Mapping[str, str]) -> dict[str, Fixture]:
     for name, doc in docs.items():
         if name == "history":
             functions[name] = History(calls, doc)
+        elif name == "continue_as":
+            functions[name] = Function(name, calls.frames.continue_as, doc)
         elif name in ("llm_query", "llm_query_batch", "spawn"):
             functions[name] = Function(name, getattr(queries, name), doc)
         else:

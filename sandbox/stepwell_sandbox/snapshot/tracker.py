@@ -73,6 +73,17 @@ class Tracker:
         self._new_code |= any(isinstance(constant, CodeType) for constant in code.co_consts)
         self._touched.run(code)
 
+    def keep_only(self, values: dict[str, object]) -> None:
+        """Within a step, make `values` the whole namespace. A read-only name that does not stay may go."""
+        scope, groups, touched = self._ledger.scope, self._ledger.groups, self._touched
+        names = {name for name in scope if not self._fixture(name)} | values.keys()
+        touched.readonly = frozenset(n for n in touched.readonly & values.keys() if values[n] is scope.get(n))
+        touched.names.update(names)
+        touched.include(groups[name] for name in names if name in groups)
+        for name in names - values.keys():
+            del scope[name]
+        scope.update(values)
+
     def commit(self) -> Committed:
         result = self._commit(self._touched, {})
         if self._checking:
