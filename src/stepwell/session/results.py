@@ -40,6 +40,11 @@ class Cell:
     def ok(self) -> bool:
         return self.error is None
 
+    def _repr_html_(self) -> str:
+        from stepwell.display.html import cell_html
+
+        return cell_html(self)
+
 
 def cell_of(record: CellRecord) -> Cell:
     finished, output = record.finished, record.finished.output
@@ -86,6 +91,11 @@ class Result:
     @property
     def images(self) -> tuple[Image, ...]:
         return tuple(image for cell in self.cells if not cell.undone for image in cell.images)
+
+    def _repr_html_(self) -> str:
+        from stepwell.display.html import result_html
+
+        return result_html(self)
 
 
 def result_of(view: View, chunks: Chunks, expectation: Expectation) -> Result | None:

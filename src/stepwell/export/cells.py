@@ -1,0 +1,89 @@
+"""A committed cell as code that does the same outside the worker."""
+
+import re
+from collections.abc import Iterable
+
+from stepwell.export import source
+from stepwell.export.story import Ran
+from stepwell.state import FILE_PREFIX, CellError
+
+_FAILING_LINE = re.compile(r'^  File "<cell \w+>", line (\d+), in <module>', re.MULTILINE)
+_PLOTTING = frozenset(("plt", "pyplot", "sns"))
+
+
+def runs(ran: Ran) -> bool:
+    """A cell that failed and changed nothing is left out, like one that was undone."""
+    commit = ran.record.finished.commit
+    return commit is not None and (ran.cell.ok or bool(commit.delta))
+
+
+def _was_refused(error: CellError) -> bool:
+    return error.type in ("PermissionError", "PolicyError") or "not an allowed import" in error.message
+
+
+class Translator:
+    """Takes the cells of a path in order, since a function of one cell may end a later one."""
+
+    def __init__(self, cells: Iterable[Ran], *, script: bool) -> None:
+        self._script = script
+        self.trees = {ran.number: source.parse(source.as_python(ran.cell.code)) for ran in cells}
+        self.enders = self.reaching("submit", "continue_as")
+        self._modules: set[str] = set()
+
+    def reaching(self, *names: str) -> set[str]:
+        found = set(names)
+        while more := {name for tree in self.trees.values() for name in source.carriers(tree, found)} - found:
+            found |= more
+        return found
+
+    def code(self, ran: Ran) -> str:
+        code, error = source.as_python(ran.cell.code), ran.cell.error
+        if error:
+            code = self._until_error(ran, code, error)
+        else:
+            code = self._portable(ran, code)
+            if self._script and ran.cell.value is not None and not ran.cell.images:
+                code = source.printing_last_value(code)
+            if self._ends_early(ran):
+                code = source.block("with may_end_early():", code)
+        if self._script:
+            code = source.without_top_level_await(code, f"_cell_{ran.number}")
+        return code.strip("\n")
+
+    def draws(self, ran: Ran) -> bool:
+        """Whether the cell may leave a figure open, which the session would have closed."""
+        names = source.names_in(self.trees[ran.number])
+        shown = re.search(r"\bplt\.show\(\)\s*\Z", ran.cell.code) and ran.cell.ok
+        return bool(ran.cell.images or names & _PLOTTING) and not shown
+
+    def disturbs_workspace(self, ran: Ran) -> bool:
+        """Whether it left the workspace, or rewrote a module there."""
+        commit = ran.record.finished.commit
+        modules = {key for key in (commit.delta if commit else ()) if re.fullmatch(rf"{FILE_PREFIX}.*\.py", key)}
+        rewritten = modules & self._modules
+        self._modules |= modules
+        return bool(rewritten) or any("chdir" in notice for notice in ran.cell.notices)
+
+    def _portable(self, ran: Ran, code: str) -> str:
+        code = source.without_future(code, source.postpones_annotations(self.trees[ran.number]))
+        code = source.letting_through(code, self.enders)
+        return source.without_top_level_global(code) if self._script else source.without_asyncio_run(code)
+
+    def _ends_early(self, ran: Ran) -> bool:
+        finished, tree = ran.record.finished, self.trees[ran.number]
+        if finished.answer or finished.frame:
+            return not source.ends_only_at_last_line(tree, self.enders)
+        return any(notice.startswith("exit()") for notice in finished.notices)
+
+    def _until_error(self, ran: Ran, code: str, error: CellError) -> str:
+        """What the session never ran, or the sandbox refused, must not run where nothing refuses it."""
+        line = _FAILING_LINE.search(error.traceback)
+        before, failing, after = source.split_at(code, int(line[1]) if line else 0)
+        parts = [self._portable(ran, before)]
+        if _was_refused(error):
+            parts += ["# The session refused this:", source.comment(failing)]
+        else:
+            parts.append(source.block(f"with expected_error({error.type!r}):", self._portable(ran, failing)))
+        if after.strip():
+            parts += ["# The session did not get this far:", source.comment(after)]
+        return "\n".join(parts)

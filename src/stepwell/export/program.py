@@ -1,0 +1,239 @@
+"""A path as the parts of a program: text to read, and code to run after a few lines of setup."""
+
+import importlib.util
+import json
+import keyword
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepwell.display.text import plain
+from stepwell.events import Assigned, CallFinished, InputAdded, OptionsChanged, SessionStarted, TurnStarted
+from stepwell.export import source
+from stepwell.export.cells import Translator, runs
+from stepwell.export.folder import Folder
+from stepwell.export.story import Entry, Notice, Prose, Ran, Story
+from stepwell.session.results import Cell, Result
+from stepwell.text import clip
+
+_HELPERS = (
+    "CellEnded", "Recording", "continue_as", "display", "expected_error", "fix_hash_seed", "load_table",
+    "may_end_early", "note", "run_async", "save_figures_in", "submit",
+)  # fmt: skip
+_RECORDED = ("history", "llm_query", "llm_query_batch", "spawn")
+_PANDAS = """\
+import pandas
+
+# The text of a frame, as it was in the session.
+pandas.set_option("display.max_columns", 500, "display.max_colwidth", 200, "display.expand_frame_repr", False)"""
+_TEXT_CHARS = 4000
+
+
+@dataclass(frozen=True)
+class Text:
+    """`label` is ours. `body` and `listing`, which keeps its layout, come from data or the model."""
+
+    label: str = ""
+    body: str = ""
+    listing: str = ""
+    heading: bool = False
+
+
+@dataclass(frozen=True)
+class Code:
+    source: str
+    cell: Cell | None = None
+
+
+def quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False) if text.isprintable() else repr(text)
+
+
+def _is_name(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)
+
+
+class Program:
+    def __init__(self, story: Story, path: Path, *, script: bool) -> None:
+        self.story = story
+        self.folder = Folder(path.with_name(f"{path.name}.data"), story.transcript.store.chunks)
+        self._script = script
+        self._cells = [entry for entry in story.entries if isinstance(entry, Ran) and runs(entry)]
+        self._translator = Translator(self._cells, script=script)
+        # Words, not names: `eval` and `query` reach variables through text.
+        self._words = {word for ran in self._cells for word in re.findall(r"\w+", ran.cell.code)}
+        self._names = {name for tree in self._translator.trees.values() for name in source.names_in(tree)}
+        taken = self._words | story.view.namespace.given
+        self._recorded = next(name for n in range(len(taken) + 1) if (name := "recorded" + "_" * n) not in taken)
+        self._stand_ins = self._find_stand_ins()
+        self._readers = self._translator.reaching("history") if "history" in self._stand_ins else set()
+        self._callers: dict[int, Ran] = {}
+        self._draws = False
+        self.parts = [part for entry in story.entries for part in self._parts(entry)]
+        self._add_recordings()
+        self.setup = self._setup()
+
+    @property
+    def needs_folder(self) -> bool:
+        return "Recording(" in self.setup
+
+    @property
+    def uses_sets(self) -> bool:
+        """Whether a result may follow the order of a set of text."""
+        return bool(self._names & {"set", "frozenset", "hash"}) or any(
+            map(source.has_set, self._translator.trees.values())
+        )
+
+    def _find_stand_ins(self) -> list[str]:
+        changes = (event for event in self.story.view.path if isinstance(event, SessionStarted | OptionsChanged))
+        offered = {*_RECORDED, *(tool.name for event in changes for tool in event.options.tools)}
+        called = {call.call.name for ran in self._cells for call in ran.record.calls}
+        return sorted(filter(_is_name, called | (offered & self._names)))
+
+    # The parts
+
+    def _parts(self, entry: Entry) -> Iterator[Text | Code]:
+        match entry:
+            case TurnStarted():
+                yield Text("Question", entry.prompt, heading=True)
+            case Prose():
+                yield Text(body=entry.text)
+            case Result():
+                yield _answer(entry)
+            case Notice():
+                yield Text("Notice", entry.text)
+                if lost := list(filter(_is_name, entry.lost)):
+                    yield Code("\n".join(f"globals().pop({quoted(name)}, None);" for name in lost))
+            case CallFinished():
+                arguments = json.dumps(entry.call.arguments, ensure_ascii=False)
+                listing = f"{entry.call.name}({clip(arguments, _TEXT_CHARS)})\n{clip(entry.text, _TEXT_CHARS)}"
+                yield Text(f"The model's call ({entry.outcome}), which does not run here", listing=listing)
+            case InputAdded() if Path(entry.name).name == entry.name:
+                yield Code(self._input(entry))
+            case Assigned() if code := "\n".join(self._assignments(entry)):
+                yield Code(code)
+            case Ran() if runs(entry):
+                yield Code("\n".join(self._cell(entry)), entry.cell)
+            case Ran():
+                yield _not_run(entry.cell)
+
+    def _input(self, added: InputAdded) -> str:
+        where, change = self.folder.add_input(added)
+        line = f"{self._recorded}.add_file({quoted(added.name)}, {quoted(where)})"
+        if change:
+            state = "has changed since the session read it" if change == "changed" else "is missing"
+            return f"# This {state}, and the store has no copy.\n{line}"
+        return line
+
+    def _assignments(self, event: Assigned) -> Iterator[str]:
+        gone = [name for name, now in event.commit.variables.items() if now is None and _is_name(name)]
+        if gone:
+            yield f"del {', '.join(gone)}"
+        for name, blob in event.values.items():
+            if _is_name(name):
+                literal = self.folder.literal(blob)
+                yield f"{name} = {literal or f'{self._recorded}.value({quoted(self.folder.add_value(name, blob))})'}"
+
+    def _cell(self, ran: Ran) -> Iterator[str]:
+        if ran.record.calls or source.names_in(self._translator.trees[ran.number]) & self._readers:
+            self._callers[ran.number] = ran
+            yield f"{self._recorded}.at_cell({ran.number})"
+        yield self._translator.code(ran)
+        if self._script and self._translator.draws(ran):
+            yield "show_figures()"
+        self._draws |= bool(ran.cell.images)
+        if self._translator.disturbs_workspace(ran):
+            yield f"{self._recorded}.reset_workspace()"
+        # In the session, removing a variable uncovers the function that it hid.
+        yield from self._definitions({name for name, now in ran.cell.changes.items() if now is None})
+
+    def _add_recordings(self) -> None:
+        if self._stand_ins:
+            self.folder.add_calls({number: ran.record for number, ran in self._callers.items()})
+        if self._readers:
+            seen = max((ran.record.seen for ran in self._callers.values()), default=0)
+            self.folder.add_history(self.story.view.history.items[:seen])
+
+    # The setup
+
+    def _setup(self) -> str:
+        body = "\n".join(part.source for part in self.parts if isinstance(part, Code))
+        used = source.names_in(source.parse(body))
+        start = "\n".join(self._start(used))
+        used |= source.names_in(source.parse(start))
+        imports = [*self._imports(used)]
+        sections = ["\n".join(imports), start, "\n".join(self._stand_in_lines(used | {*self._stand_ins}))]
+        return "\n\n".join(filter(None, [*sections, *self._settings()]))
+
+    def _definitions(self, names: set[str]) -> list[str]:
+        return [*self._imports(names & self._names), *self._stand_in_lines(names)]
+
+    def _imports(self, used: set[str]) -> Iterator[str]:
+        provided = {*self._stand_ins} if self._script else {*self._stand_ins, "display"}
+        if helpers := [name for name in _HELPERS if name in used - provided]:
+            yield f"from stepwell.export.runtime import {', '.join(helpers)}"
+        if not self._script:  # Jupyter's own would shut the kernel down.
+            yield from (f"from sys import exit as {name}" for name in ("exit", "quit") if name in used)
+
+    def _stand_in_lines(self, names: set[str]) -> list[str]:
+        return [f"{name} = {self._recorded}.function({quoted(name)})" for name in self._stand_ins if name in names]
+
+    def _start(self, used: set[str]) -> Iterator[str]:
+        if self._script and self.uses_sets:
+            yield "fix_hash_seed()"
+        workspace = self.story.view.namespace.inputs or self._changed("file:.*") or "chdir" in self._words
+        figures = self._script and (self._draws or "show_figures" in used - self._names or "plt" in self._names)
+        if workspace or figures or self._stand_ins or self._recorded in used:
+            beside = ", beside=__file__" if self._script else ""
+            yield f"{self._recorded} = Recording({quoted(self.folder.path.name)}{beside})"
+        if workspace:
+            yield f"{self._recorded}.new_workspace()"
+        if figures:
+            yield f'show_figures = save_figures_in({self._recorded}.folder / "figures")'
+
+    def _settings(self) -> Iterator[str]:
+        if folders := self._skill_folders():
+            yield "\n".join(["import sys", "", *(f"sys.path.append({quoted(str(path))})" for path in folders)])
+        types = {now.type for ran in self._cells for now in ran.cell.changes.values() if now}
+        types |= {now.type for now in self.story.view.namespace.variables.values()}
+        if self._words & {"pandas", "load_table"} or types & {"DataFrame", "Series"}:
+            yield _PANDAS
+        seed = self.story.view.seed
+        if self._changed("state:random"):
+            yield f"import random\n\nrandom.seed({seed})"
+        if self._changed("state:numpy.random"):
+            yield f"import numpy\n\nnumpy.random.seed({seed % 2**32})"
+
+    def _changed(self, pattern: str) -> bool:
+        commits = (ran.record.finished.commit for ran in self._cells)
+        return any(re.fullmatch(pattern, key) for commit in commits if commit for key in commit.delta)
+
+    def _skill_folders(self) -> list[Path]:
+        """The log does not say where a skill's helper came from, so it is looked for as a resume would."""
+        options = self.story.view.options
+        imported = {name for tree in self._translator.trees.values() for name in source.imports_of(tree)}
+        absent = {name for name in imported - {"", "__main__"} if importlib.util.find_spec(name) is None}
+        if not absent or (options.skills is None and options.profile is None):
+            return []
+        from stepwell.memory import Skills
+        from stepwell.memory.skill import FolderSkill
+
+        skills = Skills([path for path in options.skills or () if Path(path).is_dir()], self.story.transcript.store)
+        modules = (pair for skill in skills.all() if isinstance(skill, FolderSkill) for pair in skill.modules().items())
+        return sorted({folder for name, folder in modules if name in absent})
+
+
+def _answer(result: Result) -> Text:
+    if result.status != "finished":
+        return Text(f"No answer ({result.status})", "\n\n".join(filter(None, (result.reason, result.text))))
+    label = "Answer (not computed: it is only the model's word)" if result.reason and not result.computed else "Answer"
+    if isinstance(result.value, str):
+        return Text(label, result.value)
+    return Text(label, listing=clip(result.text, _TEXT_CHARS))
+
+
+def _not_run(cell: Cell) -> Text:
+    fate = "was undone" if cell.undone else "failed and changed nothing"
+    failure = f"\n\n{cell.error.type}: {clip(cell.error.message, _TEXT_CHARS)}" if cell.error else ""
+    return Text(f"This cell {fate}, so it does not run here", listing=plain(cell.code).strip("\n") + failure)

@@ -1,0 +1,293 @@
+"""What exported notebooks and scripts import in the place of the session. Nothing here calls a tool or a model."""
+
+import builtins
+import contextlib
+import contextvars
+import functools
+import importlib
+import itertools
+import os
+import re
+import shutil
+import sys
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+from stepwell.errors import InputError, NotFound
+from stepwell.text import digest
+from stepwell_sandbox.cell.functions import cell_functions, host_error
+from stepwell_sandbox.tables import load_table
+from stepwell_sandbox.wire.values import pack, unpack
+
+__all__ = [
+    "CellEnded", "Recording", "answers", "continue_as", "display", "expected_error", "fix_hash_seed", "load_table",
+    "may_end_early", "note", "run_async", "save_figures_in", "submit",
+]  # fmt: skip
+
+answers: list[Any] = []
+"""What has been submitted so far."""
+
+_INTERPRETER_NAMES = re.compile(r"__\w+__|_+|_i+|_i?\d+")
+_open_blocks: list[list[Callable[[], None]]] = []
+
+
+# Ending a cell
+
+
+class CellEnded(BaseException):
+    """Carries `submit` and `continue_as` out to `may_end_early`."""
+
+
+@contextlib.contextmanager
+def may_end_early() -> Iterator[None]:
+    """`submit`, `continue_as` and `exit` leave this block, as they ended the cell in the session."""
+    _open_blocks.append(endings := [])
+    try:
+        yield
+    except CellEnded:
+        pass
+    except SystemExit as exit:
+        if exit.code not in (None, 0):
+            raise
+    finally:
+        _open_blocks.pop()
+    if endings:
+        endings[0]()
+
+
+def _end(action: Callable[[], None]) -> None:
+    if not _open_blocks:
+        return action()
+    _open_blocks[-1].append(action)
+    raise CellEnded
+
+
+@contextlib.contextmanager
+def expected_error(name: str) -> Iterator[None]:
+    """Go on after the error that this code raised in the session. Any other is raised."""
+    try:
+        yield
+    except BaseException as error:
+        if type(error).__name__ != name:
+            raise
+        print(f"As in the session: {name}: {error}", file=sys.stderr)
+
+
+def submit(*values: Any, **fields: Any) -> None:
+    """Show an answer, and add it to `answers`."""
+    if len(values) + bool(fields) != 1:
+        raise TypeError("submit takes one value; put several in a dict or a list")
+    value = values[0] if values else fields["value"] if list(fields) == ["value"] else fields
+
+    def give() -> None:
+        answers.append(value)
+        display(value)
+
+    _end(give)
+
+
+def continue_as(task: str, /, **variables: Any) -> None:
+    """Remove all variables but these."""
+    _continue_in(sys._getframe(1).f_globals, task, **variables)
+
+
+def _continue_in(names: dict[str, Any], task: str, /, **variables: Any) -> None:
+    def clear() -> None:
+        shell = _shell()
+        hidden = shell.user_ns_hidden if shell else {}
+        for name, value in list(names.items()):
+            of_interpreter = _INTERPRETER_NAMES.fullmatch(name) or (name in hidden and hidden[name] is value)
+            if not (of_interpreter or _is_support(value)):
+                del names[name]
+        names.update(variables)
+
+    _end(clear)
+
+
+def _is_support(value: Any) -> bool:
+    return type(value) is Recording or any(value is known for known in (*map(globals().get, __all__), *_stand_ins))
+
+
+def note(key: object, text: object) -> None:
+    """A note was the model's reminder to itself, so there is nothing to do."""
+
+
+# Showing
+
+
+def _shell() -> Any:
+    return getattr(builtins, "get_ipython", lambda: None)()
+
+
+def display(*values: Any, **_: object) -> None:
+    """Show values richly in Jupyter, and elsewhere as text."""
+    for value in values:
+        if _shell():
+            importlib.import_module("IPython.display").display(value)
+        else:
+            print(repr(value))
+
+
+def save_figures_in(folder: str | os.PathLike[str]) -> Callable[..., None]:
+    """Make `plt.show()` save and close the open figures, with no window. Returns that function."""
+    pyplot: Any = importlib.import_module("matplotlib.pyplot")
+    target, numbers = Path(folder).absolute(), itertools.count(1)
+
+    def show_figures(*args: object, **kwargs: object) -> None:
+        for figure in map(pyplot.figure, pyplot.get_fignums()):
+            if figure.axes or figure.texts or figure.images:
+                target.mkdir(parents=True, exist_ok=True)
+                figure.savefig(path := target / f"figure-{next(numbers)}.png", bbox_inches="tight")
+                print(f"Saved {path}", file=sys.stderr)
+        pyplot.close("all")
+
+    pyplot.switch_backend("agg")
+    pyplot.show = show_figures
+    _stand_ins.append(show_figures)
+    return show_figures
+
+
+# The interpreter
+
+
+def fix_hash_seed() -> None:
+    """Start a plain `python script.py` again with the session's hash seed, which decides the order of sets."""
+    if os.name == "posix" and "PYTHONHASHSEED" not in os.environ and sys.orig_argv[1:] == sys.argv and not _shell():
+        os.execve(sys.executable, [sys.executable, *sys.argv], {**os.environ, "PYTHONHASHSEED": "0"})
+
+
+def run_async(coroutine: Coroutine[Any, Any, Any], **options: Any) -> Any:
+    """Like `asyncio.run`, but in a script all calls share one event loop, and it also works inside Jupyter's."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(contextvars.copy_context().run, lambda: asyncio.run(coroutine, **options)).result()
+    return _loop().run_until_complete(coroutine)
+
+
+@functools.cache
+def _loop() -> Any:
+    import asyncio
+
+    return asyncio.new_event_loop()
+
+
+# The folder of data
+
+_stand_ins: list[Any] = [sys.exit]
+_folders: dict[str, Path] = {}
+
+
+class Recording:
+    """The folder that was written beside the export. A script passes its own path as `beside`."""
+
+    def __init__(self, folder: str, beside: str | None = None) -> None:
+        # Remembered, since a notebook's first cell may run again after the working folder has changed.
+        found = (Path(beside).parent / folder if beside else _folders.get(folder, Path(folder))).absolute()
+        if not (found / "recorded").is_dir():
+            raise InputError(f"the folder {found} is missing; keep it beside the exported file, or export again")
+        self.folder = _folders[folder] = found
+        self._workspace = Path.cwd()
+        self._cell = 0
+        self._taken: dict[str, int] = {}
+        self._lock = threading.Lock()
+
+    def new_workspace(self) -> None:
+        """Work in a new, empty folder under `runs`, so that no run sees or replaces the files of another."""
+        for number in itertools.count(1):
+            with contextlib.suppress(FileExistsError):
+                (workspace := self.folder / "runs" / str(number)).mkdir(parents=True)
+                break
+        sys.path[:] = [*(path for path in sys.path if Path(path).parent != workspace.parent), str(workspace)]
+        sys.dont_write_bytecode = True
+        self._workspace = workspace
+        self.reset_workspace()
+
+    def reset_workspace(self) -> None:
+        """Go back to the workspace, and have modules that were written there loaded anew."""
+        os.chdir(self._workspace)
+        importlib.invalidate_caches()
+        for name, module in list(sys.modules.items()):
+            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(self.folder / "runs")):
+                del sys.modules[name]
+
+    def add_file(self, name: str, source: str) -> None:
+        """Make `source`, which is absolute or lies in the folder, readable as `name`."""
+        origin, link = self.folder / source, self._workspace / name
+        if not origin.exists():
+            raise InputError(f"{origin} is missing; put it back, or name another file in this call")
+        link.unlink(missing_ok=True)
+        try:
+            link.symlink_to(origin)
+        except OSError:
+            (shutil.copytree if origin.is_dir() else shutil.copyfile)(origin, link)
+
+    def value(self, name: str) -> Any:
+        """A value that the host gave to the session."""
+        return unpack((self.folder / "recorded" / f"{name}.bin").read_bytes())
+
+    def at_cell(self, number: int) -> None:
+        """From here on, calls and `history` get what the cell of this number got."""
+        self._cell, self._taken = number, {}
+
+    def function(self, name: str) -> Any:
+        """A stand-in for a tool, a query, `spawn` or `history`."""
+        function: Any = cell_functions(self, {name: ""})[name]  # type: ignore[arg-type]
+        if name == "continue_as":
+            function = functools.partial(self._continue_as, sys._getframe(1).f_globals)
+        _stand_ins.append(function)
+        return function
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """The recorded result of this call."""
+        if name == "history":
+            return unpack(self._history[args[0]]) if args else self._cells.get(self._cell, {}).get("seen", 0)
+        own = {"submit": submit, "note": note}.get(name)
+        key = digest(name, pack((args, kwargs), plain=True))
+        result = self._take(key)
+        if result is None and own:
+            return own(*args, **kwargs)  # type: ignore[operator]
+        return _delivered(result or self._latest(key) or _unrecorded(name))
+
+    def _continue_as(self, names: dict[str, Any], /, *args: Any, **variables: Any) -> None:
+        if refusal := self._take("continue_as"):
+            _delivered(refusal)
+        _continue_in(names, *args, **variables)
+
+    def _take(self, key: str) -> dict[str, Any] | None:
+        with self._lock:
+            results = self._cells.get(self._cell, {}).get("calls", {}).get(key, ())
+            self._taken[key] = count = self._taken.get(key, 0) + 1
+            return results[count - 1] if count <= len(results) else None
+
+    def _latest(self, key: str) -> dict[str, Any] | None:
+        """For code that was edited or moved: what any cell got for the same call."""
+        return next((cell["calls"][key][-1] for cell in reversed(self._cells.values()) if key in cell["calls"]), None)
+
+    @functools.cached_property
+    def _cells(self) -> dict[int, dict[str, Any]]:
+        return dict(self.value("calls"))
+
+    @functools.cached_property
+    def _history(self) -> list[bytes]:
+        return list(self.value("history"))
+
+
+def _delivered(result: dict[str, Any]) -> Any:
+    if "value" in result:
+        return unpack(result["value"])
+    raise host_error(result["error"], result["message"])
+
+
+def _unrecorded(name: str) -> NoReturn:
+    message = f"the session made no call of {name} with these arguments; define {name} yourself to make new calls"
+    print(message, file=sys.stderr)  # An `except Exception` in the cell must not hide that values now differ.
+    raise NotFound(message)

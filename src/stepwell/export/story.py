@@ -1,0 +1,108 @@
+"""A path as a reader follows it: what was asked, said, run and answered."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from stepwell.code.expectation import Expectation
+from stepwell.events import (
+    Assigned,
+    CallFinished,
+    CellFinished,
+    ContextReset,
+    InputAdded,
+    LoggedEvent,
+    ModelFinished,
+    Noticed,
+    TurnEnded,
+    TurnResumed,
+    TurnStarted,
+)
+from stepwell.session.results import Cell, Result, cell_of, result_of
+from stepwell.session.transcript import Transcript
+from stepwell.views import CellRecord, View
+
+_FENCE = r"(?:`{3,}|~{3,})"
+
+
+@dataclass(frozen=True)
+class Prose:
+    text: str
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+    lost: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Ran:
+    number: int
+    record: CellRecord
+    cell: Cell
+
+
+Entry = TurnStarted | Prose | Ran | CallFinished | Result | Notice | InputAdded | Assigned
+
+
+class Story:
+    def __init__(self, transcript: Transcript) -> None:
+        self.transcript = transcript
+        self.view = View()
+        self.entries: list[Entry] = []
+        self._count = 0
+        for event in transcript.events:
+            self.view.apply(event)
+            self.entries.extend(self._entries(event))
+
+    @property
+    def title(self) -> str:
+        return " ".join(self.transcript.title.split()) or f"Session {self.transcript.id[:8]}"
+
+    def _entries(self, event: LoggedEvent) -> Iterator[Entry]:
+        match event:
+            case TurnStarted() | InputAdded() | Assigned():
+                yield event
+            case ModelFinished(purpose="step", error=None) if text := _prose(event):
+                yield Prose(text)
+            case CellFinished(suspended=False):
+                self._count += 1
+                record = self.view.history.cells[event.cell]
+                yield Ran(self._count, record, cell_of(record))
+                if event.frame:
+                    yield Notice(f"The model went on afresh, with this task: {event.frame.task}")
+            case CallFinished(cell=None) if event.call.id not in self.view.history.attempts:
+                yield event
+            case TurnEnded():
+                yield self._ending(event)
+            case TurnResumed():
+                self._withdraw_ending()
+            case Noticed():
+                yield Notice(event.text, event.lost)
+            case ContextReset(cause="compaction"):
+                yield Notice("The conversation was summarised here, to fit the model's context.")
+
+    def _ending(self, event: TurnEnded) -> Entry:
+        result = result_of(self.view, self.transcript.store.chunks, Expectation())
+        if self.entries and self.entries[-1] == Prose(event.text.strip()):
+            self.entries.pop()
+        return result or Notice(f"The turn failed: {event.reason}")
+
+    def _withdraw_ending(self) -> None:
+        """A pause that was ended is no outcome of its turn."""
+        for at in reversed(range(len(self.entries))):
+            if isinstance(entry := self.entries[at], Result):
+                self.entries[at] = Notice(f"The turn was {entry.status} ({entry.reason}), and then went on.")
+            if isinstance(entry, Result | TurnStarted):
+                return
+
+
+def _prose(reply: ModelFinished) -> str:
+    """The words of a reply without its cells, which are shown where they ran."""
+    text = reply.message.text if reply.message else ""
+    for call in reply.calls:
+        if isinstance(code := call.arguments.get("code"), str):
+            body = r"\s+".join(map(re.escape, code.split()))
+            text = re.sub(rf"(?<![`~]){_FENCE}[^\n`~]*\n\s*{body}\s*{_FENCE}\s*", "", text, count=1)
+    return text.strip()
