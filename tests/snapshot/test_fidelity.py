@@ -124,6 +124,12 @@ CASES = {
         "",
         "isinstance(b, Box) and Box[str] and D(a=1) == {'a': 1}",
     ),
+    "annotations": (
+        "import abc, typing\nclass A(abc.ABC):\n K = int\n n: K\n def f(self, v: K): pass ;; a = A()",
+        "",
+        "typing.get_type_hints(A) == {'n': int} and typing.get_type_hints(a.f) == {'v': int}",
+    ),
+    "new type": ("import typing; Id = typing.NewType('Id', int) ;; kinds = [Id]", "", "Id(1) == 1 and kinds"),
     "pydantic": (
         "import pydantic\nclass In(pydantic.BaseModel):\n n: int = 1\n"
         " @pydantic.field_validator('n')\n @classmethod\n def twice(cls, v): return 2 * v ;; "

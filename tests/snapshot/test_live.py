@@ -11,7 +11,6 @@ import pytest
         "import sqlite3; x = sqlite3.connect(':memory:')",
         "import duckdb; x = duckdb.connect()",
         "class Bad:\n def __reduce__(self): raise ValueError('no')\nx = Bad(); x.data = data",
-        "x = data\nfor _ in range(20_000): x = [x]",
     ],
 )
 def test_an_unpicklable_value_stays_live_and_takes_no_other_with_it(book, code):
@@ -20,6 +19,14 @@ def test_an_unpicklable_value_stays_live_and_takes_no_other_with_it(book, code):
     book.run("y = 1", "x")
     assert book.restart(clean=False).missing == {"x": ["s2", "s4"]}
     assert book.check("data") == [1]
+
+
+def test_deep_nesting_costs_at_most_that_variable(book):
+    notices = book.run("data = [1]", "x = data\nfor _ in range(12_000): x = [x]").notices
+    missing = book.restart(clean=False).missing
+    # How deep pickle can go depends on the version of Python.
+    assert bool(notices) == ("x" in missing) != ("x" in book.names)
+    assert book.names["data"] == [1]
 
 
 def test_a_new_value_under_the_name_of_a_lost_one_replaces_its_entry(book):

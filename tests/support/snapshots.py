@@ -94,9 +94,7 @@ class Notebook:
                 self.manifest.pop(key, None)
             else:
                 assert len(entry["inline"]) <= 4096
-                assert entry["size"] == len(entry["inline"]) + sum(
-                    len(self.host.chunks[k]) for k in entry["chunks"]
-                )
+                assert entry["size"] == len(entry["inline"]) + sum(len(self.host.chunks[k]) for k in entry["chunks"])
                 self.manifest[key] = {**entry, "meta": json.loads(json.dumps(entry["meta"]))}
         return committed
 

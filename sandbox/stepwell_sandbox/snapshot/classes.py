@@ -6,6 +6,7 @@ Its body is saved once, like a variable, and loading it fills the class in place
 
 import abc
 import enum
+import gc
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
@@ -56,9 +57,11 @@ def class_name(key: str) -> str:
 
 
 def skeleton(cls: type) -> tuple[Any, ...]:
-    members = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
+    members: dict[str, Any] = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
     if "__slots__" in vars(cls):
         members["__slots__"] = vars(cls)["__slots__"]
+    if "__orig_bases__" in vars(cls):
+        members["__orig_bases__"] = ()  # `Generic` insists on one; the body brings the real one
     return type(cls), cls.__name__, cls.__bases__, members
 
 
@@ -113,8 +116,15 @@ def body(cls: type) -> dict[str, Any]:
 
 
 def behaviour(cls: type) -> dict[str, Any]:
-    """The methods, which must be there before any instance is loaded."""
-    return {name: value for name, value in body(cls).items() if isinstance(value, _BEHAVIOUR)}
+    """The methods and type parameters, which must be there before the rest of the body is loaded."""
+    return {
+        name: value for name, value in body(cls).items() if isinstance(value, _BEHAVIOUR) or name == "__parameters__"
+    }
+
+
+def class_dict(cls: type) -> Any:
+    """The dictionary itself, of which `vars` gives only a view."""
+    return gc.get_referents(vars(cls))[0]
 
 
 def enum_members(cls: type) -> list[Any]:

@@ -15,17 +15,19 @@ class Definitions:
         self._ledger = ledger
         self._sources: set[str] = set()
 
-    def tidy(self, delta: Delta) -> None:
-        """Add to a delta that has just been applied to the ledger."""
-        needed = {name for entry in delta.values() if entry for name in entry["meta"].get("sources", ())}
-        if not delta or not (needed or self._sources or self._ledger.context.registry.by_key):
-            return
+    def new_sources(self, needed: set[str]) -> Delta:
+        delta: Delta = {}
         for name in sorted(needed - self._sources):
             if name.startswith("<cell ") and (lines := linecache.getlines(name)):
                 text = "".join(lines).encode("utf-8", "surrogatepass")
                 delta[SOURCE + name] = bytes_entry(text, self._ledger.context.host)
-                self._sources.add(name)
-        if self._ledger.lost_definitions:
+        return delta
+
+    def tidy(self, delta: Delta, sources: Delta) -> None:
+        """To a delta that has just been applied to the ledger, add `sources` and the removal of what is unused."""
+        delta |= sources
+        self._sources.update(key.removeprefix(SOURCE) for key in sources)
+        if delta and self._ledger.lost_definitions:
             self._ledger.lost_definitions = False
             self._drop_classes(delta)
             self._drop_sources(delta)

@@ -11,6 +11,7 @@ import weakref
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from stepwell_sandbox.snapshot.classes import class_dict
 from stepwell_sandbox.snapshot.kinds import imported, is_class_method, is_importable, is_local_class
 
 if TYPE_CHECKING:
@@ -59,9 +60,27 @@ def build_code(loader: "Loader", data: bytes) -> CodeType:
 
 def reduce_cell(saver: "Saver", cell: CellType) -> Any:
     try:
-        return CellType, (), {"cell_contents": cell.cell_contents}, None, None, set_attributes
+        contents = cell.cell_contents
     except ValueError:
         return CellType, ()
+    # From Python 3.14, the annotations in a class body close over the class's own dictionary.
+    if type(contents) is dict and "__module__" in contents:
+        for cls in saver.context.registry.by_key.values():
+            if class_dict(cls) is contents:
+                return build_class_cell, (cls,)
+    return CellType, (), {"cell_contents": contents}, None, None, set_attributes
+
+
+def build_class_cell(cls: type) -> CellType:
+    return CellType(class_dict(cls))
+
+
+def reduce_descriptor(saver: "Saver", descriptor: Any) -> Any:
+    return load_descriptor, (descriptor.__objclass__, descriptor.__name__)
+
+
+def load_descriptor(cls: type, name: str) -> Any:
+    return vars(cls)[name]
 
 
 def reduce_method(saver: "Saver", method: MethodType) -> Any:
@@ -146,6 +165,20 @@ def build_type_variable(name: str, constraints: tuple[Any, ...], options: dict[s
     return maker(name, *constraints, **options)
 
 
+def reduce_named_type(saver: "Saver", named: Any) -> Any:
+    """A `NewType` or a `type` alias would be pickled as a name in `__main__`, which is not there yet."""
+    if named.__module__ != "__main__":
+        return NotImplemented
+    if hasattr(named, "__supertype__"):
+        return build_named_type, (type(named), named.__name__, named.__supertype__, {})
+    return build_named_type, (type(named), named.__name__, named.__value__, {"type_params": named.__type_params__})
+
+
+def build_named_type(maker: Any, name: str, value: Any, options: dict[str, Any]) -> Any:
+    # It takes its module from the frame that makes it, and an alias cannot be told afterwards.
+    return eval("make()", {"__name__": "__main__", "make": functools.partial(maker, name, value, **options)})
+
+
 def reduce_forward_reference(saver: "Saver", reference: Any) -> Any:
     return typing.ForwardRef, (reference.__forward_arg__,)
 
@@ -203,8 +236,8 @@ REDUCERS = {
     "builtins.dict_values": reduce_dict_view,
     "builtins.dict_items": reduce_dict_view,
     "builtins.BaseException": reduce_exception,
-    "builtins.getset_descriptor": reduce_with_dill,
-    "builtins.classmethod_descriptor": reduce_with_dill,
+    "builtins.getset_descriptor": reduce_descriptor,
+    "builtins.classmethod_descriptor": reduce_descriptor,
     "functools._lru_cache_wrapper": reduce_cached,
     "functools.cached_property": reduce_cached_property,
     "weakref.ReferenceType": reduce_weak_reference,
@@ -212,6 +245,8 @@ REDUCERS = {
     "weakref.WeakValueDictionary": reduce_weak_mapping,
     "re.Match": reduce_match,
     "typing.TypeVar": reduce_type_variable,
+    "typing.NewType": reduce_named_type,
+    "typing.TypeAliasType": reduce_named_type,
     "typing.ForwardRef": reduce_forward_reference,
     "annotationlib.ForwardRef": reduce_forward_reference,
 }

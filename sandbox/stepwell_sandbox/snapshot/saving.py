@@ -161,6 +161,11 @@ class Plan:
         comparison = Comparison(ordered=True)
         return comparison.equal(before, ledger.scope[name]) and comparison.certain
 
+    def sources(self) -> set[str]:
+        """The files whose code is in the entries."""
+        entries = (outcome.saved.entry for outcome in self._outcomes if outcome.saved)
+        return {name for entry in entries for name in entry["meta"].get("sources", ())}
+
     def apply(self) -> Committed:
         ledger = self._ledger
         names = {*self._old, *self._given, *(n for o in self._outcomes for n in o.cluster.names)}

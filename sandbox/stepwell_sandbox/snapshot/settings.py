@@ -47,8 +47,11 @@ def _read_pandas(module: Any) -> Values:
 
 
 def _read_matplotlib(module: Any) -> Values:
-    items = dict.items(module.rcParams)
-    return {name: v[:] if type(v) is list else v for name, v in items if not name.startswith("backend")}
+    options = dict(dict.items(module.rcParams))
+    options |= {name: value[:] for name, value in options.items() if type(value) is list}
+    options.pop("backend", None)  # it settles by itself when the first figure is made
+    options.pop("backend_fallback", None)
+    return options
 
 
 def _read_decimal(module: Any) -> Values:

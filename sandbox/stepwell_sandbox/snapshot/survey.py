@@ -300,7 +300,7 @@ class _Walk:
         self._facts.reach.dynamic = True
         return True
 
-    def _function_referents(self, function: FunctionType, bases: list[Any]) -> list[Any]:
+    def _function_referents(self, function: Any, bases: list[Any]) -> list[Any]:
         scope = function.__globals__
         if scope is self._scope:
             self._context.codes.reach(function.__code__)

@@ -2,6 +2,8 @@
 
 import builtins
 from collections.abc import Callable, Iterable
+from itertools import compress
+from operator import ne
 from types import CodeType
 
 from stepwell_sandbox.snapshot.ledger import Group, Ledger
@@ -92,7 +94,7 @@ class Touched:
         """The variables that were bound to another object or are new, and those that are gone."""
         scope, ids = self._ledger.scope, self._ledger.ids
         if self.outward:
-            bound = [name for name, value in scope.items() if ids.get(name) != id(value)]
+            bound = list(compress(scope, map(ne, map(ids.get, scope), map(id, scope.values()))))
             gone = sorted(ids.keys() - scope.keys())
         else:
             bound = [name for name in self.names if name in scope and ids.get(name) != id(scope[name])]

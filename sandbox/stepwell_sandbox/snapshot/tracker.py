@@ -40,7 +40,7 @@ class Tracker:
         checking: bool = False,
     ) -> None:
         self._context = Context(module, os.path.realpath(workspace), io)
-        self._fixture = lambda name: name in _MODULE_ATTRIBUTES or fixture(name)
+        self._fixture: Callable[[str], bool] = lambda name: name in _MODULE_ATTRIBUTES or fixture(name)
         self._checking = checking
         self._ledger = Ledger(self._context)
         self._definitions = Definitions(self._ledger)
@@ -98,8 +98,9 @@ class Tracker:
                 self._settings.note_imports(touched.imports)
                 others.append(self._files.plan(reread=_writes_unseen(touched)))
                 others.append(self._settings.plan(plan.result.notices))
-            result = plan.apply()
-            self._definitions.tidy(result.delta)
+            sources = self._definitions.new_sources(plan.sources())
+        result = plan.apply()
+        self._definitions.tidy(result.delta, sources)
         for delta, apply in others:
             apply()
             result.delta |= delta
