@@ -123,7 +123,8 @@ def _fail(message: str, status: int) -> NoReturn:
     from stepwell.export import plain
 
     with contextlib.suppress(OSError):
-        click.echo(f"stepwell: {' '.join(plain(message).split())}", err=True)
+        erase = "\r\x1b[K" if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else ""  # ^C, or "starting…"
+        click.echo(f"{erase}stepwell: {' '.join(plain(message).split())}", err=True)
     sys.exit(status)
 
 

@@ -119,6 +119,8 @@ def run(script: str | None, code: str | None, resume: str | None, **flags: Any) 
             raise BrokenPipeError
         if cell.error and cell.error.type == "Paused":
             raise ConfigError(f"{cell.error.message}; run this in a terminal, or allow it under [approval]")
+        if cell.error and cell.error.type == "Cancelled":
+            raise KeyboardInterrupt("Stopped. The cell was undone.")
         _hand_over(session, cell, flags, progress.err)
         progress.err.note(f"session {session.id[:8]}")
     if not cell.ok:

@@ -119,7 +119,8 @@ def opened(
     flags: Mapping[str, Any], resume: str | None, progress: Progress, *, asks: bool = False
 ) -> Iterator["Session"]:
     """With `asks`, a model that cannot work is an error before anything is started."""
-    chosen = settings_for(flags)
+    warnings = stderr() if progress.err.is_quiet else progress.err
+    chosen = settings.load(_layer(flags), warnings.warn)
     arguments = _resuming(prefix_of(resume), _layer(flags), chosen) if resume else _starting(chosen)
     if asks and not resume:
         from stepwell.models import resolve_model
@@ -137,7 +138,6 @@ def opened(
         "approve": Approval(progress).ask,
         "observers": [progress],
     }
-    warnings = stderr() if progress.err.is_quiet else progress.err
     with warnings_on(warnings), (stepwell.Session.resume if resume else stepwell.Session)(**arguments) as session:
         progress.on_pipe_closed = session.cancel
         _allow_imports(session, flags.get("allow_import", ()))

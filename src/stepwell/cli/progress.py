@@ -31,7 +31,8 @@ class Progress:
         self.own_lines = own_lines
         self._live = live
         self._reply = Reply(err)
-        self._reasoning = Pieces(err, "dim italic")
+        self._reasoning = Pieces(err, "dim italic", prose=True)
+        self._requests = 0
         self._author = "user"
         self._streams: dict[str, Pieces] = {}
         self._held: list[events.OutputDelta] | None = []
@@ -50,6 +51,7 @@ class Progress:
             self.on_pipe_closed()
 
     def _show(self, event: events.Event) -> None:
+        self._requests += isinstance(event, events.ModelStarted) - isinstance(event, events.ModelFinished)
         match event:
             case events.ModelStarted(purpose="step"):
                 self._reply, self.said = Reply(self.err), ""
@@ -87,16 +89,17 @@ class Progress:
 
     def _retrying(self, event: events.Retrying) -> None:
         self._reply.close()
+        self._reasoning.close()
         self._reply = Reply(self.err)
-        # Without a terminal, a server that is down should cost one line, not one for each attempt.
-        self._waiting(f"trying again in {event.seconds:.0f} s: {event.error}")
-        if not event.seconds:
+        if not self._requests:  # Between two requests, it tells that another model takes over.
             self.err.warn(event.error)
+        else:  # A server that is down should leave one line, not one for each attempt.
+            self._waiting(f"trying again in {event.seconds:.0f} s: {event.error}")
 
     def _replied(self, event: events.ModelFinished) -> None:
-        self._reasoning.close()
-        if event.message and not self._reply.text:
-            self._reply.feed(event.message.text)
+        if not self._reply.text:
+            self._reasoning.close()
+            self._reply.feed(event.message.text if event.message else "")
         self._reply.close()
         self.said = self._reply.text
 
@@ -175,13 +178,14 @@ class Progress:
 
     def _show_outcome(self, event: events.CellFinished) -> None:
         error = event.output.error
+        stopped = error is not None and error.type in ("Cancelled", "Paused")
         if self._author == "host":  # Its failure is raised, and told by whoever asked for the file.
             for name, variable in (event.commit.variables if event.commit else {}).items():
                 if variable:
                     self.err.note(f"{name}: {', '.join(filter(None, (variable.type, variable.size)))}")
-        elif error and error.type not in ("Cancelled", "Paused"):
+        elif error and not stopped:
             self.err.line(error.traceback or f"{error.type}: {error.message}", "red")
-        if event.undone and not event.suspended:
+        if event.undone and not stopped and self._author != "host":
             self.err.note(f"The cell was undone, with its changes to {', '.join(event.undone)}.")
         for notice in event.notices:
             self.err.warn(notice)

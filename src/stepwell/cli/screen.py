@@ -1,6 +1,7 @@
 """Writing to a terminal or a pipe. All text passes through here, and none is read as markup or escape codes."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TextIO
@@ -41,7 +42,7 @@ class Screen:
             highlight=False,
         )
         self.is_quiet = quiet
-        self._mid_line = False
+        self._column = 0
         self._waiting = False
 
     @property
@@ -52,22 +53,45 @@ class Screen:
         """Text as it is: neither wrapped nor padded, so that it can be copied or piped."""
         if text := plain(text):
             self._print(Segments([Segment(text, self._console.get_style(style or "none"))]))
-            self._mid_line = not text.endswith("\n")
+            _, newline, last = text.rpartition("\n")
+            self._column = (0 if newline else self._column) + max(cell_len(last), bool(last))
+
+    def flow(self, text: str, style: str = "") -> None:
+        """Prose. On a terminal its lines break between words."""
+        if not self.is_terminal:
+            self.write(text, style)
+            return
+        pieces, column, room = [], self._column, self.width - 1
+        for piece in re.findall(r"\s|\S+", plain(text)):
+            if piece == "\n":
+                column = 0
+            elif column + cell_len(piece) <= room or not column:
+                column += cell_len(piece)
+            elif piece.isspace():
+                continue
+            else:
+                piece, column = f"\n{piece}", cell_len(piece)
+            pieces.append(piece)
+        self.write("".join(pieces), style)
 
     def end_line(self) -> None:
         self.erase_waiting()
-        if self._mid_line:
+        if self._column:
             self.write("\n")
 
     def line(self, text: str = "", style: str = "") -> None:
         self.end_line()
         self.write(text.removesuffix("\n") + "\n", style)
 
+    def say(self, text: str, style: str = "") -> None:
+        self.end_line()
+        self.flow(text + "\n", style)
+
     def note(self, text: str) -> None:
-        self.line(text, "dim")
+        self.say(text, "dim")
 
     def warn(self, text: str) -> None:
-        self.line(text, "yellow")
+        self.say(text, "yellow")
 
     def code(self, code: str) -> None:
         self.end_line()
@@ -125,7 +149,7 @@ class Screen:
 
     def show_waiting(self, text: str) -> None:
         """A remark that whatever comes next replaces."""
-        if self.is_terminal and not self._mid_line:
+        if self.is_terminal and not self._column:
             self._print(Segments([Segment(one_line(text)[: self.width - 1], self._console.get_style("dim"))]))
             self.control("\r")
             self._waiting = True

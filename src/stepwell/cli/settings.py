@@ -96,8 +96,8 @@ def checked(layer: Layer, named: Callable[[str], str]) -> Layer:
     place = [str(part) for part in fault["loc"]]
     if fault["type"] != "extra_forbidden":
         raise ConfigError(f"{named('.'.join(place))} cannot be {fault['input']!r}: {fault['msg'].lower()}")
-    close = difflib.get_close_matches(place[-1], known := _keys_beside(place), n=1)
-    hint = f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(known)}"
+    close = difflib.get_close_matches(place[-1], known := _keys_beside(place), n=2, cutoff=0.75)
+    hint = f"did you mean {' or '.join(close)}?" if close else f"the keys here are {', '.join(known)}"
     raise ConfigError(f"{named('.'.join(place))} is not a setting; {hint}")
 
 
@@ -166,7 +166,7 @@ def restricted(project: Layer, user: Layer) -> tuple[Layer, list[str]]:
             # Its "ask" comes after the user's rules, or it could stand in front of a "deny".
             deny, ask = ({name: rule for name in value if value[name] == rule} for rule in ("deny", "ask"))
             kept[key] = _first_wins(deny, user.get("approval", {}), ask)
-            ignored += [f"approval.{name}" for name, rule in value.items() if kept[key].get(name) not in (rule, "deny")]
+            ignored += [f"approval.{name}" for name, rule in value.items() if kept[key].get(name) != rule]
         elif key == "mode" or (
             key == "previews" and _PREVIEWS.index(value) >= _PREVIEWS.index(user.get(key, "values"))
         ):

@@ -3,18 +3,19 @@
 import re
 
 from stepwell.cli.screen import Screen, counted
-from stepwell.export import plain
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _OPENING = re.compile(r"(?:^\s*|(?<=[^`]))(```+|~~~+)\s*(?:python3?|py|repl|ipython)\s*$", re.IGNORECASE)
+_LAST_WORD = re.compile(r"(?<!\S)\S{1,30}\Z")
 _LONGEST_HELD = 100_000
 
 
 class Pieces:
     """Writes at once what is plainly text. From a control character on, the rest of its line is awaited, since
-    an escape sequence may be split, and a progress bar overwrites itself."""
+    an escape sequence may be split, and a progress bar overwrites itself. Prose also awaits the end of a word."""
 
-    def __init__(self, screen: Screen, style: str = "", most_lines: int | None = None) -> None:
+    def __init__(self, screen: Screen, style: str = "", most_lines: int | None = None, *, prose: bool = False) -> None:
+        self._prose = prose and screen.is_terminal
         self._screen = screen
         self._style = style
         self._held = ""
@@ -26,6 +27,8 @@ class Pieces:
         lines, newline, rest = (self._held + text).rpartition("\n")
         control = _CONTROL.search(rest)
         end = control.start() if control and len(rest) < _LONGEST_HELD else len(rest)
+        if self._prose and (word := _LAST_WORD.search(rest[:end])):
+            end = word.start()
         self._held = rest[end:]
         self._write(_settled(lines + newline) + rest[:end])
 
@@ -43,7 +46,7 @@ class Pieces:
             self._chars_left = self._chars_left - len(shown) if shown == text else 0
             self._hidden += len(text) - len(shown)
             text = shown
-        self._screen.write(text, self._style)
+        (self._screen.flow if self._prose else self._screen.write)(text, self._style)
 
 
 def _settled(text: str) -> str:
@@ -59,7 +62,7 @@ class Reply:
     def __init__(self, screen: Screen) -> None:
         self.text = ""
         self._screen = screen
-        self._prose = Pieces(screen)
+        self._prose = Pieces(screen, prose=True)
         self._line = ""
         self._shown = 0
         self._fence = ""
@@ -105,4 +108,4 @@ class Reply:
             line, self._fence = line.rstrip().rstrip(self._fence[0]), ""
             if not line.strip():
                 return
-        self._screen.code(plain(line))
+        self._screen.code(line)

@@ -13,14 +13,15 @@ from stepwell import ConfigError, InputError, NotFound, events
 from stepwell.cli import saving
 from stepwell.cli.reading import show_steps
 from stepwell.cli.repl import variables
-from stepwell.cli.repl.notebook import Notebook
+from stepwell.cli.repl.notebook import UNFINISHED, Notebook
 from stepwell.cli.screen import one_line
 from stepwell.cli.tree import show_tree
 
 _KEYS = """\
-Python runs as you type it. Begin with ? to ask the model, which shares your variables.
-Enter runs, or continues a block until a blank line · Alt-Enter adds a line · Tab completes
-Shift-Tab switches between Python and questions · Ctrl-R searches · Ctrl-C stops a step · Ctrl-D leaves"""
+Type Python, or begin with ? to ask the model, which shares your variables.
+Enter runs; a block ends with a blank line · Alt-Enter adds a line
+Tab completes · Shift-Tab switches between Python and questions
+Ctrl-R searches · Ctrl-C stops a step · Ctrl-D leaves"""
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,8 @@ def _history(book: Notebook) -> None:
 def _proceed(book: Notebook, decision: str | None = None) -> None:
     if decision not in (None, "approve", "deny"):
         raise ConfigError("Write /proceed, /proceed approve or /proceed deny.")
+    if book.session.status not in UNFINISHED:
+        raise NotFound("No question is waiting to go on; ask a new one with ?")
     book.turn(lambda: book.session.proceed(approve=None if decision is None else decision == "approve"))
 
 

@@ -70,8 +70,8 @@ class Editor:
     def read(self) -> str:
         """Raises `EOFError` on Ctrl-D. Ctrl-C drops what was typed."""
         while True:
-            self._status = one_line(self._book.status())
             try:
+                self._status = one_line(self._book.status())
                 text = self._prompt.prompt(default=_ASKING * self._asking)
             except KeyboardInterrupt:
                 continue

@@ -4,6 +4,7 @@ import contextlib
 import io
 import sys
 import textwrap
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +15,7 @@ from stepwell.cli import opening
 from stepwell.cli.app import reason
 from stepwell.cli.progress import Progress
 from stepwell.cli.repl import commands, entries
-from stepwell.cli.repl.notebook import Notebook
+from stepwell.cli.repl.notebook import UNFINISHED, Notebook
 from stepwell.cli.screen import counted, stderr, stdout
 
 _OWN_LINES = 2000
@@ -31,11 +32,15 @@ def repl(resume: str | None, **flags: Any) -> None:
     # One screen, where both streams are one terminal, keeps track of where its line ends.
     err = out if interactive and sys.stderr.isatty() else stderr()
     progress = Progress(out, err, own_lines=_OWN_LINES if interactive else None)
+    if interactive:
+        out.line(f"stepwell {__version__}", "bold")
+        out.note("Type Python, or begin with ? to ask the model. /help lists commands.")
+        out.show_waiting("starting…")
     with opening.opened(flags, resume, progress) as session:
         book = Notebook(session, progress, _default_model())
         try:
-            if interactive:
-                _greet(book, resumed=bool(resume))
+            if interactive and resume:
+                _recall(book)
             _serve(book, _typed(book) if interactive else _piped(), interactive)
         finally:
             book.session.close()
@@ -53,16 +58,13 @@ def _default_model() -> str | None:
     return None
 
 
-def _greet(book: Notebook, *, resumed: bool) -> None:
-    book.out.line(f"stepwell {__version__}", "bold")
-    book.out.note("Type Python, or begin with ? to ask the model. /help lists commands; Ctrl-D leaves.")
-    if resumed:
-        session = book.session
-        names = list(session.variables())
-        held = f"{counted(len(names), 'variable')}: {', '.join(names[:10])}{', …' * (len(names) > 10)}"
-        book.out.line(f"Resumed {session.title or session.id[:8]}, with {held if names else 'no variables'}.")
-        if session.status in ("paused", "interrupted", "failed", "cancelled"):
-            book.out.warn(f"Its last question has no answer ({session.status}); /proceed goes on with it.")
+def _recall(book: Notebook) -> None:
+    session = book.session
+    names = list(session.variables())
+    held = f"{counted(len(names), 'variable')}: {', '.join(names[:10])}{', …' * (len(names) > 10)}"
+    book.out.line(f"Resumed {session.title or session.id[:8]}, with {held if names else 'no variables'}.")
+    if session.status in UNFINISHED:
+        book.out.warn(f"Its last question has no answer ({session.status}); /proceed goes on with it.")
 
 
 def _typed(book: Notebook) -> Iterator[str]:
@@ -89,12 +91,20 @@ def _serve(book: Notebook, typed: Iterator[str], interactive: bool) -> None:
             if not interactive:
                 raise
             book.err.control("\r\x1b[K")
-            asked = not entries.is_python(entry) and book.session.status == "cancelled"
-            book.err.warn("Stopped. /proceed goes on with the question." if asked else "Stopped.")
+            if entries.is_python(entry):
+                book.err.warn("Stopped. The cell was undone.")
+            else:
+                book.err.warn(
+                    "Stopped." + " /proceed goes on with the question." * (book.session.status == "cancelled")
+                )
         except BrokenPipeError:
             raise
         except (StepwellError, OSError) as error:
-            book.err.line(reason(error), "red")
+            book.err.say(reason(error), "red")
+        except Exception:
+            if not interactive:
+                raise
+            book.err.line(f"{traceback.format_exc()}That is a fault in stepwell. Your session is saved.", "red")
         if book.progress.pipe_closed:
             raise BrokenPipeError
         if book.leaving:

@@ -8,6 +8,7 @@ from stepwell.cli import answers
 from stepwell.cli.progress import Progress
 from stepwell.cli.screen import counted, spend
 
+UNFINISHED = ("paused", "interrupted", "failed", "cancelled")
 _WORDS = re.compile(r"[^\W\d]+([ ,'’-]+\w+){2,}[.?!]?|[^#\n]*\?")
 
 
@@ -32,6 +33,8 @@ class Notebook:
         error = self.session.run(code, on_error="keep").error
         if error and error.type == "SyntaxError" and _WORDS.fullmatch(code):
             self.err.note("That was read as Python. To ask the model, begin with ?")
+        elif error and error.type == "Cancelled":
+            self.err.warn("Stopped. The cell was undone.")
         elif error and error.type == "Paused":
             self.err.warn(f"The cell was undone: {error.message}, which needs a terminal or a rule under [approval].")
 
