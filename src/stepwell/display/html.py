@@ -16,7 +16,7 @@ from stepwell.text import clip
 from stepwell_sandbox.summary import tabulate
 
 _CHARS = 6000
-_LINES = 60
+_LINES = 30
 _CODE_CHARS = 30_000
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?%?|nan|NaN|None|null|<NA>|-?inf|\.\.\.|")
 

@@ -1,8 +1,9 @@
 """A committed cell as code that does the same outside the worker."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
+from stepwell.errors import InputError
 from stepwell.export import source
 from stepwell.export.story import Ran
 from stepwell.state import FILE_PREFIX, CellError
@@ -14,7 +15,15 @@ _PLOTTING = frozenset(("plt", "pyplot", "sns"))
 def runs(ran: Ran) -> bool:
     """A cell that failed and changed nothing is left out, like one that was undone."""
     commit = ran.record.finished.commit
-    return commit is not None and (ran.cell.ok or bool(commit.delta))
+    if commit is None or not (ran.cell.ok or commit.delta):
+        return False
+    try:
+        source.as_python(ran.cell.code)
+    except (SyntaxError, ValueError):
+        if ran.cell.ok:
+            raise InputError(f"cell {ran.number} needs a newer Python; export with that of the session") from None
+        return False
+    return True
 
 
 def _was_refused(error: CellError) -> bool:
@@ -24,7 +33,8 @@ def _was_refused(error: CellError) -> bool:
 class Translator:
     """Takes the cells of a path in order, since a function of one cell may end a later one."""
 
-    def __init__(self, cells: Iterable[Ran], *, script: bool) -> None:
+    def __init__(self, cells: Iterable[Ran], free: Callable[[str], str], *, script: bool) -> None:
+        self._free = free
         self._script = script
         self.trees = {ran.number: source.parse(source.as_python(ran.cell.code)) for ran in cells}
         self.enders = self.reaching("submit", "continue_as")
@@ -45,9 +55,9 @@ class Translator:
             if self._script and ran.cell.value is not None and not ran.cell.images:
                 code = source.printing_last_value(code)
             if self._ends_early(ran):
-                code = source.block("with may_end_early():", code)
+                code = source.block(f"with {self._free('may_end_early')}():", code)
         if self._script:
-            code = source.without_top_level_await(code, f"_cell_{ran.number}")
+            code = source.without_top_level_await(code, f"_cell_{ran.number}", self._free("run_async"))
         return code.strip("\n")
 
     def draws(self, ran: Ran) -> bool:
@@ -66,8 +76,10 @@ class Translator:
 
     def _portable(self, ran: Ran, code: str) -> str:
         code = source.without_future(code, source.postpones_annotations(self.trees[ran.number]))
-        code = source.letting_through(code, self.enders)
-        return source.without_top_level_global(code) if self._script else source.without_asyncio_run(code)
+        code = source.letting_through(code, self.enders, self._free("CellEnded"))
+        if self._script:
+            return source.without_top_level_global(code)
+        return source.without_asyncio_run(code, self._free("run_async"))
 
     def _ends_early(self, ran: Ran) -> bool:
         finished, tree = ran.record.finished, self.trees[ran.number]
@@ -83,7 +95,8 @@ class Translator:
         if _was_refused(error):
             parts += ["# The session refused this:", source.comment(failing)]
         else:
-            parts.append(source.block(f"with expected_error({error.type!r}):", self._portable(ran, failing)))
+            opening = f"with {self._free('expected_error')}({error.type!r}):"
+            parts.append(source.block(opening, self._portable(ran, failing)))
         if after.strip():
             parts += ["# The session did not get this far:", source.comment(after)]
         return "\n".join(parts)

@@ -2,6 +2,7 @@
 
 import base64
 import html
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -28,9 +29,9 @@ def notebook(program: Program) -> str:
         f"Read it before you run it.{_SETS * program.uses_sets}"
     )
     cells = [_V4.new_markdown_cell(introduction)]
-    for part in ([Code(program.setup)] if program.setup else []) + program.parts:
-        count = 1 + sum(cell.cell_type == "code" for cell in cells)
-        cells.append(_code(part, count) if isinstance(part, Code) else _V4.new_markdown_cell(_markdown(part)))
+    counts = itertools.count(1)
+    for part in [Code(program.setup), *program.parts] if program.setup else program.parts:
+        cells.append(_code(part, next(counts)) if isinstance(part, Code) else _V4.new_markdown_cell(_markdown(part)))
     for number, cell in enumerate(cells):
         cell.id = f"cell-{number}"  # Random ids would make two exports of one path differ.
     metadata = {"kernelspec": _KERNEL, "language_info": {"name": "python"}}

@@ -17,10 +17,8 @@ from stepwell.export.story import Entry, Notice, Prose, Ran, Story
 from stepwell.session.results import Cell, Result
 from stepwell.text import clip
 
-_HELPERS = (
-    "CellEnded", "Recording", "continue_as", "display", "expected_error", "fix_hash_seed", "load_table",
-    "may_end_early", "note", "run_async", "save_figures_in", "submit",
-)  # fmt: skip
+_FUNCTIONS = ("continue_as", "display", "load_table", "note", "submit")
+_HELPERS = "CellEnded Recording expected_error fix_hash_seed may_end_early run_async save_figures_in"
 _RECORDED = ("history", "llm_query", "llm_query_batch", "spawn")
 _PANDAS = """\
 import pandas
@@ -60,23 +58,18 @@ class Program:
         self.folder = Folder(path.with_name(f"{path.name}.data"), story.transcript.store.chunks)
         self._script = script
         self._cells = [entry for entry in story.entries if isinstance(entry, Ran) and runs(entry)]
-        self._translator = Translator(self._cells, script=script)
         # Words, not names: `eval` and `query` reach variables through text.
         self._words = {word for ran in self._cells for word in re.findall(r"\w+", ran.cell.code)}
+        self._translator = Translator(self._cells, self._free, script=script)
         self._names = {name for tree in self._translator.trees.values() for name in source.names_in(tree)}
-        taken = self._words | story.view.namespace.given
-        self._recorded = next(name for n in range(len(taken) + 1) if (name := "recorded" + "_" * n) not in taken)
+        self._recorded = self._free("recorded")
         self._stand_ins = self._find_stand_ins()
         self._readers = self._translator.reaching("history") if "history" in self._stand_ins else set()
         self._callers: dict[int, Ran] = {}
-        self._draws = False
+        self.needs_folder = False
         self.parts = [part for entry in story.entries for part in self._parts(entry)]
         self._add_recordings()
         self.setup = self._setup()
-
-    @property
-    def needs_folder(self) -> bool:
-        return "Recording(" in self.setup
 
     @property
     def uses_sets(self) -> bool:
@@ -84,6 +77,12 @@ class Program:
         return bool(self._names & {"set", "frozenset", "hash"}) or any(
             map(source.has_set, self._translator.trees.values())
         )
+
+    def _free(self, name: str) -> str:
+        """A name for support code that nothing in the session uses."""
+        while name in self._words or name in self.story.view.namespace.given:
+            name += "_"
+        return name
 
     def _find_stand_ins(self) -> list[str]:
         changes = (event for event in self.story.view.path if isinstance(event, SessionStarted | OptionsChanged))
@@ -141,8 +140,7 @@ class Program:
             yield f"{self._recorded}.at_cell({ran.number})"
         yield self._translator.code(ran)
         if self._script and self._translator.draws(ran):
-            yield "show_figures()"
-        self._draws |= bool(ran.cell.images)
+            yield f"{self._free('show_figures')}()"
         if self._translator.disturbs_workspace(ran):
             yield f"{self._recorded}.reset_workspace()"
         # In the session, removing a variable uncovers the function that it hid.
@@ -162,8 +160,7 @@ class Program:
         used = source.names_in(source.parse(body))
         start = "\n".join(self._start(used))
         used |= source.names_in(source.parse(start))
-        imports = [*self._imports(used)]
-        sections = ["\n".join(imports), start, "\n".join(self._stand_in_lines(used | {*self._stand_ins}))]
+        sections = ["\n".join(self._imports(used)), start, "\n".join(self._stand_in_lines({*self._stand_ins}))]
         return "\n\n".join(filter(None, [*sections, *self._settings()]))
 
     def _definitions(self, names: set[str]) -> list[str]:
@@ -171,8 +168,14 @@ class Program:
 
     def _imports(self, used: set[str]) -> Iterator[str]:
         provided = {*self._stand_ins} if self._script else {*self._stand_ins, "display"}
-        if helpers := [name for name in _HELPERS if name in used - provided]:
-            yield f"from stepwell.export.runtime import {', '.join(helpers)}"
+        names = [name for name in _FUNCTIONS if name in used - provided]
+        for name in _HELPERS.split():
+            if (free := self._free(name)) in used:
+                names.append(name if free == name else f"{name} as {free}")
+        if len(listed := ", ".join(sorted(names))) > 60:
+            listed = "(\n" + "".join(f"    {name},\n" for name in sorted(names)) + ")"
+        if names:
+            yield f"from stepwell.export.runtime import {listed}"
         if not self._script:  # Jupyter's own would shut the kernel down.
             yield from (f"from sys import exit as {name}" for name in ("exit", "quit") if name in used)
 
@@ -181,16 +184,19 @@ class Program:
 
     def _start(self, used: set[str]) -> Iterator[str]:
         if self._script and self.uses_sets:
-            yield "fix_hash_seed()"
+            yield f"{self._free('fix_hash_seed')}()"
         workspace = self.story.view.namespace.inputs or self._changed("file:.*") or "chdir" in self._words
-        figures = self._script and (self._draws or "show_figures" in used - self._names or "plt" in self._names)
+        figures = self._script and (self._free("show_figures") in used or "plt" in self._names)
         if workspace or figures or self._stand_ins or self._recorded in used:
             beside = ", beside=__file__" if self._script else ""
-            yield f"{self._recorded} = Recording({quoted(self.folder.path.name)}{beside})"
+            self.needs_folder = True
+            yield f"{self._recorded} = {self._free('Recording')}({quoted(self.folder.path.name)}{beside})"
         if workspace:
-            yield f"{self._recorded}.new_workspace()"
+            modules = "modules=True" if self._changed(r"file:.*\.py") else ""
+            yield f"{self._recorded}.new_workspace({modules})"
         if figures:
-            yield f'show_figures = save_figures_in({self._recorded}.folder / "figures")'
+            show, save = self._free("show_figures"), self._free("save_figures_in")
+            yield f'{show} = {save}({self._recorded}.folder / "figures")'
 
     def _settings(self) -> Iterator[str]:
         if folders := self._skill_folders():

@@ -56,7 +56,7 @@ def report(transcript: Transcript) -> str:
         style_hash=base64.b64encode(hashlib.sha256(css.encode()).digest()).decode(),
         arguments=_arguments,
         kind=lambda entry: type(entry).__name__,
-    )
+    ).lstrip()
 
 
 def _sections(entries: Iterable[Entry]) -> list[Section]:

@@ -31,6 +31,9 @@ answers: list[Any] = []
 
 _INTERPRETER_NAMES = re.compile(r"__\w+__|_+|_i+|_i?\d+")
 _open_blocks: list[list[Callable[[], None]]] = []
+_stand_ins: list[Any] = [sys.exit]
+"""What setup defined, and `continue_as` must not remove."""
+_folders: dict[str, Path] = {}
 
 
 # Ending a cell
@@ -43,7 +46,8 @@ class CellEnded(BaseException):
 @contextlib.contextmanager
 def may_end_early() -> Iterator[None]:
     """`submit`, `continue_as` and `exit` leave this block, as they ended the cell in the session."""
-    _open_blocks.append(endings := [])
+    endings: list[Callable[[], None]] = []
+    _open_blocks.append(endings)
     try:
         yield
     except CellEnded:
@@ -154,7 +158,8 @@ def save_figures_in(folder: str | os.PathLike[str]) -> Callable[..., None]:
 
 def fix_hash_seed() -> None:
     """Start a plain `python script.py` again with the session's hash seed, which decides the order of sets."""
-    if os.name == "posix" and "PYTHONHASHSEED" not in os.environ and sys.orig_argv[1:] == sys.argv and not _shell():
+    started_plainly = sys._getframe(1).f_back is None and sys.orig_argv[1:] == sys.argv
+    if started_plainly and os.name == "posix" and "PYTHONHASHSEED" not in os.environ:
         os.execve(sys.executable, [sys.executable, *sys.argv], {**os.environ, "PYTHONHASHSEED": "0"})
 
 
@@ -182,9 +187,6 @@ def _loop() -> Any:
 
 # The folder of data
 
-_stand_ins: list[Any] = [sys.exit]
-_folders: dict[str, Path] = {}
-
 
 class Recording:
     """The folder that was written beside the export. A script passes its own path as `beside`."""
@@ -200,14 +202,18 @@ class Recording:
         self._taken: dict[str, int] = {}
         self._lock = threading.Lock()
 
-    def new_workspace(self) -> None:
-        """Work in a new, empty folder under `runs`, so that no run sees or replaces the files of another."""
+    def new_workspace(self, *, modules: bool = False) -> None:
+        """Work in a new, empty folder under `runs`, so that no run sees or replaces the files of another.
+
+        With `modules`, the Python files that cells write there can be imported.
+        """
         for number in itertools.count(1):
             with contextlib.suppress(FileExistsError):
                 (workspace := self.folder / "runs" / str(number)).mkdir(parents=True)
                 break
-        sys.path[:] = [*(path for path in sys.path if Path(path).parent != workspace.parent), str(workspace)]
-        sys.dont_write_bytecode = True
+        if modules:
+            sys.path[:] = [*(path for path in sys.path if Path(path).parent != workspace.parent), str(workspace)]
+            sys.dont_write_bytecode = True  # A file that is rewritten within a second would keep its old bytecode.
         self._workspace = workspace
         self.reset_workspace()
 
@@ -240,9 +246,11 @@ class Recording:
 
     def function(self, name: str) -> Any:
         """A stand-in for a tool, a query, `spawn` or `history`."""
-        function: Any = cell_functions(self, {name: ""})[name]  # type: ignore[arg-type]
+        function: Any
         if name == "continue_as":
             function = functools.partial(self._continue_as, sys._getframe(1).f_globals)
+        else:
+            function = cell_functions(self, {name: ""})[name]  # type: ignore[arg-type]
         _stand_ins.append(function)
         return function
 
@@ -254,7 +262,7 @@ class Recording:
         key = digest(name, pack((args, kwargs), plain=True))
         result = self._take(key)
         if result is None and own:
-            return own(*args, **kwargs)  # type: ignore[operator]
+            return own(*args, **kwargs)
         return _delivered(result or self._latest(key) or _unrecorded(name))
 
     def _continue_as(self, names: dict[str, Any], /, *args: Any, **variables: Any) -> None:

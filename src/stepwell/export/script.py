@@ -28,7 +28,7 @@ def _text(text: Text) -> str:
 
 
 def _code(code: Code) -> str:
-    return "\n".join(filter(None, ("# %%", code.source, code.cell and _output(code.cell))))
+    return "\n".join(filter(None, ("# %%", code.source, _output(code.cell) if code.cell else "")))
 
 
 def _output(cell: Cell) -> str:

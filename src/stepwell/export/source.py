@@ -103,7 +103,7 @@ def without_top_level_global(code: str) -> str:
     return replaced(code, [(node, "pass") for node in _top_level(parse(code)) if isinstance(node, ast.Global)])
 
 
-def letting_through(code: str, enders: Collection[str]) -> str:
+def letting_through(code: str, enders: Collection[str], ending: str) -> str:
     """Keep a bare `except:` from catching the end of the cell."""
     lines, before = code.split("\n"), []
     for node in ast.walk(parse(code)):
@@ -111,7 +111,7 @@ def letting_through(code: str, enders: Collection[str]) -> str:
             before += [it for it in node.handlers if not it.type or "BaseException" in names_in(it.type)][:1]
     for handler in sorted(before, key=lambda handler: -handler.lineno):
         indent = lines[handler.lineno - 1][: handler.col_offset]
-        lines.insert(handler.lineno - 1, f"{indent}except CellEnded:\n{indent}    raise")
+        lines.insert(handler.lineno - 1, f"{indent}except {ending}:\n{indent}    raise")
     return "\n".join(lines)
 
 
@@ -153,14 +153,14 @@ def printing_last_value(code: str) -> str:
     return code
 
 
-def without_asyncio_run(code: str) -> str:
+def without_asyncio_run(code: str, runner: str) -> str:
     """`asyncio.run` fails in Jupyter, whose own loop is running."""
     calls = (node.func for node in ast.walk(parse(code)) if isinstance(node, ast.Call))
     runs = (it for it in calls if isinstance(it, ast.Attribute) and ast.unparse(it) == "asyncio.run")
-    return replaced(code, [(function, "run_async") for function in runs])
+    return replaced(code, [(function, runner) for function in runs])
 
 
-def without_top_level_await(code: str, function: str) -> str:
+def without_top_level_await(code: str, function: str, runner: str) -> str:
     """For a script: the cell as the body of a coroutine, whose assignments stay global."""
     with warnings.catch_warnings(action="ignore"):
         compiled = compile(code, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
@@ -176,7 +176,7 @@ def without_top_level_await(code: str, function: str) -> str:
             stars.append(_text(code, node))
             edits.append((node, "pass"))
     body = (f"global {', '.join(sorted(stored))}\n" if stored else "") + replaced(code, edits)
-    return "\n".join([*stars, block(f"async def {function}():", body), "", f"run_async({function}())"])
+    return "\n".join([*stars, block(f"async def {function}():", body), "", f"{runner}({function}())"])
 
 
 def has_set(tree: ast.Module) -> bool:

@@ -75,7 +75,7 @@ class Story:
             case CallFinished(cell=None) if event.call.id not in self.view.history.attempts:
                 yield event
             case TurnEnded():
-                yield self._ending(event)
+                self._end(event)
             case TurnResumed():
                 self._withdraw_ending()
             case Noticed():
@@ -83,11 +83,13 @@ class Story:
             case ContextReset(cause="compaction"):
                 yield Notice("The conversation was summarised here, to fit the model's context.")
 
-    def _ending(self, event: TurnEnded) -> Entry:
+    def _end(self, event: TurnEnded) -> None:
+        """The answer takes the place of the words that gave it, before the turn's bindings are released."""
         result = result_of(self.view, self.transcript.store.chunks, Expectation())
-        if self.entries and self.entries[-1] == Prose(event.text.strip()):
+        released = [self.entries.pop()] if self.entries and isinstance(self.entries[-1], Assigned) else []
+        if self.entries[-1:] == [Prose(event.text.strip())]:
             self.entries.pop()
-        return result or Notice(f"The turn failed: {event.reason}")
+        self.entries += [result or Notice(f"The turn failed: {event.reason}"), *released]
 
     def _withdraw_ending(self) -> None:
         """A pause that was ended is no outcome of its turn."""
