@@ -94,9 +94,7 @@ def run_notebook(path, names):
     return pickle.loads(path.with_name(f"{path.name}.pickle").read_bytes())
 
 
-FORMATS = pytest.mark.parametrize(
-    ("name", "export", "run"), [("out.py", to_script, run_script), ("out.ipynb", to_notebook, run_notebook)]
-)
+SCRIPT, NOTEBOOK = ("out.py", to_script, run_script), ("out.ipynb", to_notebook, run_notebook)
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +130,7 @@ def rich(tmp_path_factory):
     return SimpleNamespace(folder=folder, transcript=transcript, values=values, answers=answers)
 
 
-@FORMATS
+@pytest.mark.parametrize(("name", "export", "run"), [SCRIPT, NOTEBOOK])
 def test_an_export_runs_elsewhere_to_the_values_of_the_session(rich, tmp_path, name, export, run):
     written = export(rich.transcript, tmp_path / "first" / name)
     assert sorted(written) == sorted(path for path in tmp_path.rglob("*") if path.is_file())
@@ -156,7 +154,7 @@ def test_the_notebook_holds_questions_prose_and_recorded_outputs(rich, tmp_path)
     assert sum("<td>north</td>" in data.get("text/html", "") for data in shown) == 2
 
 
-@FORMATS
+@pytest.mark.parametrize(("name", "export", "run"), [SCRIPT, pytest.param(*NOTEBOOK, marks=pytest.mark.slow)])
 def test_after_continue_as_only_the_named_variables_exist(new_session, tmp_path, name, export, run):
     first = "clutter = 1\ntry:\n    continue_as('Next.', total=old + 1, doc=text)\nexcept:\n    pass\nafter = 1"
     s = new_session([cell(first), cell("submit([total, doc])")], variables={"old": 20}, bindings={"text": "abc"})
