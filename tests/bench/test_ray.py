@@ -1,6 +1,6 @@
-"""A cluster of two nodes on loopback."""
+"""Clusters on loopback. Ray gives a node's agents 15 s to start, which an overloaded machine can miss."""
 
-import os
+import secrets
 import shutil
 import socket
 import tempfile
@@ -17,19 +17,31 @@ from support.suites import cell, squarer, squares, write_lines
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 KEY = "sk-canary-5f1d0c9e7b3a4682"
+TOKEN = secrets.token_hex()
+NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
+
+
+@pytest.fixture(autouse=True)
+def on_loopback(monkeypatch):
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Keeps Ray on loopback, on any system.
+    monkeypatch.setenv("RAY_AUTH_TOKEN", TOKEN)  # Or Ray would write one into the home folder.
+    assert not pytest.importorskip("ray._private.ray_constants").ENABLE_RAY_CLUSTER
+    # Even with the dashboard and usage statistics off, that process would ask the clouds' metadata addresses.
+    monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
 
 
 @pytest.fixture
 def cluster(monkeypatch):
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Keeps Ray on loopback, on any system.
-    cluster_utils = pytest.importorskip("ray.cluster_utils")
+    from ray.cluster_utils import Cluster
+
     logs = tempfile.mkdtemp(prefix="ray")  # Short, since it holds Unix sockets.
-    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
-    made = cluster_utils.Cluster()
+    monkeypatch.setenv("RAY_TMPDIR", logs)
+    monkeypatch.setenv("TMPDIR", logs)  # For what the killed node leaves behind.
+    made = Cluster()
     try:
-        made.add_node(**node, include_dashboard=False, temp_dir=logs)
-        made.second, made.logs = made.add_node(**node), Path(logs)
+        made.add_node(**NODE, include_dashboard=False, no_monitor=True)
+        made.logs = Path(logs)
         yield made
     finally:
         made.shutdown()
@@ -37,11 +49,13 @@ def cluster(monkeypatch):
 
 
 def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(tmp_path, cluster):
+    second = cluster.add_node(**NODE)
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes" / "k.txt").write_text("100")
     (tmp_path / "t.csv").write_text("v\n1\n2\n")
     inputs = {"data": "t.csv", "files": "notes"}
     rows = [{"question": f"Task {n}.", "answer": 103 + n, "variables": {"n": n}, **inputs} for n in range(6)]
+    rows[5]["files"] = "notes/k.txt"
     path, requests, both = write_lines(tmp_path / "own.jsonl", rows), Counter(), threading.Barrier(2)
 
     def respond(request):
@@ -49,8 +63,9 @@ def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(tmp_path, 
         requests[n] += 1
         # Each node has one slot, so once both wait here, the second is in the middle of a task.
         if n in (2, 3) and requests[n] == 1 and both.wait(200) == 0:
-            cluster.remove_node(cluster.second, allow_graceful=False)
-        code = f"total = df.v.sum() + int(open('notes/k.txt').read()) + n + {n == 4}\nsubmit(total)"
+            cluster.remove_node(second, allow_graceful=False)
+        file = "k.txt" if n == 5 else "notes/k.txt"
+        code = f"total = df.v.sum() + int(open({file!r}).read()) + n + {n == 4}\nsubmit(total)"
         if n in (2, 3) and requests[n] == 1:
             both.wait(200)
         return chat_reply(cell(code))(request)
@@ -70,9 +85,7 @@ def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(tmp_path, 
     with Session.resume(remote.attempts[5].session, model=ScriptedModel([])) as session:
         assert session.get("total") == 108
         assert session.replay().ok
-    files = [
-        Path(top, name) for root in (cluster.logs, store.path) for top, _, names in os.walk(root) for name in names
-    ]
+    files = [*cluster.logs.rglob("*"), *store.path.rglob("*")]
     assert [file for file in files if file.is_file() and KEY.encode() in file.read_bytes()] == []
 
 
@@ -85,7 +98,6 @@ def test_on_a_cluster_a_fault_is_retried_in_the_same_session_and_the_cap_holds(t
 
 
 def test_a_dead_address_fails_at_once(tmp_path):
-    pytest.importorskip("ray")
     with socket.socket() as unheard, pytest.raises(ConfigError, match="Cannot join the Ray cluster"):
         unheard.bind(("127.0.0.1", 0))
         bench.run(squares(tmp_path, 1), model=squarer(), ray=f"127.0.0.1:{unheard.getsockname()[1]}")

@@ -67,6 +67,12 @@ def test_two_runs_are_reported_and_paired_on_their_common_tasks(tmp_path):
         bench.report("nothing")
 
 
+def test_json_stays_whole_when_a_scorer_prints(tmp_path):
+    bench.run(squares(tmp_path, 1), model=squarer(), mode="tools")
+    (tmp_path / "loud.py").write_text("def judge(answer, expected):\n    print(answer)\n    return False")
+    assert json.loads(cli("rescore", "--scorer", f"{tmp_path}/loud.py:judge", "--json"))["wrong"] == 1
+
+
 def test_what_a_model_says_is_inert_and_each_link_leads_to_its_transcript(tmp_path):
     rows = [{"id": f"../{n}\x1b[2J", "question": f"Question {n}?", "answer": 1, "level": "<i>"} for n in (1, 2)]
     model = ScriptedModel(lambda _: "<script>alert(1)</script>\x1b]0;title\x07")

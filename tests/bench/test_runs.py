@@ -33,7 +33,9 @@ def outcomes(report):
     return [made.outcome for made in report.attempts]
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["killed", "ctrl-c"])
+@pytest.mark.parametrize(
+    "stop", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)], ids=["killed", "ctrl-c"]
+)
 def test_a_run_stopped_half_way_finishes_and_no_reply_is_paid_for_twice(tmp_path, stop):
     answered, half_way = Counter(), threading.Event()
 
@@ -46,8 +48,8 @@ def test_a_run_stopped_half_way_finishes_and_no_reply_is_paid_for_twice(tmp_path
         answered[n, step] += 1
         return chat_reply(cell(f"x = {n} ** 2" if step == 1 else "submit(x)"))(request)
 
-    arguments = ["run", str(squares(tmp_path, 2)), "--model", "openai-chat:m", "--concurrency", "1", "--json"]
-    command = [sys.executable, "-c", "from stepwell.cli.bench import bench; bench()", *arguments]
+    arguments = ["bench", "run", str(squares(tmp_path, 2)), "--model", "openai-chat:m", "--concurrency", "1", "--json"]
+    command = [sys.executable, "-c", "from stepwell.cli import main; main()", *arguments]
     with Server([respond] * 9) as server:
         environment = os.environ | {"OPENAI_BASE_URL": server.url}
         with subprocess.Popen(command, env=environment) as first:
@@ -189,3 +191,13 @@ def test_rescoring_uses_mended_labels_and_other_scorers_and_no_model(tmp_path):
 def test_bad_arguments_are_named(suite, arguments, words):
     with pytest.raises(ConfigError, match=words):
         bench.run(suite, model=ScriptedModel([]), **arguments)
+
+
+def test_a_task_goes_on_after_its_folder_of_inputs_has_moved(tmp_path):
+    write_lines(tmp_path / "old" / "notes" / "n.txt", [42])
+    write_lines(tmp_path / "old" / "own.jsonl", [{"question": "Read.", "answer": 42, "files": "notes"}])
+    model = ScriptedModel([ModelError("no credit", "quota"), cell("submit(int(open('notes/n.txt').read()))")])
+    assert bench.run(tmp_path / "old" / "own.jsonl", model=model).faults == 1
+    moved = (tmp_path / "old").rename(tmp_path / "new")
+    assert bench.run(moved / "own.jsonl", model=model, retry_faults=True).correct == 1
+    assert len(open_store().sessions(all=True)) == 1

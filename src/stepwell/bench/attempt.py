@@ -77,7 +77,10 @@ def explain(error: BaseException, model: Model | None = None) -> str:
 def _session(job: Job, model: Model, store: Store) -> AsyncSession:
     options: Any = {name: value for name, value in job.setup if name != "model"}
     if job.earlier:
-        return AsyncSession.resume(job.earlier, model=model, store=store, sandbox=job.setup.sandbox)
+        # The store keeps no copy of a folder, and this may be another machine.
+        return AsyncSession.resume(
+            job.earlier, model=model, store=store, sandbox=job.setup.sandbox, files=job.task.files
+        )
     if job.setup.mode != "tools":
         options |= {"data": job.task.data, "files": job.task.files, "variables": job.task.variables}
     labels = {"bench": job.run, "task": job.task.id, "repeat": str(job.repeat)}

@@ -1,6 +1,8 @@
 """`stepwell bench`."""
 
+import contextlib
 import json
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -68,7 +70,8 @@ def run(suite: str, as_json: bool, html: str | None, **options: Any) -> None:
     """
     import stepwell.bench
 
-    made = stepwell.bench.run(suite, progress=True, **_settled(options))
+    with contextlib.redirect_stdout(sys.stderr):  # Ray and scorers print, which would spoil the JSON.
+        made = stepwell.bench.run(suite, progress=True, **_settled(options))
     _show(made, as_json, html)
     if made.stopped and made.faults:
         raise SystemExit(1)
@@ -110,7 +113,9 @@ def rescore(run: str | None, store: str | None, as_json: bool, html: str | None,
     """Judge the recorded answers of RUN again. It calls no model."""
     import stepwell.bench
 
-    _show(stepwell.bench.rescore(run, store=_store_at(store), **options), as_json, html)
+    with contextlib.redirect_stdout(sys.stderr):
+        made = stepwell.bench.rescore(run, store=_store_at(store), **options)
+    _show(made, as_json, html)
 
 
 @bench.command("list")
