@@ -114,6 +114,8 @@ def test_without_a_terminal_a_call_waits_for_approval(model, user_settings, fold
         (["ask", "Hm?", "--output", "integer"], 2, "int, float"),
         (["ask", "--resume"], 2, "stepwell proceed"),
         (["ask", "--bogus"], 2, "--bogus"),
+        (["gc", "--older-than", "nan"], 2, "number of days"),
+        (["--store", SALES, "sessions"], 1, "sales.csv"),
         (["sesions"], 2, "stepwell sessions"),
     ],
 )
@@ -132,6 +134,14 @@ def test_run_prints_a_cells_output_and_a_failure_is_undone():
     result = stepwell("run", "--resume", stdin="x = 5\nprint('before')\n1 / 0", status=1)
     assert result.stdout == "before\n"
     assert "ZeroDivisionError" in result.stderr and "undone, with its changes to x" in result.stderr
+
+
+def test_data_that_is_passed_again_does_not_undo_the_work_on_it():
+    Path("costs.csv").write_text("n\n1\n")
+    data = ["--data", f"mine={SALES}", "--data", "costs.csv"]
+    stepwell("run", "-c", "mine = len(mine); costs = len(costs)", *data)
+    result = stepwell("run", "--resume", "-c", "mine, costs", *data)
+    assert result.stdout == "(24, 1)\n" and "DataFrame" not in result.stderr
 
 
 def test_saved_files_replace_nothing_of_the_users():

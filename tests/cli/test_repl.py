@@ -121,5 +121,5 @@ def test_tables_come_in_and_variables_files_and_figures_go_out():
 
 
 def test_a_notebook_that_was_never_used_does_not_become_the_latest_session():
-    stepwell(stdin="/help")
+    assert "home folder" in stepwell(stdin="/export ~nobody-at-all/a.html").stderr
     assert open_store().sessions() == []

@@ -66,6 +66,8 @@ class _Root(click.Group):
                 formatter.write_dl([(f"{name:8}", summary) for name, (_, summary) in section.items()])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args[:1] == ["--store"] and args[2:] and args[2] in _HOMES:
+            args = [*args[2:], *args[:2]]
         if not args or (args[0].startswith("-") and args[0] not in ("-h", "--help", "--version")):
             args = ["repl", *args]
         with _explained():
@@ -99,7 +101,8 @@ def _explained() -> Iterator[None]:
         raise
     except click.UsageError as error:
         more = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
-        _fail(error.format_message() + more, error.exit_code)
+        message = error.format_message()
+        _fail(message + "." * (not message.rstrip(")").endswith((".", "?"))) + more, error.exit_code)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
     except BrokenPipeError:

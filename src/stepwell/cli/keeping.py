@@ -1,5 +1,6 @@
 """`replay`, `rm`, `gc`, `pack` and `unpack`."""
 
+import math
 import sys
 from datetime import timedelta
 from pathlib import Path
@@ -78,6 +79,8 @@ def rm(sessions: tuple[str, ...], store: str | None) -> None:
 @opening.store_flag
 def gc(older_than: float | None, store: str | None) -> None:
     """Free what no session needs. It is safe while sessions run."""
+    if older_than is not None and math.isnan(older_than):
+        raise click.BadParameter("give a number of days.", param_hint="--older-than")
     age = None if older_than is None else timedelta(days=older_than)
     freed = opening.store_at(store).gc(snapshots_older_than=age)
     stdout().line(f"Freed {decimal(freed.bytes)}.")

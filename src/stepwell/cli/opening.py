@@ -128,10 +128,9 @@ def opened(
         model = resolve_model(chosen.model)
         model.check(chosen.model_settings)
         arguments["model"] = model.name
-    tables = [named_file(text) for text in flags.get("data", ())]
     arguments |= {
         "store": chosen.store,
-        "data": _data(tables),
+        "data": _data(flags["data"]) or None,
         "files": flags.get("file") or None,
         "tools": chosen.servers() or None,
         "approval": chosen.approval or None,
@@ -143,8 +142,6 @@ def opened(
         _allow_imports(session, flags.get("allow_import", ()))
         if session.options.sandbox.confinement == "unconfined":
             warnings.warn("Cells are not confined: they can do whatever you can.")
-        for name, path in tables if arguments["data"] is None else ():
-            session.load(path, name)
         yield session
 
 
@@ -159,12 +156,18 @@ def reopened(session: str, store: str | None, unconfined: bool) -> Iterator["Ses
         yield it
 
 
-def _data(tables: Sequence[tuple[str | None, str]]) -> list[str] | dict[str | None, str] | None:
-    """`data=` takes files that all have names, or none. A mixture is loaded once the session is open."""
-    names = [name for name, _ in tables if name]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise stepwell.ConfigError(f"--data names two files {twice[0]}; give each a name of its own")
-    return dict(tables) if len(names) == len(tables) > 0 else None if names else [path for _, path in tables]
+def _data(given: Sequence[str]) -> list[str] | dict[str, str]:
+    """`data=` takes files that all have names, or none, so in a mixture a file's stem is its name."""
+    pairs = [named_file(text) for text in given]
+    if not any(name for name, _ in pairs):
+        return list(given)
+    tables: dict[str, str] = {}
+    for name, path in pairs:
+        name = name or re.sub(r"\W+", "_", os.path.basename(path).partition(".")[0])
+        if name in tables:
+            raise stepwell.ConfigError(f"--data names two files {name}; give each a name of its own, as NAME=FILE")
+        tables[name] = path
+    return tables
 
 
 def _starting(chosen: Settings) -> dict[str, Any]:

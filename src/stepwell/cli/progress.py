@@ -37,6 +37,7 @@ class Progress:
         self._streams: dict[str, Pieces] = {}
         self._held: list[events.OutputDelta] | None = []
         self._timer: asyncio.TimerHandle | None = None
+        self._clock: asyncio.TimerHandle | None = None
 
     def __call__(self, event: events.Event) -> None:
         with self._watching_the_pipe():
@@ -68,24 +69,27 @@ class Progress:
                 self._replied(event)
             case events.CellStarted():
                 self._cell_started(event)
-            case events.OutputDelta() if self._held is not None:
-                self._held.append(event)
             case events.OutputDelta():
-                self.err.erase_waiting()
-                self._streams[event.stream].feed(event.text)
+                self._printed(event)
             case events.CellFinished():
                 self._cell_finished(event)
             case events.CallStarted() if event.call.name != "llm_query":
                 self.flush()
                 self.err.note(f"→ {spelled(event.call, 200)}")
+                self._waiting("running…")
             case events.CallFinished() if not event.cell and event.call.name != "python":
                 self.err.line(f"← {one_line(event.text[:300])}", "dim" if event.outcome == "ok" else "red")
             case events.ContextReset(cause="compaction"):
                 self.err.note("Older steps were summarised, to fit the model's window.")
 
-    def _waiting(self, text: str) -> None:
-        if self._live:
-            self.err.show_waiting(text)
+    def _waiting(self, text: str, seconds: int = 0) -> None:
+        """The remark counts the seconds, until something takes its place."""
+        if not (self._live and self.err.is_terminal) or (seconds and not self.err.is_waiting):
+            return
+        if self._clock:
+            self._clock.cancel()
+        self.err.show_waiting(f"{text} {seconds} s" if seconds > 1 else text)
+        self._clock = asyncio.get_running_loop().call_later(1, self._waiting, text, seconds + 1)
 
     def _retrying(self, event: events.Retrying) -> None:
         self._reply.close()
@@ -113,35 +117,42 @@ class Progress:
         most = self.own_lines if own else self.model_lines
         self._streams = {"stdout": Pieces(self._results, "", most), "stderr": Pieces(self.err, "yellow", most)}
         if self._live:
-            self._timer = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._grow_impatient)
+            self._soon(lambda: self._waiting("running…"))
 
     @property
     def _results(self) -> Screen:
         return self.out if self._author == "user" else self.err
 
-    def _grow_impatient(self) -> None:
-        with self._watching_the_pipe():
-            silent = not self._held
-            self._release()
-            if silent:
-                self._waiting("running…")
-
-    def flush(self) -> None:
-        """Show all that a running cell has printed, so that something else can be said in its turn."""
-        if self._held:
-            self._release()
-        if self._timer and self._held is None:
+    def _soon(self, action: Callable[[], None] | None) -> None:
+        """Do this after a moment, in place of whatever was planned."""
+        if self._timer:
             self._timer.cancel()
-        self.out.end_line()
+        self._timer = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, action) if action else None
+
+    def _printed(self, delta: events.OutputDelta) -> None:
+        if self._held is None:
+            self.err.erase_waiting()
+            self._streams[delta.stream].feed(delta.text)
+            return
+        if not self._held:
+            self._soon(self._release)
+        self._held.append(delta)
 
     def _release(self) -> None:
         held, self._held = self._held or [], None
-        for delta in held:
-            self._streams[delta.stream].feed(delta.text)
+        with self._watching_the_pipe():
+            for delta in held:
+                self._printed(delta)
+
+    def flush(self) -> None:
+        """Show all that a running cell has printed, so that something else can be said in its turn."""
+        self._soon(None)
+        if self._held:
+            self._release()
+        self.out.end_line()
 
     def _cell_finished(self, event: events.CellFinished) -> None:
-        if self._timer:
-            self._timer.cancel()
+        self._soon(None)
         self.err.erase_waiting()
         output, drawn = event.output, self._results.is_terminal
         if self._held is not None:

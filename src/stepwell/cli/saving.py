@@ -41,8 +41,8 @@ def save_all(session: "Session", images: Iterable[Image], folder: Path, screen: 
 
 def unused(folder: Path, name: str) -> Path:
     """A cell chose the name, so it may neither replace a file nor lead out of the folder."""
-    wanted = path = folder.expanduser() / name
-    if not path.parent.resolve().is_relative_to(folder.expanduser().resolve()):
+    wanted = path = folder / name
+    if not path.parent.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"{name} would lie outside {folder}; save to an empty folder")
     number = 1
     while os.path.lexists(path):

@@ -43,7 +43,7 @@ class Screen:
         )
         self.is_quiet = quiet
         self._column = 0
-        self._waiting = False
+        self.is_waiting = False
 
     @property
     def width(self) -> int:
@@ -152,11 +152,11 @@ class Screen:
         if self.is_terminal and not self._column:
             self._print(Segments([Segment(one_line(text)[: self.width - 1], self._console.get_style("dim"))]))
             self.control("\r")
-            self._waiting = True
+            self.is_waiting = True
 
     def erase_waiting(self) -> None:
-        if self._waiting:
-            self._waiting = False
+        if self.is_waiting:
+            self.is_waiting = False
             self.control("\r\x1b[K")
 
     def _print(self, segments: Segments) -> None:

@@ -186,6 +186,7 @@ def _server(name: str, server: Server) -> MCPServer:
         return {key: re.sub(r"\$\{(\w+)\}", variable, value) for key, value in table.items()}
 
     try:
-        return MCPServer(**dict(server, env=filled(server.env), headers=filled(server.headers)))
+        arguments: Layer = dict(server, env=filled(server.env), headers=filled(server.headers))
+        return MCPServer(**arguments)
     except ConfigError as error:
         raise ConfigError(f"mcp.{name}: {error}") from None

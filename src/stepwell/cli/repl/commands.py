@@ -78,7 +78,7 @@ def _literal(text: str) -> Any:
 @_command("file PATH", "Let cells read a file or folder")
 def _file(book: Notebook, path: str) -> None:
     book.session.add_files(path)
-    book.out.line(f"Cells can now read {Path(path).expanduser().absolute().name}.")
+    book.out.line(f"Cells can now read {_path(path).absolute().name}.")
 
 
 @_command("files", "List the files and figures that cells made")
@@ -103,9 +103,16 @@ def _save(book: Notebook, name: str, path: str | None = None) -> None:
     book.out.line(f"Saved {target}")
 
 
+def _path(text: str) -> Path:
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise InputError(f"{text} begins with a home folder that does not exist.") from None
+
+
 def _target(path: str | None, name: str) -> Path:
     """Only a file that the person named is replaced."""
-    place = Path(path or ".").expanduser()
+    place = _path(path or ".")
     target = saving.unused(place, name) if place.is_dir() or str(path).endswith("/") else place
     target.parent.mkdir(parents=True, exist_ok=True)
     return target
@@ -182,7 +189,7 @@ def _model(book: Notebook, name: str | None = None) -> None:
 def _export(book: Notebook, path: str) -> None:
     from stepwell.export import write
 
-    for written in write(book.session.transcript(), Path(path).expanduser()):
+    for written in write(book.session.transcript(), _path(path)):
         book.out.line(f"Wrote {written}")
 
 
@@ -204,7 +211,7 @@ def _quit(book: Notebook) -> None:
 
 def perform(book: Notebook, line: str) -> None:
     try:
-        name, *words = shlex.split(line.removeprefix("/")) or ["help"]
+        name, *words = shlex.split(line.removeprefix("/").replace("\0", "")) or ["help"]
     except ValueError as error:
         raise InputError(f"{error} in that command.") from None
     name = _ALIASES.get(name, name)
