@@ -35,7 +35,7 @@ async def uninterrupted(work: Awaitable[T], hurry: Callable[[], object] | None =
 async def call_user(function: Callable[..., Any], *args: Any) -> Any:
     """Call a sync or async function. One that blocks holds up neither a cancel nor the end of the process."""
     if inspect.iscoroutinefunction(function):
-        return await function(*args)
+        return await _awaited(function(*args))
     future: Future[Any] = Future()
 
     def work() -> None:
@@ -48,7 +48,21 @@ async def call_user(function: Callable[..., Any], *args: Any) -> Any:
 
     threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
     result = await asyncio.wrap_future(future)
-    return await result if inspect.isawaitable(result) else result
+    return await _awaited(result) if inspect.isawaitable(result) else result
+
+
+async def _awaited(work: Awaitable[T]) -> T:
+    """A user's coroutine can neither swallow a cancel, nor fake one, nor end the event loop."""
+    task = asyncio.current_task()
+    assert task is not None
+    cancels = task.cancelling()
+    try:
+        return await work
+    except (SystemExit, asyncio.CancelledError) as error:
+        raise _as_exception(error) from error
+    finally:
+        if task.cancelling() > cancels:
+            raise asyncio.CancelledError
 
 
 def _as_exception(error: BaseException) -> Exception:

@@ -4,6 +4,8 @@ import re
 import pytest
 
 from stepwell import Limits, ModelError, ScriptedModel
+from stepwell.messages import Message, Native, Usage
+from stepwell.models import Reply
 from support.script import assert_every_call_answered, call, cell, prompt_of
 
 WINDOW = 8000
@@ -132,3 +134,65 @@ def test_the_title_is_the_first_question_until_the_cheap_model_gives_one(new_ses
         assert (result.value, result.checkpoint) == ("North.", s.head)
         titles.append((s.title, s.usage.requests))
     assert titles == [("Regional growth", 2), ("Which region grew?", 1)]
+
+
+def test_the_model_is_told_how_full_the_window_is_once_a_step(new_session):
+    s = new_session(ScriptedModel(["Fine."], window=1000), mode="tools")
+    s.ask("word " * 440)
+    assert prompt_of(s.model.requests[0]).count("% full") == 1
+
+
+def test_reasoning_counts_although_it_has_no_text(new_session):
+    numbers = itertools.count()
+
+    def echo(n: int) -> int:
+        return n
+
+    def reply(request):
+        thinking = 1500 * sum(bool(message.native) for message in request.messages)
+        assert thinking < WINDOW
+        n, native = next(numbers), Native(format="any", model="scripted", blocks=[{}])
+        message = Message(role="assistant", calls=(call("echo", n=n),), native=native)
+        return Reply(message, usage=Usage(input_tokens=200 + thinking)) if n < 12 else "Done."
+
+    s = new_session(ScriptedModel(reply, window=WINDOW), cheap_model=summariser(), tools=[echo], mode="tools")
+    assert s.ask("Count.").value == "Done."
+
+
+def test_one_overflow_on_dense_text_does_not_shrink_the_window_for_good(new_session):
+    numbers = itertools.count()
+
+    def read(n: int) -> str:
+        return chr(0x4E00 + n) * (300 if n else 7900)
+
+    def reply(request):
+        tokens = sum(1 if letter > "\x7f" else 0.25 for letter in prompt_of(request))
+        if tokens > 7000:
+            raise ModelError("too long", "overflow")
+        n = next(numbers)
+        message = Message(role="assistant", calls=(call("read", n=n),))
+        return Reply(message, usage=Usage(input_tokens=int(tokens))) if n < 10 else "Done."
+
+    s = new_session(Secretive(reply), cheap_model=summariser(), tools=[read], mode="tools")
+    assert s.ask("Read.").value == "Done."
+    assert len(resets(s)) <= 2
+
+
+def test_a_record_that_is_too_long_for_the_summariser_is_shortened(new_session):
+    cheap = Secretive(lambda request: "SUMMARY", name="cheap", window=400)
+    s = new_session(ScriptedModel(lambda request: "word " * 500, window=2000), cheap_model=cheap, mode="tools")
+    for n in range(5):
+        s.ask(f"Question {n}?")
+    assert "SUMMARY" in prompt_of(s.model.requests[-1])
+
+
+def test_a_result_in_a_dense_script_keeps_to_its_share_of_the_window(new_session):
+    def book() -> str:
+        return "\u66f8" * 20_000
+
+    replies = [call("book"), call("read_result", handle=2, offset=100), "Read."]
+    s = new_session(ScriptedModel(replies, window=WINDOW), tools=[book], mode="tools")
+    s.ask("Read.")
+    first, part = (message.text for message in s.messages if message.role == "tool")
+    assert 1000 < len(part) <= len(first) <= 0.3 * WINDOW
+    assert "cut from" not in part

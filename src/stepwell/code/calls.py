@@ -181,7 +181,8 @@ class CellHost:
         if len(args) + bool(fields) != 1:
             raise TypeError("submit takes one value; put several in a dict or a list")
         value = args[0] if args else fields["value"] if list(fields) == ["value"] else fields
-        expectation = self._reach.expectation
+        # Packed first, since a validator may change what it is given.
+        expectation, packed = self._reach.expectation, encode(value, "submit")
         try:
             expectation.check(value)
         except Mismatch as mismatch:
@@ -189,7 +190,7 @@ class CellHost:
         except Exception as error:
             raise ValueError(f"checking the answer failed: {type(error).__name__}: {error}") from error
         if self._stop is None:
-            self.answer, self._stop = encode(value, "submit"), Stop(commit=True)
+            self.answer, self._stop = packed, Stop(commit=True)
         return self._stop
 
     def _note(self, /, key: object, text: object) -> Answer:

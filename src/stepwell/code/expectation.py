@@ -1,7 +1,9 @@
 """The type that an answer must have."""
 
+import contextlib
+import copy
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
@@ -13,6 +15,7 @@ from stepwell.text import clip
 
 _MOST_FAULTS = 50
 _SIMPLE = {"integer": "an int", "number": "a number", "string": "a str", "boolean": "a bool"}
+_NOT_A_SEQUENCE = frozenset(("list_type", "tuple_type", "set_type", "frozen_set_type", "iterable_type"))
 
 
 class Mismatch(ValueError):
@@ -59,7 +62,7 @@ class Expectation:
         except (ValueError, RecursionError):
             value = {"true": True, "false": False}.get(text.strip(" \n.").lower(), text.strip())
         try:
-            self.check(value)
+            self.check(copy.deepcopy(value))  # A validator may change what it is given.
         except Mismatch:
             if (self.schema or {}).get("type") != "string":
                 raise
@@ -70,12 +73,34 @@ class Expectation:
     @staticmethod
     def _validated(adapter: TypeAdapter[Any], value: Any) -> Any:
         try:
-            try:
-                return adapter.validate_python(value)
-            except ValidationError:
-                return adapter.validate_python(_native(value))
+            if not _wants_rows(adapter, value):
+                with contextlib.suppress(ValidationError):
+                    return adapter.validate_python(value)
+            return adapter.validate_python(_native(value))
         except ValidationError as error:
             raise _mismatch([_pydantic_fault(fault) for fault in error.errors()]) from None
+
+
+def _wants_rows(adapter: TypeAdapter[Any], value: Any) -> bool:
+    """Whether a frame stands where a sequence is wanted. pydantic would iterate it, and get the column names."""
+    frames: list[object] = []
+
+    def hidden(item: Any) -> Any:
+        if type(item).__name__ != "DataFrame":
+            return item
+        frames.append(object())
+        return frames[-1]
+
+    probe = _each(value, hidden)
+    try:
+        if frames:
+            adapter.validate_python(probe)
+    except ValidationError as error:
+        faults = [{fault["type"] for fault in error.errors() if fault["input"] is frame} for frame in frames]
+        return any(kinds & _NOT_A_SEQUENCE and "is_instance_of" not in kinds for kinds in faults)
+    except Exception:  # A validator of the user's needs the frame itself.
+        return False
+    return False
 
 
 def _pydantic_fault(fault: Mapping[str, Any]) -> str:
@@ -129,12 +154,21 @@ def _schema_validator(schema: dict[str, Any]) -> Any:
     return Draft202012Validator(schema, registry=Registry())
 
 
+def _each(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """A copy of nested dicts, lists and tuples, with all else converted."""
+    if isinstance(value, dict):
+        return {_each(key, convert): _each(item, convert) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (tuple if isinstance(value, tuple) else list)(_each(item, convert) for item in value)
+    return convert(value)
+
+
 def _native(value: Any) -> Any:
     """Arrays, series, frames and their scalars as the built-in values that they stand for."""
-    if isinstance(value, dict):
-        return {_native(key): _native(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (tuple if isinstance(value, tuple) else list)(map(_native, value))
+    return _each(value, _native_item)
+
+
+def _native_item(value: Any) -> Any:
     library, name = type(value).__module__.partition(".")[0], type(value).__name__
     if library == "pandas" and name == "DataFrame":
         return _native(value.to_dict("records"))

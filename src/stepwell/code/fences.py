@@ -29,10 +29,6 @@ def unfenced(text: str) -> str:
     return blocks[-1] if blocks else text.strip()
 
 
-def has_untagged_block(text: str) -> bool:
-    return any(not tag for tag, _ in _blocks(text))
-
-
 def _blocks(text: str) -> Iterator[tuple[str, Block]]:
     lines, at = _LINE_END.split(text), 0
     strings_can_close = True

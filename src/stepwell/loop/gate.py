@@ -133,17 +133,20 @@ class Gate:
                 await self.finish(asked, ToolResult(text, "cancelled"), time.monotonic() - began)
             raise
         except _Interrupted as interrupted:
+            if not asked.target.atomic:
+                text = f"{asked.call.name} was stopped: {interrupted.halt.reason}"
+                await self.finish(asked, ToolResult(text, "cancelled"), time.monotonic() - began)
             raise interrupted.halt from None
         except Halt as halt:
             # A hook that failed may have been there to redact, so the result is not delivered.
             text = f"{asked.call.name} ran, but its result was withheld: {halt.reason}"
-            await self.finish(asked, ToolResult(text, "error"), time.monotonic() - began)
+            await self.finish(asked, ToolResult(text, "error"), time.monotonic() - began, images=())
             raise
         return await self.finish(asked, result, time.monotonic() - began)
 
 
 class _Interrupted(Exception):
-    """Tells a halt from inside an atomic target from that of a hook after it."""
+    """Tells a halt from inside a target from that of a hook after it."""
 
     def __init__(self, halt: Halt) -> None:
         self.halt = halt

@@ -32,7 +32,10 @@ class HookRunner:
                 raise ConfigError("hooks= takes Hooks(before_tool=...), or a list of those")
             for point, functions in self._points.items():
                 given = getattr(bundle, point)
-                functions.extend([given] if callable(given) else given)
+                several = list(given) if isinstance(given, Iterable) else [] if given is None else [given]
+                if not all(map(callable, several)):
+                    raise ConfigError(f"Hooks({point}=...) takes a function, or a list of functions")
+                functions.extend(several)
 
     def for_child(self) -> "HookRunner":
         """What guards the parent's tools and requests guards a child's too."""

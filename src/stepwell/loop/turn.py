@@ -185,17 +185,20 @@ class Turn:
     async def _ask_model(self) -> None:
         if self._state.steps >= self._journal.view.options.limits.steps and not self._state.last_word:
             self._tell(_LAST_WORD, "last_word")
-        _, actions = await self._hooks.run("before_model", await self._dialect.request())
+        request, actions = await self._hooks.run("before_model", await self._dialect.request())
         for action in actions:
             if isinstance(action, Append):
                 self._tell(action.text, "before_model")
+        if actions:
+            request = await self._dialect.request()
         for retries_left in range(_OVERFLOW_RETRIES, -1, -1):
             try:
-                await self._requests.send(await self._dialect.request(), "step", self._emit, self._review)
+                await self._requests.send(request, "step", self._emit, self._review)
             except ModelError as error:
                 if error.fault != "overflow" or not retries_left:
                     raise
                 await self._dialect.make_room(error)
+                request = await self._dialect.request()
             else:
                 return
 

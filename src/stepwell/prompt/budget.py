@@ -13,6 +13,8 @@ COMPACT_TO = 0.5
 _RESULT_SHARE = 0.3
 _CHARS_PER_TOKEN = 3.0
 """Code and tables are denser than prose, whose tokens have about four characters."""
+_MOST_CHARS_PER_TOKEN = 5.0
+"""Some servers leave what they have cached out of their count."""
 
 
 @dataclass(frozen=True)
@@ -21,19 +23,26 @@ class Gauge:
     window: int | None
 
     @property
+    def size(self) -> int:
+        """Of the next request, in characters."""
+        return self.conversation.prefix_chars + self.conversation.chars
+
+    @property
     def _density(self) -> float:
-        """Characters per token, as the provider last counted."""
+        """The characters per token of text that has not been counted yet, which is taken to be dense."""
         if not self.conversation.measured:
             return _CHARS_PER_TOKEN
         tokens, chars = self.conversation.measured
-        return min(max(chars / tokens, 1.0), 5.0)
+        return min(max(chars / tokens, 1.0), _CHARS_PER_TOKEN)
 
     @property
     def tokens(self) -> int:
-        """An estimate of the next request. What has not been counted yet is taken to be dense."""
-        chars = self.conversation.prefix_chars + self.conversation.chars
-        counted = min(chars, self.conversation.measured[1]) if self.conversation.measured else 0
-        return round(counted / self._density + (chars - counted) / min(self._density, _CHARS_PER_TOKEN))
+        """An estimate of the next request."""
+        tokens, chars = self.conversation.measured or (0, 0)
+        if self.size < chars:
+            return round(self.size / min(max(chars / tokens, 1.0), _MOST_CHARS_PER_TOKEN))
+        # The count stands even above one token a character, since reasoning is counted and has no text here.
+        return round(max(tokens, chars / _MOST_CHARS_PER_TOKEN) + (self.size - chars) / self._density)
 
     @property
     def fullness(self) -> float:
@@ -41,10 +50,13 @@ class Gauge:
 
     def chars(self, share: float) -> int | None:
         """The characters that fill this share of the window."""
-        return int(share * self.window * min(self._density, _CHARS_PER_TOKEN)) if self.window else None
+        return int(share * self.window * self._density) if self.window else None
 
-    def result_cap(self, limit: int) -> int:
-        return min(limit, self.chars(_RESULT_SHARE) or limit)
+    def result_cap(self, limit: int, text: str) -> int:
+        """The characters of `text` that one result may show. Tokens follow bytes, so Chinese takes more than code."""
+        sample = text[:limit] + text[-limit:] or " "
+        density = max(_CHARS_PER_TOKEN * len(sample) / len(sample.encode(errors="replace")), 1.0)
+        return min(limit, int(_RESULT_SHARE * self.window * min(density, self._density))) if self.window else limit
 
     def fits(self, messages: Sequence[Message], share: float) -> bool:
         room = self.chars(share)

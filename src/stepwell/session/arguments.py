@@ -1,6 +1,7 @@
 """The arguments of a session, and how they become logged options."""
 
 import difflib
+import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
@@ -67,6 +68,10 @@ def given(model: str | Model | None, arguments: Mapping[str, Any], known: Iterab
     for name in ("tools", "hooks", "observers", "files", "messages"):
         if name in passed:
             passed[name] = listed(passed[name])
+    if not callable(passed.get("approve", callable)):
+        raise ConfigError('approve= takes a function of the call; for fixed rules, use approval={"name": "allow"}')
+    if any(not callable(one) or inspect.iscoroutinefunction(one) for one in passed.get("observers", ())):
+        raise ConfigError("observers= takes plain functions, which are not awaited; to await, use stream()")
     return passed
 
 

@@ -1,6 +1,7 @@
 """`Session`: `AsyncSession` on an event loop of its own, so that it also works inside a running one."""
 
 import asyncio
+import atexit
 import concurrent.futures
 import contextlib
 import functools
@@ -21,6 +22,21 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 
+class _Threads(concurrent.futures.ThreadPoolExecutor):
+    """Pools refuse work once the main thread has ended, while other threads and exit handlers still use sessions."""
+
+    def submit(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> concurrent.futures.Future[T]:
+        if threading.main_thread().is_alive():
+            with contextlib.suppress(RuntimeError):
+                return super().submit(work, *args, **kwargs)
+        future: concurrent.futures.Future[T] = concurrent.futures.Future()
+        try:
+            future.set_result(work(*args, **kwargs))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
 class _Portal:
     """Runs the coroutines of one session in a thread, and stops them when the caller is interrupted."""
 
@@ -28,22 +44,28 @@ class _Portal:
         self.core = core
         self._pid = os.getpid()
         self._closed = False
+        self._closing = threading.RLock()
         started: concurrent.futures.Future[asyncio.AbstractEventLoop] = concurrent.futures.Future()
         self._stop = asyncio.Event()
 
         async def serve() -> None:
+            asyncio.get_running_loop().set_default_executor(_Threads(thread_name_prefix="stepwell"))
             started.set_result(asyncio.get_running_loop())
             await self._stop.wait()
 
-        self._thread = threading.Thread(target=lambda: asyncio.run(serve()), name="stepwell", daemon=True)
+        def run() -> None:
+            with contextlib.suppress(RuntimeError):  # Ending a loop starts a thread, which 3.12 refuses at exit.
+                asyncio.run(serve())
+
+        self._thread = threading.Thread(target=run, name="stepwell", daemon=True)
         self._thread.start()
         self._loop = started.result()
 
     def call(self, start: Callable[[], Awaitable[T]]) -> T:
+        if self._pid != os.getpid():
+            raise StepwellError("a session cannot be used in a forked process; open or resume one there")
         if threading.current_thread() is self._thread:
             raise SessionBusy("an observer, or an async hook or tool, cannot wait for its own session")
-        if self._closed:
-            return _at_once(start())
         finished, tasks = threading.Event(), []
 
         async def work() -> T:
@@ -53,13 +75,26 @@ class _Portal:
             finally:
                 finished.set()
 
-        future = asyncio.run_coroutine_threadsafe(work(), self._loop)
+        async def cancel() -> None:
+            """A task of its own, so that it runs after `work` has begun."""
+            for task in filter(None, tasks):
+                task.cancel()
+
+        future = self._submit(work)
+        if future is None:
+            return _at_once(start())
         try:
             return future.result()
-        except KeyboardInterrupt:
-            self._loop.call_soon_threadsafe(lambda: [task.cancel() for task in tasks if task])
-            finished.wait()
+        except BaseException:
+            # Ctrl-C, or whatever another signal's handler raised.
+            if not future.done() and self._submit(cancel):
+                finished.wait()
             raise
+
+    def _submit(self, work: Callable[[], Coroutine[Any, Any, T]]) -> concurrent.futures.Future[T] | None:
+        """Work that reached the loop after its end would never be answered."""
+        with self._closing:
+            return None if self._closed else asyncio.run_coroutine_threadsafe(work(), self._loop)
 
     def close(self) -> None:
         if self._closed or self._pid != os.getpid():
@@ -70,8 +105,11 @@ class _Portal:
         try:
             self.call(self.core.close)
         finally:
-            self._closed = True
-            self._loop.call_soon_threadsafe(self._stop.set)
+            with self._closing:
+                if not self._closed:
+                    self._closed = True
+                    self._loop.call_soon_threadsafe(self._stop.set)
+            atexit.unregister(self.abandon)
             self._thread.join()
 
     def abandon(self) -> None:
@@ -130,6 +168,8 @@ class Session(SessionState):
         except BaseException:
             self._portal.close()
             raise
+        # Exit handlers run last to first, and the session must stop before what it has opened does.
+        atexit.register(self._portal.abandon)
         return self
 
     @property

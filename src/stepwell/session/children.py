@@ -11,7 +11,7 @@ from stepwell.errors import ConfigError, ModelError, ToolError, TransferError, W
 from stepwell.events import CallFinished, new_id
 from stepwell.hooks import ToolResult
 from stepwell.loop.gate import Target
-from stepwell.loop.halt import Brake
+from stepwell.loop.halt import Brake, Halt
 from stepwell.session import opening, turns
 from stepwell.session.activity import Activity
 from stepwell.session.runtime import Runtime
@@ -67,9 +67,13 @@ class _Child:
         try:
             child.depth, child.budget = parent.depth + 1, self._activity.budget
             child.hooks, child.approver = parent.hooks.for_child(), parent.approver
+            child.hide(parent.keys)
             result = await turns.ask(child, Brake(), spawner, task, output, {})
         finally:
             await uninterrupted(child.aclose())
+        if result.status in ("cancelled", "aborted"):
+            # The user's own callback or hook said stop, and that is no error for a cell to catch.
+            raise Halt(result.status, result.reason)
         if result.status != "finished":
             raise ChildError(f"the child ended as {result.status}: {result.reason}")
         return result.value

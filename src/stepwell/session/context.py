@@ -20,6 +20,7 @@ log = logging.getLogger("stepwell")
 _TABLE_CHARS = 16_000
 _SUMMARY_CHARS = 6_000
 _RECORD_CHARS = 200_000
+_LEAST_RECORD_CHARS = 1_000
 
 PYTHON = ToolSpec(
     name="python",
@@ -49,9 +50,8 @@ class Context:
     def gauge(self) -> Gauge:
         return Gauge(self._runtime.view.conversation, self._window)
 
-    @property
-    def result_cap(self) -> int:
-        return self.gauge.result_cap(self._runtime.options.limits.result_chars)
+    def result_cap(self, text: str = "") -> int:
+        return self.gauge.result_cap(self._runtime.options.limits.result_chars, text)
 
     def where(self, handle: int) -> str:
         return f"read_result(handle={handle})" if self._runtime.options.mode == "tools" else f"history[{handle}]"
@@ -60,9 +60,10 @@ class Context:
         """Learn the window, and log the prefix if it is new."""
         runtime, model = self._runtime, self._requests.model("step")
         stated = runtime.options.limits.context_tokens or await model.window()
-        self._window = min(filter(None, (stated, runtime.learned_window.get(model.name))), default=None)
-        if self._window and (reply := runtime.options.settings.max_tokens):
-            self._window = max(min(self._window, int((self._window - reply) / COMPACT_FROM)), self._window // 2)
+        if stated and (reply := runtime.options.settings.max_tokens):
+            stated = max(min(stated, int((stated - reply) / COMPACT_FROM)), stated // 2)
+        most_chars = runtime.most_chars.get(model.name)
+        self._window = min(filter(None, (stated, most_chars and self._in_tokens(most_chars))), default=None)
         if runtime.view.conversation.prefix_outdated:
             runtime.journal.note(PrefixSet(system=self._system(), tools=self.native_tools()))
 
@@ -91,15 +92,22 @@ class Context:
         return Request(prefix.system, tuple(conversation.messages), prefix.tools, settings, cache_key=prefix.id)
 
     async def make_room(self) -> bool:
-        """The provider knows better than the estimate, so from now on the window is what did not fit."""
+        """The provider knows better than the estimate, so from now on requests stay under what did not fit.
+
+        That is kept in characters: in estimated tokens, it would be far too low once the estimate is corrected.
+        """
         name, before = self._requests.model("step").name, self._window
-        refused = int(self.gauge.tokens * 0.9)
-        self._window = max(min(refused, before or refused), 1)
+        most_chars = int(self.gauge.size * 0.9)
+        refused = self._in_tokens(most_chars)
+        self._window = min(refused, before or refused)
         if not await self._compact():
             self._window = before
             return False
-        self._runtime.learned_window[name] = self._window
+        self._runtime.most_chars[name] = most_chars
         return True
+
+    def _in_tokens(self, chars: int) -> int:
+        return max(chars * self.gauge.tokens // max(self.gauge.size, 1), 1)
 
     async def enter_frame(self, task: str) -> None:
         opening = Message(role="user", text=paragraphs(self._standing(), task, self.demand))
@@ -141,7 +149,7 @@ class Context:
         if not self.gauge.fits([line.message for line in lines], COMPACT_TO):
             lines, summary = await self._with_summary()
         messages = tuple(line.message for line in lines)
-        if size_of(messages) >= conversation.chars:
+        if size_of(messages) >= conversation.chars and not any(message.native for message in conversation.messages):
             return False
         handles = tuple(line.handle for line in lines)
         await self._runtime.journal.commit(
@@ -171,7 +179,7 @@ class Context:
             if steps <= 1 or size_of(line.message for line in latest) <= room:
                 break
         if size_of(line.message for line in latest) > room:
-            latest = compaction.squeezed(latest, max(room, self.result_cap // 2), self.where)
+            latest = compaction.squeezed(latest, max(room, self.result_cap() // 2), self.where)
         worked = any(line.message.role == "assistant" for line in older)
         summary = await self._summarise(older, summary_room) if worked else view.conversation.summary
         lead = f"Earlier steps were shortened to this summary:\n{summary}" if summary else ""
@@ -183,9 +191,8 @@ class Context:
         model = self._requests.model("summary")
         window = self._window if model is self._requests.model("step") else await model.window() or self._window
         record_room = min(_RECORD_CHARS, Gauge(self._runtime.view.conversation, window).chars(0.6) or _RECORD_CHARS)
-        prompt = render("summary", words=room // 8, record=compaction.record(lines, record_room))
         try:
-            reply = (await self._requests.complete(prompt, "summary")).message
+            reply = await self._summary_of(lines, room, record_room)
         except ModelError as error:
             log.warning("Old steps were dropped without a summary: %s", error)
             reply = None
@@ -193,3 +200,13 @@ class Context:
             return clip(reply.text.strip(), room)
         gap = "(Some steps could not be summarised; history has them.)"
         return earlier if gap in earlier else paragraphs(earlier, gap)
+
+    async def _summary_of(self, lines: Sequence[Line], room: int, record_room: int) -> Message | None:
+        record = compaction.record(lines, record_room)
+        prompt = render("summary", words=room // 8, record=record)
+        try:
+            return (await self._requests.complete(prompt, "summary")).message
+        except ModelError as error:
+            if error.fault != "overflow" or len(record) < _LEAST_RECORD_CHARS:
+                raise
+        return await self._summary_of(lines, room, len(record) // 2)

@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterable, Mapping
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from stepwell.aio import uninterrupted
 from stepwell.errors import ConfigError, NotFound, SessionBusy, StepwellError
@@ -27,6 +28,8 @@ from stepwell.settings import OnError
 from stepwell.state import CellError, Variable
 from stepwell.store import Store
 from stepwell.text import printable
+
+T = TypeVar("T")
 
 
 class SessionState:
@@ -69,7 +72,7 @@ class SessionState:
     def result(self) -> Result | None:
         """That of the latest turn, such as the one that `stream` has just ended."""
         runtime = self._runtime
-        return result_of(runtime.view, runtime.store.chunks, runtime.expectation())
+        return runtime.unasked or result_of(runtime.view, runtime.store.chunks, runtime.expectation())
 
     @property
     def usage(self) -> Usage:
@@ -115,8 +118,9 @@ class AsyncSession(SessionState):
         self._opener: Callable[[], Awaitable[Runtime]] = lambda: opening.start(new_id(), passed)
         self._opened: Runtime | None = None
         self._opening = asyncio.Lock()
-        self._closed = False
+        self._closing: asyncio.Task[None] | None = None
         self._brake: Brake | None = None
+        self._stream: weakref.ref[AsyncGenerator[Event, None]] | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._idle = asyncio.Event()
 
@@ -136,7 +140,7 @@ class AsyncSession(SessionState):
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
-        if self._closed:
+        if self._closing:
             raise StepwellError("the session is closed; Session.resume(id) opens it again")
         async with self._opening:
             self._opened = self._opened or await self._opener()
@@ -158,6 +162,9 @@ class AsyncSession(SessionState):
     @contextlib.asynccontextmanager
     async def _working(self, *, changes: bool = True, cells: bool = False) -> AsyncIterator[tuple[Runtime, Brake]]:
         """One piece of work at a time, on a log that has no loose ends."""
+        if self._stream and self._stream() is None:
+            # asyncio closes a generator only some time after `break` has left it.
+            await self._idle.wait()
         if self._brake:
             raise SessionBusy("the session is already working; wait for it, cancel() it, or use a fork()")
         self._brake, self._loop = Brake(), asyncio.get_running_loop()
@@ -174,7 +181,7 @@ class AsyncSession(SessionState):
         finally:
             if self._opened:
                 self._opened.journal.mend()
-            self._brake = None
+            self._brake = self._stream = None
             self._idle.set()
 
     # Turns
@@ -189,14 +196,26 @@ class AsyncSession(SessionState):
         async with self._working() as (runtime, brake):
             return await turns.proceed(runtime, brake, spawner, output, approve)
 
-    async def stream(
+    def stream(
         self, prompt: str, *, output: Any = None, bindings: Mapping[str, Any] | None = None
     ) -> AsyncGenerator[Event, None]:
         """`ask`, as events. `result` then holds the outcome. Leaving early cancels the turn."""
+        stream = self._events(prompt, output, bindings, lambda: reference)
+        reference = weakref.ref(stream)
+        return stream
+
+    async def _events(
+        self,
+        prompt: str,
+        output: Any,
+        bindings: Mapping[str, Any] | None,
+        itself: Callable[[], weakref.ref[AsyncGenerator[Event, None]]],
+    ) -> AsyncGenerator[Event, None]:
         events: asyncio.Queue[Event | None] = asyncio.Queue()
 
         async def work() -> None:
             async with self._working() as (runtime, brake):
+                self._stream = itself()
                 runtime.journal.observers.append(events.put_nowait)
                 try:
                     await turns.ask(runtime, brake, spawner, prompt, output, bindings or {})
@@ -209,8 +228,10 @@ class AsyncSession(SessionState):
             while event := await events.get():
                 yield event
         finally:
-            if not task.done():
+            if self._stream is itself():
                 self.cancel()
+            elif not task.done():
+                task.cancel()
             await uninterrupted(task)
 
     def cancel(self) -> None:
@@ -236,8 +257,8 @@ class AsyncSession(SessionState):
 
     async def get(self, name: str) -> Any:
         """A copy of a variable's value."""
-        async with self._working(changes=False, cells=True) as (runtime, _):
-            await runtime.bindings.resolve_for(name)
+        async with self._working(changes=False, cells=True) as (runtime, brake):
+            await _stoppable(brake, runtime.bindings.resolve_for(name))
             return await runtime.notebook.get(name)
 
     async def set(self, name: str, value: Any) -> None:
@@ -257,8 +278,8 @@ class AsyncSession(SessionState):
 
     async def load(self, /, path: StrPath, name: str | None = None, **options: Any) -> Cell:
         """Load a table file into a variable, with options of `load_table`. The cell tells what was inferred."""
-        async with self._working(cells=True) as (runtime, _):
-            return cell_of((await loading.load(runtime, [loading.table(path, name, options)]))[0])
+        async with self._working(cells=True) as (runtime, brake):
+            return cell_of((await _stoppable(brake, loading.load(runtime, [loading.table(path, name, options)])))[0])
 
     async def add_files(self, files: Paths) -> None:
         """Let cells read these files or folders under their own names."""
@@ -290,6 +311,7 @@ class AsyncSession(SessionState):
         async with self._working(changes=False) as (runtime, _):
             target = opening.checkpoint_in(runtime.journal.tree, checkpoint)
             await runtime.journal.commit(Rewound(parent=target, left=self.head))
+            runtime.unasked = None
             if runtime.options.mode != "tools":
                 await runtime.notebook.checkout()
 
@@ -321,10 +343,9 @@ class AsyncSession(SessionState):
 
     async def close(self) -> None:
         """Stop what runs and release the worker. All is already in the store."""
-        if self._closed:
-            return
-        self._closed = True
-        await uninterrupted(self._close())
+        self._closing = self._closing or asyncio.create_task(self._close())
+        if not self._closing.done():
+            await uninterrupted(self._closing)
 
     async def _close(self) -> None:
         if self._busy:
@@ -333,3 +354,11 @@ class AsyncSession(SessionState):
         async with self._opening:
             if self._opened:
                 await self._opened.aclose()
+
+
+async def _stoppable(brake: Brake, work: Coroutine[Any, Any, T]) -> T:
+    """For work that has no result in which to report a cancel."""
+    try:
+        return await brake.run(work)
+    except Halt as halt:
+        raise StepwellError(halt.reason) from None

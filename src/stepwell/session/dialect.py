@@ -113,7 +113,9 @@ class SessionDialect:
         return self._observed(await self._activity.run_cell(started, attempts))
 
     def _observed(self, cell: CellRecord) -> ToolResult:
-        text = observe(cell, self._view, self.context.result_cap)
+        text = observe(cell, self._view, self.context.result_cap())
+        if not text.isascii():
+            text = observe(cell, self._view, self.context.result_cap(text))
         return ToolResult(text, "error" if cell.finished.output.error else "ok")
 
     async def _read_result(self, call: ToolCall) -> str:
@@ -122,7 +124,9 @@ class SessionDialect:
         if not (isinstance(handle, int) and 0 <= handle < len(items) and isinstance(offset, int) and offset >= 0):
             raise ToolError("read_result takes the handle that a cut result names, and an offset of 0 or more.")
         text = history.as_dict(items[handle])["text"]
-        end = min(offset + max(self.context.result_cap - 100, 100), len(text))
+        # Sized for the densest character, so that no part is cut again on its way to the model.
+        room = self.context.result_cap(max(text[offset : offset + self.context.result_cap()], default=""))
+        end = min(offset + max(room - 100, 100), len(text))
         return f"{text[offset:end]}\n[characters {min(offset, end)} to {end} of {len(text)}]"
 
     def _deliver(self, event: CallFinished, result: ToolResult) -> CallFinished:
@@ -135,11 +139,11 @@ class SessionDialect:
             output = attempts[-1].finished.output
             images = output.images if self._view.options.previews == "values" else ()
             mark = digest(output.stdout, output.value or "", output.error.message if output.error else "")
-            text = clip(whole, self.context.result_cap + 200, self.context.where(attempts[-1].handle))
+            text = clip(whole, self.context.result_cap() + 200, self.context.where(attempts[-1].handle))
         else:
             mark = digest(whole, *(image.data for image in images))
             where = self.context.where(len(self._view.history.items))
-            text = clip(whole, self.context.result_cap, where if self._mode == "tools" else f"{where}.text")
+            text = clip(whole, self.context.result_cap(whole), where if self._mode == "tools" else f"{where}.text")
         fields = {"text": text, "whole": None if text == whole else whole, "images": images[-_IMAGES_SHOWN:]}
         return event.model_copy(update=fields | {"digest": mark})
 

@@ -24,11 +24,12 @@ from stepwell.events import (
 )
 from stepwell.hooks import ToolResult
 from stepwell.journal import Journal
+from stepwell.masking import Masker
 from stepwell.prompt import repair
 from stepwell.prompt.render import paragraphs
 from stepwell.session import loading
 from stepwell.session.arguments import options_from, trusted_options
-from stepwell.session.runtime import Runtime, masker_for
+from stepwell.session.runtime import Runtime
 from stepwell.state import CellError, Output
 from stepwell.store import Store, open_store
 from stepwell.text import digest
@@ -66,7 +67,7 @@ async def start(session: str, passed: dict[str, Any], origin: Origin | None = No
     store = await asyncio.to_thread(store_of, passed.get("store"))
     tree = Tree(session, origin.tree.events.values() if origin.tree else ())
     seed = secrets.randbits(32) if origin.seed is None else origin.seed
-    journal = Journal(store.writer(session), tree, masker_for(passed), start=origin.checkpoint)
+    journal = Journal(store.writer(session), tree, Masker(), start=origin.checkpoint)
     async with _runtime(store, journal, options, passed, seed, new=True) as runtime:
         runtime.loaders.update(origin.loaders or {})
         await runtime.open_tools(keep_absent=origin.spawned_by is None)
@@ -96,7 +97,7 @@ async def resume(prefix: str | None, passed: dict[str, Any]) -> Runtime:
     session = await asyncio.to_thread(store.find_session, prefix)
     writer = store.writer(session)
     try:
-        journal = Journal(writer, Tree(session, await asyncio.to_thread(store.lineage, session)), masker_for(passed))
+        journal = Journal(writer, Tree(session, await asyncio.to_thread(store.lineage, session)), Masker())
         options = options_from(logged_options(journal.tree, store), passed)
     except BaseException:
         writer.close()
@@ -119,7 +120,11 @@ async def fork(parent: Runtime, session: str, checkpoint: str | None) -> Runtime
     target = checkpoint_in(tree, checkpoint) if checkpoint else _latest_checkpoint(tree)
     passed = {name: value for name, value in parent.passed.items() if name not in STARTING_ONLY}
     passed |= {"store": parent.store, "instructions": parent.options.instructions}
-    return await start(session, passed, Origin(parent.options, tree, target, None, parent.view.seed, parent.loaders))
+    origin = Origin(parent.options, tree, target, None, parent.view.seed, parent.loaders)
+    runtime = await start(session, passed, origin)
+    runtime.hide(parent.keys)
+    runtime.expectations.update(parent.expectations)
+    return runtime
 
 
 def logged_options(tree: Tree, store: Store) -> Options:

@@ -23,6 +23,7 @@ from stepwell.masking import Masker
 from stepwell.memory import Knowledge
 from stepwell.models import Model, configured_keys, resolve_model
 from stepwell.session.arguments import ROLES, options_from
+from stepwell.session.results import Result
 from stepwell.store import Store
 from stepwell.tools import Tool, Toolbox
 from stepwell.views import View
@@ -31,9 +32,9 @@ log = logging.getLogger("stepwell")
 _BACKGROUND_GRACE_SECONDS = 3
 
 
-def masker_for(passed: Mapping[str, Any]) -> Masker:
+def keys_in(passed: Mapping[str, Any]) -> set[str]:
     holders = (*(passed.get(role) for role in ROLES), *passed.get("tools", ()))
-    return Masker([*configured_keys(), *(key for holder in holders for key in getattr(holder, "secrets", ()))])
+    return {*configured_keys(), *(key for holder in holders for key in getattr(holder, "secrets", ()))}
 
 
 class Runtime:
@@ -51,7 +52,12 @@ class Runtime:
         self.depth = 0
         self.budget: Budget | None = None
         """That of the turn which spawned this session."""
-        self.learned_window: dict[str, int] = {}
+        self.most_chars: dict[str, int] = {}
+        """For each model that has refused a request as too long, the size that requests stay under."""
+        self.unasked: Result | None = None
+        """The result of the latest question, if that was stopped before its turn began."""
+        self.keys: set[str] = set()
+        self.hide(keys_in(passed))
         self.expectations: dict[str, Expectation] = {}
         self.titled = any(isinstance(event, Titled) for event in journal.tree.events.values())
         clock = {"clock": passed["clock"]} if "clock" in passed else {}
@@ -73,6 +79,11 @@ class Runtime:
     @property
     def tools(self) -> dict[str, Tool]:
         return self.user_tools | {tool.name: tool for tool in self.knowledge.tools}
+
+    def hide(self, keys: set[str]) -> None:
+        """A key stays secret after its model or tool has been replaced."""
+        self.keys |= keys
+        self.journal.masker = Masker(self.keys)
 
     def expectation(self) -> Expectation:
         """That of the latest turn. A type cannot be logged, so in another process its schema stands in."""
@@ -120,7 +131,7 @@ class Runtime:
         except BaseException:
             self.options, self.passed = before, passed
             raise
-        self.journal.masker = masker_for(self.passed)
+        self.hide(keys_in(self.passed))
         if (before.limits, before.sandbox) != (self.options.limits, self.options.sandbox):
             await self.notebook.interpreter.aclose()
             self.notebook.interpreter = self._interpreter()

@@ -44,8 +44,10 @@ class Turns:
         try:
             await self._activity.brake.run(self._begin(prompt, bindings))
         except Halt as halt:
+            result = Result(status=halt.status, reason=halt.reason, checkpoint=self._journal.view.head or "")
+            self._runtime.unasked = result
             await self._tell_of_abort(halt)
-            return Result(status=halt.status, reason=halt.reason, checkpoint=self._journal.view.head or "")
+            return result
         return await self._drive()
 
     async def proceed(self) -> Result:
@@ -76,9 +78,10 @@ class Turns:
             if isinstance(action, Cancel):
                 raise Halt("cancelled", action.reason or "a prompt hook cancelled the question")
         prompt = self._journal.masker.scrub(printable(prompt))
+        batch = await runtime.bindings.prepare(bindings, "turn")
         await self.supersede("the user asked a new question")
         await runtime.bindings.release_turn()
-        await runtime.bindings.apply(await runtime.bindings.prepare(bindings, "turn"), "turn")
+        await runtime.bindings.apply(batch, "turn")
         if runtime.options.mode != "tools":
             await runtime.notebook.checkout()
         await context.prepare()
@@ -89,6 +92,7 @@ class Turns:
         runtime.expectations[started.id] = expectation
 
     async def _drive(self) -> Result:
+        self._runtime.unasked = None
         brake, seconds = self._activity.brake, self._runtime.options.limits.turn_seconds
         late = Halt("limit", f"the time limit of {seconds or 0:g} s was reached")
         timer = asyncio.get_running_loop().call_later(seconds, brake.pull, late) if seconds else None
@@ -117,6 +121,8 @@ class Turns:
     async def _end(self, ending: TurnEnded) -> None:
         if ending.status not in ("paused", "failed"):
             await self._turn.abandon_calls(ending.reason)
+        if ending.status not in ("paused", "failed", "cancelled"):
+            # A turn that can go on keeps its bindings until the next question.
             await self._runtime.bindings.release_turn()
         await self._journal.commit(ending.model_copy(update={"time": datetime.now(UTC)}))
 
@@ -159,6 +165,8 @@ async def ask(
 
 async def proceed(runtime: Runtime, brake: Brake, spawner: Spawner, output: Any, decision: object) -> Result:
     turn = runtime.view.turn
+    if runtime.unasked and not (turn and turn.is_open):
+        return runtime.unasked
     if turn is None:
         raise ConfigError("there is no turn to go on with; ask a question first")
     expectation = Expectation(output) if output is not None else runtime.expectation()

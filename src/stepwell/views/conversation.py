@@ -125,6 +125,9 @@ class Conversation:
         self.messages = list(event.messages)
         self.handles = list(event.handles or [None] * len(event.messages))
         self.chars = size_of(self.messages)
+        if self.measured and self.measured[0] > self.measured[1]:
+            # What was counted beyond the text was reasoning, and that has gone.
+            self.measured = (self.measured[1], self.measured[1])
         self.summary, self.fullness_notices = event.summary, 0
         self.introduced = event.cause in ("compaction", "continue_as")
 
