@@ -4,14 +4,15 @@
 
 DATA_FOLDER holds humaneval/HumanEval.jsonl.gz and ds1000/ds1000.jsonl.gz. Each problem that passes under
 plain CPython here must pass as cells, and the incremental snapshot of each cell must miss no change that
-a full one finds. The plain runs are not confined, though they are kept off the network.
-Their verdicts are cached.
+a full one finds. The plain runs are not confined, but each has an empty network namespace, since a few
+solutions download data sets. Where Linux does not give one, none of them runs. Their verdicts are cached.
 """
 
 import argparse
 import ast
 import asyncio
 import contextlib
+import ctypes
 import gzip
 import hashlib
 import importlib
@@ -31,6 +32,8 @@ from support.bench_top import BenchTop
 
 WARM_MODULES = ["scipy.stats", "scipy.optimize", "sklearn.ensemble", "matplotlib.pyplot", "seaborn", "torch"]
 PLAIN_SECONDS = 120
+CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
+STILL_ONLINE = 97
 DRAWS = re.compile(r"\b(plt|sns|seaborn)\.|\.plot\b")
 
 
@@ -90,20 +93,37 @@ def at_top_level(record):
 
 
 def refuse_network(event, _):
-    if event in ("socket.connect", "socket.getaddrinfo"):
+    if event.startswith("socket.") and event not in ("socket.__new__", "socket.gethostname"):
         raise OSError("the benchmark uses no network")
+
+
+def leave_network():
+    """The namespace also binds C libraries and subprocesses. The hook keeps look-ups from a local resolver."""
+    user, group = os.getuid(), os.getgid()
+    maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
+    try:
+        if ctypes.CDLL(None).unshare(CLONE_NEWUSER | CLONE_NEWNET):
+            os._exit(STILL_ONLINE)
+        for name, text in maps.items():
+            Path("/proc/self", name).write_text(text)
+    except (OSError, AttributeError):
+        os._exit(STILL_ONLINE)
+    sys.addaudithook(refuse_network)
 
 
 def passes_plainly(cells):
     with tempfile.TemporaryDirectory() as folder:
         if pid := os.fork():
-            return os.waitpid(pid, 0)[1] == 0
+            status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            if status == STILL_ONLINE:
+                sys.exit("the plain runs cannot be kept off the network here: that takes Linux with user namespaces")
+            return status == 0
         try:
+            leave_network()
             os.chdir(folder)
             os.environ["HOME"] = folder
             for descriptor in range(3):
                 os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
-            sys.addaudithook(refuse_network)
             signal.alarm(PLAIN_SECONDS)
             names = {"__name__": "__main__"}
             for cell in cells:

@@ -131,7 +131,7 @@ class Worker:
         ending = self._runner.run(request["step"], request["code"], keep=request["on_error"] == "keep")
         notices, carried = self._workspace.return_home(), self._calls.frames.take()
         refusal: Message | None = None
-        reply = None
+        reply, restart = None, ending.restart
         try:
             self._workspace.check_inputs()
             if ending.commit:
@@ -144,13 +144,16 @@ class Worker:
         if reply is None:
             undone = self._tracker.undo()
             undone_names.update(name for name in undone.names if name not in vars(self._module))
+            # Half a cell cannot be repeated, so the live values that it used are rebuilt in a new worker.
+            start_anew = ending.cut_short and undone.partial
+            restart |= start_anew
             reply = {
                 "names": list(undone.names),
                 "missing": undone.missing,
                 "failed": undone.failed,
-                "notices": list(undone.notices),
+                "notices": [] if start_anew else list(undone.notices),
             }
-        return reply | {"error": refusal, "restart": ending.restart, "notices": notices + reply["notices"]}
+        return reply | {"error": refusal, "restart": restart, "notices": notices + reply["notices"]}
 
     def _do_assign(self, request: Message) -> Message:
         self._summaries.begin()

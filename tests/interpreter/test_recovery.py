@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from stepwell.errors import StoreError
+from stepwell.interpreter.contract import Run, Step, Stop
 from support.bench_top import BenchTop
 
 
@@ -129,3 +130,56 @@ async def test_an_item_of_history_is_saved_like_any_dict(bench):
     await bench.ok("item = history[0]; calls = item.calls", "calls.append(1)", "item['more'] = 2")
     await bench.restart()
     assert await bench.ok("item, item.calls is calls") == "({'calls': [1], 'more': 2}, True)"
+
+
+async def test_a_rebuild_repeats_a_failed_cell_that_later_cells_built_on(bench):
+    await bench.ok("import sqlite3; db = sqlite3.connect(':memory:'); gen = (i for i in range(9)); xs = []")
+    code = "db.execute('create table t (n)'); xs.append(next(gen)); 1/0"
+    assert "`db`" in " ".join((await bench.run(code)).notices)
+    await bench.ok("with db: db.execute('insert into t values (?)', [next(gen)])")
+    first, last = bench.world.steps()
+    failed = last.delta["live:0:db"].meta["steps"][1]
+    bench.change(steps=lambda: [first, Step(failed, Run(code, "undo", lambda: None), {}, undone=True), last])
+    assert (await bench.restart()).lost == ()
+    assert await bench.ok("db.execute('select n from t').fetchall(), next(gen), xs") == "([(1,)], 2, [])"
+
+
+async def test_a_rewind_takes_back_what_a_failed_cell_did_to_a_live_value(bench):
+    await bench.ok("gen = (i for i in range(9))")
+    early = bench.world
+    await bench.ok("k = 1")
+    await bench.run("next(gen); 1/0")
+    bench.world = early
+    assert await bench.ok("next(gen)") == "0"
+
+
+@pytest.mark.parametrize("ending", ["pause()", "raise MemoryError"])
+async def test_a_cell_that_is_cut_short_leaves_no_trace_in_a_live_value(bench, ending):
+    bench.reset({"pause": lambda: Stop(commit=False)})
+    await bench.ok("gen = (i for i in range(9))")
+    assert (await bench.run(f"next(gen); {ending}")).notices == ()
+    assert await bench.ok("next(gen)") == "0"
+
+
+async def test_a_rebuild_that_comes_out_otherwise_says_so(bench):
+    await bench.ok("import os; key = os.urandom(8); gen = (byte for byte in key)")
+    assert "Check `gen`" in (await bench.restart()).notices[1]
+
+
+async def test_a_rebuild_computes_the_values_of_dropped_snapshots_that_it_needs(bench):
+    await bench.ok("big = list(range(50_000))", "big.append(1)", "gen = (i for i in [len(big)])", "del big")
+    bench.chunks.data.clear()
+    assert (await bench.restart()).lost == ()
+    assert await bench.ok("next(gen), 'big' in globals()") == "(50001, False)"
+
+
+async def test_a_class_that_cannot_be_pickled_is_rebuilt_like_any_live_value(bench):
+    await bench.ok("gen = (i for i in range(9))", "import threading\nclass C: lock = threading.Lock()", "c = C()")
+    await bench.ok("C.n = 1")
+    early = bench.world
+    await bench.ok("C.n = 2")
+    assert (await bench.restart()).notices[0].startswith("Rebuilt `gen`, `C`,")
+    assert await bench.ok("c.n, isinstance(c, C)") == "(2, True)"
+    assert "`C` cannot be saved" in (await bench.run("C.n = 3; 1/0")).notices[0]
+    bench.world = early
+    assert await bench.ok("c.n, isinstance(c, C), next(gen)") == "(1, True, 0)"

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+from datetime import timedelta
 
 import pytest
 
@@ -207,3 +208,68 @@ def test_a_session_from_another_store_grants_itself_nothing(new_session, sales, 
     assert there.run("len(sales), len(open('sales.csv').read())").value == "(2, 10)"
     assert not there.run("open('private/canary').read()").ok
     assert there.run(f"open({str(private / 'canary')!r}).read()").error.type == "PermissionError"
+
+
+def test_a_path_into_the_workspace_survives_a_resume_and_a_replay(new_session):
+    s = new_session()
+    s.run("import os, pathlib\npaths = [pathlib.Path.cwd() / 'f']\nname = os.path.abspath('f')\nprint(name)")
+    s.run("paths[0].write_text('here')")
+    s.close()
+    again = new_session(resume=s.id)
+    assert again.run("paths[0].read_text(), os.path.exists(name)").value == "('here', True)"
+    assert again.replay().divergences == []
+
+
+def test_replay_overlooks_when_a_file_was_written_but_not_what_it_holds(new_session):
+    s = new_session()
+    s.run("""
+        import gzip, os, zipfile
+        def write(name, text):
+            noise = os.urandom(5)
+            with zipfile.ZipFile(f'{name}.xlsx', 'w') as book:
+                book.writestr(zipfile.ZipInfo('sheet', (1980 + noise[0] % 99, 1, 1, 0, noise[1] % 60, 0)), text)
+                book.writestr('docProps/core.xml', noise)
+            open(f'{name}.gz', 'wb').write(gzip.compress(text.encode(), mtime=int.from_bytes(noise[:3])))
+            open(f'{name}.pdf', 'w').write(f'%PDF /CreationDate (D:{noise.hex()}) {text}')
+            open(f'{name}.svg', 'w').write(f'<?xml?><svg id="p{noise.hex()}">{text}</svg>')
+        write('same', 'text')
+        write('other', os.urandom(8).hex())
+        print('x' * 10**6)
+    """)
+    (divergence,) = s.replay().divergences
+    assert divergence.detail.endswith(": other.gz, other.pdf, other.svg, other.xlsx")
+
+
+def test_replay_follows_what_failed_cells_left_in_a_live_value(new_session, sales):
+    s = new_session(files=sales)
+    s.run("numbers = (n for n in range(9))")
+    s.run("next(numbers); 1 / 0")
+    kill_worker(s)
+    s.run("next(numbers); 1 / 0")
+    assert s.run("first = next(numbers)\nfirst").value == "1"
+    assert s.replay().divergences == []
+    assert new_session(resume=s.replay(data=sales).session).get("first") == 1
+
+
+def test_replay_says_what_it_cannot_compare_after_gc(new_session):
+    s = new_session()
+    s.run("import os\nsame, noise = list(range(9999)), os.urandom(9999)")
+    s.run("del same, noise")
+    s.close()
+    s.store.gc(snapshots_older_than=timedelta(0))
+    (notice,) = new_session(resume=s.id).replay().notices
+    assert ": noise may differ" in notice
+
+
+def test_a_damaged_chunk_is_healed_for_good(new_session):
+    s = new_session()
+    s.run("import os\nsame, noise = list(range(9999)), os.urandom(9999)")
+    s.close()
+    for path in (s.store.path / "chunks").iterdir():
+        path.write_bytes(b"damaged")
+    with Session.resume(s.id) as again:
+        again.run("1")
+        notices, noise = again.notices, again.get("noise")
+    assert "If `noise` came from the clock or from chance" in notices[0]
+    last = new_session(resume=s.id)
+    assert (last.notices, last.get("noise"), len(last.get("same"))) == (notices, noise, 9999)

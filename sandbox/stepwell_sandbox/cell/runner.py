@@ -28,6 +28,8 @@ class Ending(NamedTuple):
     commit: bool
     restart: bool
     """A thread would not end, so this process must."""
+    cut_short: bool
+    """The host or a limit ended the cell, so running it again would not get as far."""
 
 
 class Runner:
@@ -62,6 +64,7 @@ class Runner:
         threads = wait_for_threads(_THREAD_SECONDS if commit and self._halt.commit is None else 0)
         if self._halt.commit is not None:
             commit = self._halt.commit
+        cut_short = self._halt.commit is False or self._reserve is None
         self._halt.end()
         self._mend_streams()
         notices = report.get("notices", []) + self._display.notices()
@@ -69,7 +72,7 @@ class Runner:
             names = ", ".join(thread.name for thread in threads[:5])
             notices.append(f"Threads end with their cell, so {names} was stopped. Join threads in the same cell.")
         self._channel.send({**report, "kind": "ran", "notices": notices})
-        return Ending(commit, restart=bool(threads) and not stop_threads(threads))
+        return Ending(commit, restart=bool(threads) and not stop_threads(threads), cut_short=cut_short)
 
     def _prepare(self) -> None:
         self._mend_streams()

@@ -129,6 +129,24 @@ def reduce_frame_part(saver: "Saver", part: Any) -> Any:
     return reduce_frame(saver, part) if saver.in_frame else NotImplemented
 
 
+def reduce_without_cache(saver: "Saver", obj: Any) -> Any:
+    """pandas pickles what it has cached, so a frame that was only read, or summarised, would look changed."""
+    reduced = obj.__reduce_ex__(5)
+    if isinstance(reduced, str) or len(reduced) < 3:
+        return reduced
+    return *reduced[:2], _uncached(reduced[2]), *reduced[3:]
+
+
+def _uncached(state: Any) -> Any:
+    """The state as it was before anything was cached: attributes come last, and only if there are any."""
+    if type(state) is dict and "_cache" in state:
+        return {name: value for name, value in state.items() if name != "_cache"} or None
+    if type(state) is tuple and state and type(state[-1]) is dict:
+        attributes = _uncached(state[-1])
+        return state[:-1] if attributes is None else (*state[:-1], attributes)
+    return state
+
+
 def reduce_arrow_column(saver: "Saver", column: Any) -> Any:
     """pandas would copy the whole column first."""
     if "_pa_array" not in vars(column):
@@ -171,5 +189,7 @@ REDUCERS = {
     "pandas.Block": reduce_frame_part,
     "pandas.Index": reduce_frame_part,
     "pandas.ArrowExtensionArray": reduce_arrow_column,
+    "pandas.ExtensionArray": reduce_without_cache,
+    "pandas.ExtensionDtype": reduce_without_cache,
     "pyarrow.Array": reduce_arrow_array,
 }

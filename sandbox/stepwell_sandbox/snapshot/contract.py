@@ -51,6 +51,8 @@ class Loaded:
 class Undone(Loaded):
     names: list[str] = field(default_factory=list)
     """The variables and files that the step had added, changed or removed."""
+    partial: bool = False
+    """Whether it used a value that cannot be pickled, and so cannot be put back."""
 
 
 def reason(error: BaseException) -> str:

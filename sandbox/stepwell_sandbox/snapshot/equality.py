@@ -154,6 +154,7 @@ _RULES: dict[str, Callable[[Comparison, Any, Any], Pairs]] = {
     "pandas.Series": Comparison._series,
     "pandas.Index": Comparison._indexes,
     "pandas.ExtensionArray": Comparison._column,
+    "pandas.StylerRenderer": lambda _, a, b: _fields(a, b, "data"),  # The rest holds a random id.
     "polars.DataFrame": Comparison._polars,
     "polars.Series": Comparison._polars,
     "pyarrow._Tabular": Comparison._arrow,

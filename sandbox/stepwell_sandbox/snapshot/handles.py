@@ -42,6 +42,16 @@ def build_reader(loader: "Loader", name: str, options: dict[str, Any], position:
     return file
 
 
+def reduce_path(saver: "Saver", path: Any) -> Any:
+    """An absolute path into the workspace follows it to the next worker."""
+    portable = saver.context.portable(str(path))
+    return NotImplemented if portable == str(path) else (build_path, (saver.loader, type(path), portable))
+
+
+def build_path(loader: "Loader", kind: type, portable: str) -> Any:
+    return kind(loader.context.local(portable))
+
+
 def reduce_callbacks(saver: "Saver", registry: Any) -> Any:
     """matplotlib advances a counter each time that this is pickled, so a figure would never look unchanged."""
     reduced = registry.__reduce_ex__(5)
@@ -76,5 +86,6 @@ def put_back(handles: Iterable[Any], marks: dict[int, int]) -> None:
 
 REDUCERS = {
     **{f"_io.{kind.__name__}": reduce_file for kind in _FILES},
+    "pathlib.PurePath": reduce_path,
     "matplotlib.CallbackRegistry": reduce_callbacks,
 }

@@ -80,6 +80,8 @@ class Ledger:
         self.saved: dict[str, Saved] = {}
         self.live: dict[str, list[str]] = {}
         """The steps behind each unpicklable value, whether or not it is alive."""
+        self.undone: dict[str, list[str]] = {}
+        """The failed steps that have used each of those since. They join its steps at the next commit."""
         self.broken: dict[str, str] = {}
         """The names whose entry did not load, with its key."""
         self.exposed: set[Group] = set()
@@ -97,6 +99,14 @@ class Ledger:
 
     def value(self, name: str) -> Any:
         return self.context.registry.by_key[name] if is_class_key(name) else self.scope[name]
+
+    def live_kin(self, groups: Iterable[Group]) -> list[str]:
+        """The live values in `groups`, and those of the same origin: no survey sees a cursor act on its connection."""
+        origins = {self.live[name][0] for group in groups for name in group.names if name in self.live}
+        return [n for n, steps in self.live.items() if steps[0] in origins and n in self.groups] if origins else []
+
+    def history(self, name: str) -> list[str]:
+        return [*self.live[name], *self.undone.get(name, ())]
 
     def saved_in(self, names: Iterable[str]) -> list[Saved]:
         return list(dict.fromkeys(self.saved[name] for name in names if name in self.saved))

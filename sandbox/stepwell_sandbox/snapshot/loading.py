@@ -94,7 +94,10 @@ class Undo(_Reload):
         names = {name for saved in stale for name in saved.names}
         for group in groups:
             self._notice_parted(group, names, "undone")
-        live = [n for group in groups if group in touched.named for n in variables(group.names) if n in ledger.live]
+        live = [n for group in groups if group in touched.named for n in group.names if n in ledger.live]
+        for name in ledger.live_kin(touched.named):
+            ledger.undone.setdefault(name, []).append(touched.step)
+            self.result.partial = True
         if live:
             self.result.notices.append(
                 f"{_listed(live)} cannot be saved, so whatever the failed cell did to it has not been undone."
@@ -164,10 +167,23 @@ class Restore(_Reload):
             ledger.live.pop(name, None)
             if steps:
                 ledger.live[name] = steps
+        if not keep_live:
+            names.update(ledger.undone)  # No snapshot holds what a failed step did to them.
+        ledger.undone = {}
+        self._add_instances(names, delta)
         groups = list(dict.fromkeys(ledger.groups[name] for name in names if name in ledger.groups))
         for group in groups:
             self._notice_parted(group, names, "earlier")
         self._unbind(groups, names)
+
+    def _add_instances(self, names: set[str], delta: Delta) -> None:
+        """A class that cannot be pickled comes back as another object, so all that refers to it is loaded again."""
+        ledger = self._ledger
+        going = {name for name in names if is_class_key(name) and name in ledger.live}
+        for saved in ledger.saved_in(ledger.saved) if going else ():
+            if saved.key not in delta and going.intersection(saved.entry["meta"].get("classes", ())):
+                self._wanted[saved.key] = saved.entry
+                names.update(saved.names)
 
     def _live_steps(self, delta: Delta) -> dict[str, list[str]]:
         steps = {}
@@ -184,8 +200,8 @@ class Restore(_Reload):
     def finish(self) -> None:
         super().finish()
         ledger = self._ledger
-        self._result.missing = {n: ledger.live[n] for n in variables(ledger.live) if n not in ledger.groups}
+        self._result.missing = {name: steps for name, steps in ledger.live.items() if name not in ledger.groups}
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names)
+    return ", ".join(f"`{class_name(name) if is_class_key(name) else name}`" for name in names)

@@ -216,6 +216,8 @@ def dump(
         if classes.is_class_key(name):
             prelude.append(Call(classes.add_members, the_loader, value, classes.behaviour(value)))
             value = Call(classes.fill_class, the_loader, value, classes.body(value), *classes.extras(value))
+        elif type(value) is str and context.workspace in value and _WORKSPACE not in value:
+            value = Call(handles.build_path, the_loader, str, context.portable(value))
         items.append(value)
     saver = (_NamespaceSaver if namespaces else Saver)(context, packer, needs, views)
     stream, buffers = saver.run((prelude, items), INLINE_BYTES)

@@ -114,18 +114,17 @@ class Plan:
                 self._outcomes += map(self._save, found)
 
     def _live_steps(self) -> dict[str, list[str]]:
-        """The steps behind each unpicklable value that this step made or used."""
+        """The steps behind each unpicklable value that this step, or a failed one before it, made or used."""
         ledger, step = self._ledger, self._touched.step
-        used = {n: ledger.live[n] for group in self._touched.named for n in group.names if n in ledger.live}
-        # A cursor acts on its connection in ways that no survey sees. What it came from is its kin.
-        origins = {steps[0] for steps in used.values()}
-        inherited = list(dict.fromkeys(past for name in sorted(used) for past in used[name]))
+        used = sorted(name for group in self._touched.named for name in group.names if name in ledger.live)
+        inherited = list(dict.fromkeys(past for name in used for past in ledger.history(name)))
         now = {name: why for outcome in self._outcomes for name, why in outcome.unpicklable.items()}
         steps = {}
-        if origins:
-            for name, past in ledger.live.items():
-                if past[0] in origins and name in ledger.groups and (name in now or name not in self._old):
-                    steps[name] = past if step in past[-1:] else [*past, step]
+        kin = ledger.live_kin(self._touched.named)
+        for name in dict.fromkeys([*kin, *ledger.undone]):
+            if name in now or name not in self._old:
+                past = ledger.history(name)
+                steps[name] = [*past, step] if name in kin and step not in past[-1:] else past
         for name, why in now.items():
             if name not in ledger.live or name in self._moved:
                 steps[name] = [*(past for past in inherited if past != step), step]
@@ -182,6 +181,7 @@ class Plan:
             if name not in still_live:
                 ledger.live.pop(name, None)
         ledger.live |= self._steps
+        ledger.undone = {}
         for outcome in self._outcomes:
             if outcome.saved:
                 ledger.saved |= dict.fromkeys(outcome.saved.names, outcome.saved)

@@ -167,7 +167,7 @@ class Tracker:
         names = []
         for key, entry in entries.items():
             if key.startswith(files.PREFIXES):
-                names += [files.path_of(key)] if self._files.differs(key, entry) else []
+                names += [] if self._files.is_equivalent(key, entry) else [files.path_of(key)]
             elif key.startswith((VARIABLE, CLASS, LIVE)):
                 names += self._differing_variables(entry)
         self._settings.put_back()

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from stepwell_sandbox.snapshot.chunks import Packer, Shelf, Unpacker, digest_of, inline_entry
+from stepwell_sandbox.snapshot import formats
+from stepwell_sandbox.snapshot.chunks import Packer, Shelf, Unpacker, digest_of, inline_entry, read_whole
 from stepwell_sandbox.snapshot.contract import (
     CHUNK_BYTES,
     INLINE_BYTES,
@@ -143,6 +144,20 @@ class Workspace:
         except OSError:
             return True
 
+    def is_equivalent(self, key: str, entry: Entry) -> bool:
+        """Whether it is the same, or differs only in the stamps of its format."""
+        if not self.differs(key, entry):
+            return True
+        try:
+            with open(self._full(key), "rb", opener=_no_links) as file:
+                if _is_duckdb(self._full(_main_file(key))):
+                    return True  # Equal tables are never equal bytes. The cells that query them are compared.
+                if not key.startswith(FILE) or not formats.is_stamped(start := file.read(8)):
+                    return False
+                return formats.essence(start + file.read()) == formats.essence(bytes(read_whole(entry, self._host)))
+        except Exception:
+            return False
+
     def undo(self, result: Undone, *, reread: bool) -> None:
         found = dict(self._scan())
         delta: Delta = {key: None for key in found if key not in self._entries}
@@ -170,7 +185,7 @@ class Workspace:
                 with open(path, "rb", opener=_no_links) as file:
                     header = file.read(16)
                 logged = any(side in delta or os.path.lexists(self._full(side)) for side in sides)
-                if header[8:12] == b"DUCK" or (logged and header.startswith(b"SQLite format")):
+                if _is_duckdb(path) or (logged and header.startswith(b"SQLite format")):
                     spared.append(path_of(key))
                     for part in (key, *sides):
                         delta.pop(part, None)
@@ -248,6 +263,12 @@ def _same(entry: Entry, other: Entry | None) -> bool:
 
 def _main_file(key: str) -> str:
     return next((key.removesuffix(side) for side in _SIDE_FILES if key.endswith(side)), key)
+
+
+def _is_duckdb(path: str) -> bool:
+    with suppress(OSError), open(path, "rb", opener=_no_links) as file:
+        return file.read(12)[8:] == b"DUCK"
+    return False
 
 
 def _open_inodes() -> set[int]:

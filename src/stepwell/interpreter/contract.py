@@ -50,7 +50,7 @@ class Function:
 
 @dataclass(frozen=True)
 class Run:
-    """A committed cell. `recorded()` gives a host that answers from the log and has no effect."""
+    """A cell. `recorded()` gives a host that answers from the log and has no effect."""
 
     code: str
     on_error: OnError
@@ -70,6 +70,8 @@ class Step:
     id: str
     action: Run | Assign
     delta: Delta
+    undone: bool = False
+    """A cell that failed. It counts only for what it did to a value that cannot be pickled."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class World:
     """The last committed step on the path; equal ids mean equal manifests."""
     manifest: Mapping[str, Entry] = field(default_factory=dict)
     steps: Callable[[], Sequence[Step]] = tuple
-    """The committed steps that led here, oldest first; needed only to rebuild what does not load."""
+    """The steps that led here, oldest first; needed only to rebuild what does not load."""
     readonly: frozenset[str] = frozenset()
     inputs: Mapping[str, Path] = field(default_factory=dict)
     """Files and folders that cells can read in the workspace, under these names."""

@@ -20,6 +20,7 @@ from stepwell.errors import WorkerError
 from stepwell.interpreter import folder, launch
 
 _SERVER_SECONDS = 60
+_DYING_SECONDS = 10
 _SOCKET_BYTES = 4 << 20
 
 
@@ -87,22 +88,35 @@ class Process:
         if sys.platform != "linux":
             return 0
         try:
-            pid = self.pid
-            while self._child and (children := Path(f"/proc/{pid}/task/{pid}/children").read_text().split()):
-                pid = int(children[-1])
-            return time.clock_gettime(~pid << 3 | 2)  # What clock_getcpuclockid(3) computes.
+            return time.clock_gettime(~self._innermost() << 3 | 2)  # What clock_getcpuclockid(3) computes.
         except OSError:
             return 0
 
     def kill(self) -> int:
         """Its exit status, negative for a signal. Its last output can still be read."""
         if self._status is None:
-            self.signal(signal.SIGKILL)
             if self._server:
+                self.signal(signal.SIGKILL)
                 self._status = self._server.reap(self.pid)
             elif self._child:
-                self._status = self._child.wait()
+                self._status = self._kill_from_within(self._child)
         return self._status or 0
+
+    def _kill_from_within(self, launcher: subprocess.Popen[bytes]) -> int:
+        """Each launcher waits for the next, so when they have ended the worker can no longer touch its folder."""
+        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.kill(self._innermost(), signal.SIGKILL)
+            return launcher.wait(_DYING_SECONDS)
+        launcher.kill()
+        return launcher.wait()
+
+    def _innermost(self) -> int:
+        """The worker itself, behind any launchers."""
+        pid = self.pid
+        with contextlib.suppress(OSError):
+            while self._child and (children := Path(f"/proc/{pid}/task/{pid}/children").read_text().split()):
+                pid = int(children[-1])
+        return pid
 
     def close(self) -> None:
         self.kill()

@@ -3,7 +3,6 @@
 import difflib
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from stepwell.errors import NotFound, TransferError, WorkerError
 from stepwell.events import OutputDelta
@@ -107,7 +106,10 @@ class Supervisor:
         return Outcome(commit=self._commit(step, done), notices=notices, seconds=time.monotonic() - started)
 
     def get(self, operation: Operation, world: World, name: str) -> bytes:
-        done, payload = self._request(operation, world, lambda _: {"kind": "get", "name": name})
+        try:
+            done, payload = self._ready(operation, world).request(operation, {"kind": "get", "name": name})
+        except Ended as ended:
+            raise _worker_error(ended) from None
         if done.error is None:
             return bytes(payload)
         if done.error.type != "NotFound":
@@ -116,13 +118,10 @@ class Supervisor:
         raise NotFound(f"no variable is called {name!r}; " + (f"try {', '.join(known)}" if known else "there are none"))
 
     def differing(self, operation: Operation, world: World, entries: Mapping[str, Entry]) -> list[str]:
-        def message(worker: Worker) -> dict[str, Any]:
-            return {
-                "kind": "differing",
-                "entries": {key: worker.link.show(entry) for key, entry in entries.items()},
-            }
-
-        return list(self._request(operation, world, message)[0].names)
+        try:
+            return list(self._ready(operation, world).differing(operation, entries).names)
+        except Ended as ended:
+            raise _worker_error(ended) from None
 
     def close(self) -> None:
         if self._worker:
@@ -130,15 +129,6 @@ class Supervisor:
         if folder := self._folder:
             self._folder = None
             folder.remove()
-
-    def _request(
-        self, operation: Operation, world: World, message: Callable[[Worker], dict[str, Any]]
-    ) -> tuple[Done, bytearray]:
-        try:
-            worker = self._ready(operation, world)
-            return worker.request(operation, message(worker))
-        except Ended as ended:
-            raise _worker_error(ended) from None
 
     def _ready(self, operation: Operation, world: World, *, sure: bool = True) -> Worker:
         """A worker at `world`. Unless `sure`, it may have died unnoticed."""

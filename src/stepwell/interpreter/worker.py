@@ -117,6 +117,10 @@ class Worker:
             self._take(done)
         return done
 
+    def differing(self, operation: Operation, entries: Mapping[str, Entry]) -> Done:
+        shown = {key: self.link.show(entry) for key, entry in entries.items()}
+        return self.request(operation, {"kind": "differing", "entries": shown})[0]
+
     def run(self, cell: CellRun, capture: Capture, step: str, code: str, on_error: OnError) -> Done:
         self.used = True
         with self._guarded():

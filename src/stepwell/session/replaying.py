@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any, Literal
@@ -16,9 +16,10 @@ from stepwell.code.world import world_of
 from stepwell.events import Assigned, CellFinished, InputAdded, LoggedEvent, OptionsChanged, SessionStarted
 from stepwell.interpreter import Interpreter
 from stepwell.interpreter.contract import Assign, Outcome, Run, Step, World
+from stepwell.interpreter.recovery import behind_live_values, names_in
 from stepwell.session.arguments import trusted_options
 from stepwell.session.runtime import Runtime
-from stepwell.state import FILE_PREFIX, Chunks, Output
+from stepwell.state import FILE_PREFIX, Chunks, Entry, Output
 from stepwell.text import clip
 from stepwell.views import CellRecord, Namespace, View
 from stepwell.views.tree import Tree
@@ -35,8 +36,8 @@ _NOT_THE_CELLS_DOING = frozenset(
         "WorkerDied",
     )
 )
-_ACCIDENTS = re.compile(r" at 0x[0-9a-f]+|\S*/stepwell-[\w-]+")
-"""Addresses of objects, and the worker's temporary folder."""
+_ACCIDENTS = re.compile(r" at 0x[0-9a-f]+|(?<=/stepwell-)[\w-]+")
+"""Addresses of objects, and the name of the worker's temporary folder."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,12 @@ async def replay(runtime: Runtime) -> ReplayReport:
     return report
 
 
+def lasting_cells(path: Iterable[LoggedEvent]) -> set[str]:
+    """Among them are the failed cells whose effect on a connection or generator has lasted."""
+    commits = (event.commit for event in path if isinstance(event, Assigned | CellFinished))
+    return behind_live_values(commit.delta for commit in commits if commit)
+
+
 class _Replay:
     """`_view` follows the log; `_replayed` holds what the fresh worker has made of the same steps."""
 
@@ -93,10 +100,12 @@ class _Replay:
         self._view = View()
         self._replayed = Namespace()
         self._steps: list[Step] = []
+        self._lasting: set[str] = set()
         self._interpreter = self._new_interpreter(None)
 
     async def run(self, path: list[LoggedEvent]) -> list[str]:
         """Returns the children that the path spawned."""
+        self._lasting = lasting_cells(path)
         try:
             for event in path:
                 await self._follow(event)
@@ -118,10 +127,16 @@ class _Replay:
                 before = replace(before, readonly=before.readonly - {*event.values, *event.removed})
                 action = Assign(event.values, [name for name in event.removed if name in self._replayed.variables])
                 self._keep(event.id, action, await self._interpreter.assign(before, event.id, action))
-            case CellFinished():
-                error = event.output.error
-                if event.commit or not (error and error.type in _NOT_THE_CELLS_DOING):
-                    await self._rerun(before, self._view.history.cells[event.cell])
+            case CellFinished() if event.commit or self._repeatable(event):
+                await self._rerun(before, self._view.history.cells[event.cell])
+
+    def _repeatable(self, failed: CellFinished) -> bool:
+        error = failed.output.error
+        if error and error.type in _NOT_THE_CELLS_DOING:
+            return False
+        # It may have used a live value that a restart then put back, which nothing here would.
+        used_live = failed.notices and behind_live_values([dict(self._replayed.manifest)])
+        return failed.cell in self._lasting or not used_live
 
     def _new_interpreter(self, event: SessionStarted | OptionsChanged | None) -> Interpreter:
         now = self._runtime.options
@@ -157,7 +172,9 @@ class _Replay:
         )
         self._report.cells += 1
         found = list(_differences(cell.finished.output, masked_output(outcome.output, self._runtime.journal.masker)))
-        if cell.finished.commit and outcome.commit:
+        if not cell.finished.commit:
+            self._steps.append(Step(started.id, action, {}, undone=True))
+        elif outcome.commit:
             self._keep(started.id, action, outcome)
             if names := await self._differing(cell, outcome):
                 found.append(("variables", f"not equal to what was recorded: {', '.join(names)}"))
@@ -176,7 +193,17 @@ class _Replay:
             if key.startswith(FILE_PREFIX) and (key in recorded.manifest) != (key in self._replayed.manifest)
         ]
         entries = {key: recorded.manifest[key] for key in keys if key in recorded.manifest}
-        return sorted({*one_sided, *await self._interpreter.differing(self._world(), entries)})
+        return sorted({*one_sided, *await self._interpreter.differing(self._world(), self._comparable(cell, entries))})
+
+    def _comparable(self, cell: CellRecord, recorded: dict[str, Entry]) -> dict[str, Entry]:
+        """Those that came out as other bytes. Where gc has dropped one, nothing can be said, and a notice says that."""
+        other = {key: entry for key, entry in recorded.items() if entry != self._replayed.manifest.get(key)}
+        kept = {key: entry for key, entry in other.items() if all(map(self._runtime.store.chunks.has, entry.chunks))}
+        if names := names_in({key: entry for key, entry in other.items() if key not in kept}):
+            self._report.notices.append(
+                f"{cell.checkpoint[:8]}: {', '.join(names)} may differ, but gc has dropped what was recorded."
+            )
+        return kept
 
 
 def _differences(then: Output, now: Output) -> Iterator[tuple[Literal["output", "variables", "error"], str]]:

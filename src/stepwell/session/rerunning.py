@@ -11,7 +11,7 @@ from stepwell.events import Assigned, CellFinished, CellStarted, InputAdded, new
 from stepwell.session import loading, opening
 from stepwell.session.arguments import listed
 from stepwell.session.loading import Source
-from stepwell.session.replaying import Divergence, ReplayReport
+from stepwell.session.replaying import Divergence, ReplayReport, lasting_cells
 from stepwell.session.runtime import Runtime
 from stepwell.views import CellRecord, View
 
@@ -25,12 +25,13 @@ async def rerun(original: Runtime, data: Any) -> ReplayReport:
     report = ReplayReport(runtime.journal.tree.session)
     try:
         renamed: dict[str, str] = {}
+        lasting = lasting_cells(view.path)
         for event in view.path:
             if isinstance(event, InputAdded):
                 renamed[event.name] = await _add(runtime, event, replacements.get(event.name))
             elif isinstance(event, Assigned):
                 await runtime.notebook.assign(event.values, event.scope, removed=event.removed, lazy=event.lazy)
-            elif isinstance(event, CellFinished) and event.commit:
+            elif isinstance(event, CellFinished) and (event.commit or event.cell in lasting):
                 await _run(runtime, view.history.cells[event.cell], renamed, report)
             if not report.ok:
                 break  # Later cells would compute on stale values.
@@ -70,8 +71,8 @@ async def _add(runtime: Runtime, added: InputAdded, source: Source | None) -> st
 async def _run(runtime: Runtime, old: CellRecord, renamed: Mapping[str, str], report: ReplayReport) -> None:
     code, author = old.started.code, old.started.author
     if author == "host":
-        for before, after in renamed.items():
-            code = code.replace(f"({loading.quoted(before)}", f"({loading.quoted(after)}")
+        for name, new_name in renamed.items():
+            code = code.replace(f"({loading.quoted(name)}", f"({loading.quoted(new_name)}")
     started = CellStarted(code=code, author="host" if author == "host" else "user", on_error=old.started.on_error)
     cell = await runtime.notebook.run(started, Reach(recorded=old.calls, may_note=True))
     report.cells += 1
@@ -79,7 +80,7 @@ async def _run(runtime: Runtime, old: CellRecord, renamed: Mapping[str, str], re
         report.notices.append(f"Calls of {', '.join(reused)} got their recorded results, which may be out of date.")
     if cell.finished.answer:
         report.answers.append(load(cell.finished.answer, runtime.journal.chunks))
-    error = cell.finished.output.error
-    if error and not old.finished.output.error:
+    error, before = cell.finished.output.error, old.finished.output.error
+    if error and not (before and before.type == error.type):
         detail = f"{error.type}: {error.message}; later cells were not run"
         report.divergences.append(Divergence("error", detail, report.session, cell.checkpoint, code))
