@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from stepwell import ConfigError, ScriptedModel, Session, bench, open_store
-from stepwell.models import resolve_model
+from stepwell import ConfigError, Message, ScriptedModel, Session, Usage, bench, open_store
+from stepwell.models import Reply, resolve_model
 from support.loopback import Server, chat_reply
 from support.suites import cell, squarer, squares, write_lines
 
@@ -90,9 +90,12 @@ def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(tmp_path, 
 
 
 def test_on_a_cluster_a_fault_is_retried_in_the_same_session_and_the_cap_holds(tmp_path, cluster):
-    path, options = squares(tmp_path, 3), {"ray": cluster.address, "mode": "tools", "concurrency": 1}
-    failed = bench.run(path, model=ScriptedModel([], name="squarer"), **options)
-    again = bench.run(path, model=squarer(cost=1.0), retry_faults=True, max_cost=2, **options)
+    path = write_lines(tmp_path / "own.jsonl", [{"question": "Say 7.", "answer": 7}] * 3)
+    options = {"ray": cluster.address, "mode": "tools", "concurrency": 1}
+    # A list, since the nodes could not import a function of the tests. Each task gets its own copy.
+    paid = ScriptedModel([Reply(Message(role="assistant", text="7"), usage=Usage(cost=1.0))])
+    failed = bench.run(path, model=ScriptedModel([]), **options)
+    again = bench.run(path, model=paid, retry_faults=True, max_cost=2, **options)
     assert (failed.faults, again.correct, again.faults, again.cost) == (3, 2, 1, 2)
     assert [made.session for made in again.attempts] == [made.session for made in failed.attempts]
 
