@@ -24,6 +24,11 @@ def test_the_answer_alone_goes_to_stdout_and_the_work_to_stderr(model):
     assert "Not checked" not in result.stderr
 
 
+def test_output_that_a_model_made_up_is_set_apart_from_the_real_one(model):
+    model(cell("print(6 * 7)") + "\n41", "It is 42.")
+    assert "│ print(6 * 7)\n41\nThe cell runs:\n42\n" in stepwell("ask", "Six times seven?").stderr
+
+
 def test_json_holds_a_value_of_the_type_that_was_asked_for(model):
     server = model(cell("submit('many')"), cell("submit(6 * 7)"))
     result = stepwell("ask", "--json", "--quiet", "--output", "int", stdin="Six times seven?")

@@ -114,6 +114,8 @@ class Progress:
         own = event.author == "user"
         if (event.author == "model" and event.code not in self.said) or (event.author != "model" and not self._live):
             self.err.code(event.code)
+        elif event.author == "model" and self._reply.ends_in_prose:
+            self.err.note("The cell runs:")  # A model may make up output, which must not pass for the real one.
         most = self.own_lines if own else self.model_lines
         self._streams = {"stdout": Pieces(self._results, "", most), "stderr": Pieces(self.err, "yellow", most)}
         if self._live:

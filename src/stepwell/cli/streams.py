@@ -69,6 +69,10 @@ class Reply:
         self._blank: bool | None = None
         """Whether a blank line is owed before more prose; `None` where one would be wasted."""
 
+    @property
+    def ends_in_prose(self) -> bool:
+        return self._blank is not None
+
     def feed(self, text: str) -> None:
         self.text += text
         *whole, rest = text.split("\n")
