@@ -17,7 +17,7 @@ def _path_text(path: object) -> object:
 
 
 class _Settings(Record):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 class Limits(_Settings):

@@ -224,3 +224,28 @@ def test_files_are_read_under_their_names_and_written_files_can_be_saved(new_ses
     assert s.save("out/up.txt", tmp_path).read_text() == "ABC"
     assert not s.run("open('notes.txt', 'w')").ok
     assert (tmp_path / "notes.txt").read_text() == "abc"
+
+
+def test_a_submit_without_its_fence_is_never_taken_for_the_answer(new_session):
+    replies = ["submit(x)", "`submit(x)`", "```\ny = x\nsubmit(y)\n```", "So it is:\nsubmit(x)", cell("submit(x)")]
+    s = new_session(replies, variables={"x": "West"})
+    assert [s.ask("Which?").value for _ in range(4)] == ["West"] * 4
+    assert "ran no code" in told(s)
+
+
+def test_a_model_that_reloads_the_table_or_repeats_an_error_is_told_so(new_session, tmp_path):
+    (tmp_path / "sales.csv").write_text("a\n1\n")
+    s = new_session([cell("open('data.csv')"), cell("open('data.csv')"), "I see."], data=tmp_path / "sales.csv")
+    s.ask("Go.")
+    first, second = (request.messages[-1].text for request in s.model.requests[1:])
+    assert "already loaded as `sales`" in first
+    assert ["just this way" in text for text in (first, second)] == [False, True]
+
+
+def test_a_connection_keeps_through_a_resume_what_a_failed_cell_did_to_it(new_session):
+    s = new_session()
+    s.run("import sqlite3\ncon = sqlite3.connect(':memory:')")
+    assert "con" in " ".join(s.run("con.execute('create table t (n)')\n1 / 0").notices)
+    assert s.run("con.execute('insert into t values (1)');").ok
+    s.close()
+    assert new_session(resume=s.id).run("con.execute('select * from t').fetchall()").value == "[(1,)]"

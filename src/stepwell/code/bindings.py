@@ -80,8 +80,7 @@ class Bindings:
         bound = {name: value for name, value in values.items() if name in self._namespace.bindings}
         self._loaders.update({name: value for name, value in bound.items() if isinstance(value, Lazy)})
         blobs = await self._notebook.store({n: value for n, value in bound.items() if not isinstance(value, Lazy)})
-        logged = [getattr(step, "values", {}) for step in self._namespace.steps]
-        differing = [name for name, blob in blobs.items() if not any(was.get(name) == blob for was in logged)]
+        differing = [name for name, blob in blobs.items() if self._namespace.given.get(name) != blob]
         await self.bind({name: value for name, value in values.items() if name not in bound or name in differing})
 
     async def release_turn(self) -> None:

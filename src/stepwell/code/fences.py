@@ -1,5 +1,6 @@
 """Finding cells in a reply."""
 
+import ast
 import re
 import textwrap
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ _LANGUAGES = frozenset(("python", "py", "repl", "python3", "ipython"))
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _OPENING = re.compile(r"(?P<indent>[ \t]*)(?P<fence>`{3,}|~{3,})[ \t]*(?P<tag>[\w+-]*)[^`]*")
 _AFTER_PROSE = re.compile(r"(?P<indent>)[^`]*(?:`[^`]+`[^`]+)*(?P<fence>```)(?P<tag>\w+)[ \t]*")
+_SUBMIT = re.compile(r"(?m)^[ \t`]*submit\(")
 _PYTHON_TOKEN = re.compile(r'''\\.|"""|\'\'\'|["'#]''')
 
 
@@ -27,6 +29,21 @@ def unfenced(text: str) -> str:
     """The content of the last fenced block, or else the text: where a model puts the JSON that it was asked for."""
     blocks = [block.code for _, block in _blocks(text)]
     return blocks[-1] if blocks else text.strip()
+
+
+def bare_submit(text: str) -> str | None:
+    """The code of a reply that is nothing but Python which calls `submit`. Small models forget the fence there."""
+    code = text.strip().strip("`").strip()
+    try:
+        statements = ast.parse(code).body if mentions_submit(code) else []
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    return code if statements else None
+
+
+def mentions_submit(text: str) -> bool:
+    """Whether a line starts with a call of `submit`, so that the reply is not meant as prose."""
+    return _SUBMIT.search(text) is not None
 
 
 def _blocks(text: str) -> Iterator[tuple[str, Block]]:

@@ -1,5 +1,6 @@
 """Masking secrets in all that a step shows."""
 
+import re
 from collections.abc import Callable
 from typing import Literal
 
@@ -16,10 +17,16 @@ def masked_output(output: Output, masker: Masker) -> Output:
         stdout=stdout,
         stderr=mask(output.stderr),
         value=output.value and mask(output.value),
-        error=error and CellError(type=error.type, message=mask(error.message), traceback=mask(error.traceback)),
+        error=error
+        and CellError(type=error.type, message=mask(error.message), traceback=_short(mask(error.traceback))),
         images=output.images,
         tables=tuple(_masked_table(table, mask) for table in output.tables if not (moved and table.span)),
     )
+
+
+def _short(traceback: str) -> str:
+    """The start of a cell's id tells cells apart, in a third of the tokens."""
+    return re.sub(r'(File "<cell \w{8})\w+>', r"\1>", traceback)
 
 
 def _masked_table(table: Table, mask: Callable[[str], str]) -> Table:

@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from stepwell.code.recording import recorded_host
-from stepwell.events import Assigned
+from stepwell.events import Assigned, CellFinished
 from stepwell.interpreter.contract import Assign, Function, Run, Step, World
 from stepwell.state import Chunks
-from stepwell.views import CellRecord, View
+from stepwell.views import View
 
 FUNCTIONS = (
     Function("submit", "submit(value): give the answer, and end the cell and the turn."),
@@ -31,7 +31,7 @@ def world_of(view: View, chunks: Chunks, inputs: Mapping[str, Path], libraries: 
     return World(
         id=namespace.step_id,
         manifest=namespace.manifest,
-        steps=lambda: [_step(step, view, chunks) for step in namespace.steps],
+        steps=lambda: [_step(event, view, chunks) for event in view.path if isinstance(event, Assigned | CellFinished)],
         readonly=frozenset(namespace.bindings),
         inputs=inputs,
         libraries=libraries,
@@ -39,9 +39,10 @@ def world_of(view: View, chunks: Chunks, inputs: Mapping[str, Path], libraries: 
     )
 
 
-def _step(step: CellRecord | Assigned, view: View, chunks: Chunks) -> Step:
-    if isinstance(step, Assigned):
-        return Step(step.id, Assign(step.values, step.removed), step.commit.delta)
-    host = partial(recorded_host, step, view.history.items, chunks)
-    delta = step.finished.commit.delta if step.finished.commit else {}
-    return Step(step.started.id, Run(step.started.code, step.started.on_error, host), delta)
+def _step(event: Assigned | CellFinished, view: View, chunks: Chunks) -> Step:
+    """Undone cells are steps too, since what they did to a connection or a generator has lasted."""
+    if isinstance(event, Assigned):
+        return Step(event.id, Assign(event.values, event.removed), event.commit.delta)
+    cell = view.history.cells[event.cell]
+    action = Run(cell.started.code, cell.started.on_error, partial(recorded_host, cell, view.history.items, chunks))
+    return Step(event.cell, action, event.commit.delta if event.commit else {}, undone=event.commit is None)

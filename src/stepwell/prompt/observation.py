@@ -11,15 +11,6 @@ from stepwell.text import clip
 from stepwell.views import CellRecord, View
 
 _LISTED = 8
-_USUAL_IMPORTS = {
-    "pd": "import pandas as pd",
-    "np": "import numpy as np",
-    "plt": "import matplotlib.pyplot as plt",
-    "sns": "import seaborn as sns",
-    "pl": "import polars as pl",
-    "stats": "from scipy import stats",
-    **{name: f"import {name}" for name in ("os", "re", "sys", "math", "json", "time")},
-}
 _HAD_EFFECT = ("ok", "error", "unknown", "cancelled")
 
 
@@ -68,7 +59,7 @@ def _remarks(cell: CellRecord) -> list[str]:
         return remarks
     if finished.undone:
         names = _listed(finished.undone, 30)
-        remarks.append(f"The whole cell was undone, with its changes to: {names}. Run those lines again too.")
+        remarks.append(f"The whole cell was undone, with its changes to: {names}. Fix it, and send all of it.")
     else:
         remarks.append("The cell was undone; variables and files are as they were before it.")
     if calls := [call for call in cell.calls if call.outcome in _HAD_EFFECT and call.call.name != "submit"]:
@@ -81,12 +72,17 @@ def _remarks(cell: CellRecord) -> list[str]:
 
 def _hints(cell: CellRecord, view: View) -> list[str]:
     """For the slips that a traceback does not explain."""
-    error = cell.finished.output.error
+    error, hints = cell.finished.output.error, []
+    if error is None:
+        return []
     tables = [added.variable for added in view.namespace.inputs.values() if added.variable in view.namespace.variables]
-    if error and error.type == "FileNotFoundError" and tables:
-        return [f"Do not read a file: the data is already loaded as {_listed([f'`{name}`' for name in tables])}."]
-    name = error and re.match(r"name '(\w+)' is not defined", error.message)
-    return [f"Start the cell with `{_USUAL_IMPORTS[name[1]]}`."] if name and name[1] in _USUAL_IMPORTS else []
+    if error.type == "FileNotFoundError" and tables:
+        hints.append(f"Do not read a file: the data is already loaded as {_listed([f'`{name}`' for name in tables])}.")
+    earlier = [other for other in (view.turn.cells[-2:] if view.turn else ()) if other is not cell]
+    failure = earlier[-1].finished.output.error if earlier and not earlier[-1].finished.suspended else None
+    if failure and (failure.type, failure.message) == (error.type, error.message):
+        hints.append("Your last cell failed in just this way. Do not send that line again; write it another way.")
+    return hints
 
 
 def _spelled(event: CallFinished) -> str:

@@ -301,7 +301,7 @@ class AsyncSession(SessionState):
         runtime = self._opened or (await self)._runtime
         entry = runtime.view.namespace.files().get(os.path.normpath(name))
         if entry is None:
-            raise NotFound(f"no cell has written a file {name!r}; files() lists those that exist")
+            raise NotFound(f"the workspace has no ordinary file {name!r}; files() lists those that can be saved")
         return await asyncio.to_thread(saving.save, entry, runtime.store.chunks, name, Path(path))
 
     # The log

@@ -56,11 +56,14 @@ class SessionDialect:
     def calls_in(self, reply: Message) -> tuple[ToolCall, ...]:
         if reply.calls or self._mode != "fenced":
             return reply.calls
+        blocks = fences.find_cells(reply.text)
+        if not blocks and (code := fences.bare_submit(reply.text)):
+            blocks = [fences.Block(code, closed=True)]
         return tuple(
             ToolCall(id=new_id(), name=PYTHON.name, arguments={"code": block.code})
             if block.closed
             else ToolCall(id=new_id(), name=PYTHON.name, malformed=block.code)
-            for block in fences.find_cells(reply.text)
+            for block in blocks
         )
 
     def malformed(self, call: ToolCall) -> str:
@@ -70,11 +73,11 @@ class SessionDialect:
 
     def judge(self, text: str) -> Blob | str | None:
         expectation = self._activity.expectation
-        if expectation.schema is None:
+        if expectation.schema is None and (self._mode == "tools" or not fences.mentions_submit(text)):
             return None
         if self._mode != "tools":
             how = "a ```python block" if self._mode == "fenced" else "a cell"
-            return f"That reply ran no code, so nothing was submitted. Write {how}. {self.context.demand}"
+            return f"That reply ran no code, so nothing was submitted. Write {how}. {self.context.demand}".strip()
         try:
             return Blob.of(encode(expectation.parse(text), "the answer"), self._journal.chunks)
         except Mismatch as mismatch:

@@ -1,7 +1,7 @@
 """The variables, bindings, files and notes at the end of a path."""
 
 from stepwell.events import Assigned, CellFinished, Frame, InputAdded, LoggedEvent, Noticed
-from stepwell.state import FILE_PREFIX, Commit, Entry, Variable
+from stepwell.state import FILE_PREFIX, Blob, Commit, Entry, Variable
 from stepwell.views.history import CellRecord, History
 
 
@@ -12,11 +12,10 @@ class Namespace:
         self.bindings: dict[str, str] = {}
         """The scope of each read-only name."""
         self.lazy: dict[str, str] = {}
-        self.given: set[str] = set()
-        """Every name that the host has assigned, deleted since or not."""
+        self.given: dict[str, Blob] = {}
+        """What the host last assigned to each name, deleted since or not."""
         self.inputs: dict[str, InputAdded] = {}
         self.notes: dict[str, str] = {}
-        self.steps: list[CellRecord | Assigned] = []
         self.step_id: str | None = None
 
     def files(self) -> dict[str, Entry]:
@@ -46,12 +45,10 @@ class Namespace:
             self.bindings.update(dict.fromkeys((*event.values, *event.lazy), event.scope))
         self.lazy.update(event.lazy)
         self.given.update(event.values)
-        self.steps.append(event)
         self.advance(event.id, event.commit)
 
     def _close_cell(self, cell: CellRecord, commit: Commit) -> None:
         cell.progress = any(self.variables.get(name) != now for name, now in commit.variables.items())
-        self.steps.append(cell)
         self.advance(cell.started.id, commit)
         self.notes.update(cell.finished.notes)
         if cell.finished.frame:
