@@ -20,7 +20,7 @@ class Contender:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.module = ModuleType("cells")
+        self.module = ModuleType("contender_namespace")
 
     def run(self, code: str) -> None:
         """Raises if the cell fails."""
