@@ -255,6 +255,12 @@ async def test_a_worker_under_bubblewrap_runs_and_stops():
         await bench.ok("k = 1")
         assert "while True" in (await bench.run("while True: k += 1")).output.error.traceback
         assert (await bench.ok("k"), bench.interpreter.confinement["backend"]) == ("1", "bubblewrap")
+
+
+async def test_a_worker_under_bubblewrap_is_dead_before_its_folder_is_removed():
+    if obstacle := launch_obstacle("bubblewrap"):
+        pytest.skip(obstacle)
+    async with BenchTop(sandbox=Sandbox(confinement="bubblewrap")) as bench:
         await bench.ok("big = bytearray(b'x') * (1 << 26)")  # With memory to give back, it takes a while to die.
         pid = bench.interpreter.pid
         while children := Path(f"/proc/{pid}/task/{pid}/children").read_text().split():

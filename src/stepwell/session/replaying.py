@@ -13,6 +13,7 @@ from stepwell.code.recording import recorded_host
 from stepwell.code.scratch import scratch_chunks
 from stepwell.code.showing import masked_output
 from stepwell.code.world import world_of
+from stepwell.errors import ChunkError
 from stepwell.events import Assigned, CellFinished, InputAdded, LoggedEvent, OptionsChanged, SessionStarted
 from stepwell.interpreter import Interpreter
 from stepwell.interpreter.contract import Assign, Outcome, Run, Step, World
@@ -193,17 +194,27 @@ class _Replay:
             if key.startswith(FILE_PREFIX) and (key in recorded.manifest) != (key in self._replayed.manifest)
         ]
         entries = {key: recorded.manifest[key] for key in keys if key in recorded.manifest}
-        return sorted({*one_sided, *await self._interpreter.differing(self._world(), self._comparable(cell, entries))})
+        entries = await asyncio.to_thread(self._comparable, cell, entries)
+        return sorted({*one_sided, *await self._interpreter.differing(self._world(), entries)})
 
     def _comparable(self, cell: CellRecord, recorded: dict[str, Entry]) -> dict[str, Entry]:
         """Those that came out as other bytes. Where gc has dropped one, nothing can be said, and a notice says that."""
         other = {key: entry for key, entry in recorded.items() if entry != self._replayed.manifest.get(key)}
-        kept = {key: entry for key, entry in other.items() if all(map(self._runtime.store.chunks.has, entry.chunks))}
+        kept = {key: entry for key, entry in other.items() if _is_readable(entry, self._chunks)}
         if names := names_in({key: entry for key, entry in other.items() if key not in kept}):
             self._report.notices.append(
-                f"{cell.checkpoint[:8]}: {', '.join(names)} may differ, but gc has dropped what was recorded."
+                f"{cell.checkpoint[:8]}: {', '.join(names)} may differ, but the recorded value is gone."
             )
         return kept
+
+
+def _is_readable(entry: Entry, chunks: Chunks) -> bool:
+    try:
+        for key in entry.chunks:
+            chunks.get(key)
+    except ChunkError:
+        return False
+    return True
 
 
 def _differences(then: Output, now: Output) -> Iterator[tuple[Literal["output", "variables", "error"], str]]:
