@@ -81,7 +81,13 @@ def test_the_dabench_format_sends_back_what_cannot_be_right():
     assert one.check(0.25) == one.check({"@r": 0.25}) == {"r": 0.25}
     assert one.check("so @other[1]") == "so @other[1]"
     assert Format.of("Name each column with its mean").check({"age": 3.14159}) == {"age": 3.14159}
-    for answer, complaint in [(0.256, "round r"), ({"x": 1}, "no value for r"), ("0.25 or so", "dict"), ({}, "dict")]:
+    for answer, complaint in [
+        (0.256, "round r"),
+        (float("nan"), "NaN"),
+        ({"x": 1}, "no value for r"),
+        ("0.25 or so", "dict"),
+        ({}, "dict"),
+    ]:
         with pytest.raises(ValueError, match=complaint):
             one.check(answer)
 
@@ -173,3 +179,7 @@ def test_without_a_path_a_suite_is_downloaded_once(tmp_path, monkeypatch):
             file.unlink()
         assert bench.rescore().correct == 1
         server.shutdown()
+
+
+def test_the_authors_notation_inside_a_dict_is_not_wrapped_twice():
+    assert render({"r": "@r[-0.58]", "s": "@other[1]"}) == "@r[-0.58]\n@s[@other[1]]"

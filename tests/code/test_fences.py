@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepwell.code.fences import Block, find_cells
+from stepwell.code.fences import Block, find_cells, has_closed_a_cell
 
 SQL = 'text = """\n```sql\nselect 1\n```\n"""\nprint(text)'
 
@@ -34,6 +34,12 @@ def test_cells_are_found_whole(reply, codes):
 @pytest.mark.parametrize("body", ["x = [1,", 'text = """\n```sql\nselect 1\n```\nmore', ""])
 def test_a_cell_without_its_end_is_not_closed(body):
     assert [block.closed for block in find_cells(f"```python\n{body}")] == [False]
+
+
+def test_a_growing_reply_is_whole_only_once_its_cell_has_closed():
+    whole = f"First:\n```python\n{SQL}\n```\n"
+    text = whole + "Output: 42"
+    assert next(text[:end] for end in range(len(text)) if has_closed_a_cell(text[:end])) == whole
 
 
 PIECES = st.lists(st.sampled_from(["```", "```python", "~~~", '"""', "'", '"', "\\", "#", "\n", "\n", " ", "x", "\r"]))

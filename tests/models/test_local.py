@@ -43,9 +43,7 @@ def write_tokenizer(folder):
     level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
     digits = {"type": "Digits", "individual_digits": True}
     tokenizer = {
-        "added_tokens": [
-            {"id": 257 + i, "content": c, "special": True, **flags} for i, c in enumerate(CONTROLS)
-        ],
+        "added_tokens": [{"id": 257 + i, "content": c, "special": True, **flags} for i, c in enumerate(CONTROLS)],
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [digits, level]},
         "decoder": level,
         "model": {"type": "BPE", "vocab": {p: i for i, p in enumerate(pieces)}, "merges": ["Ġ t"]},
@@ -157,6 +155,15 @@ async def test_a_stop_text_ends_the_reply_before_it(tiny):
     whole = (await ask(tiny, "hello")).message.text
     reply = await ask(tiny, "hello", stop=(whole[5:8],))
     assert (reply.stop, reply.message.text) == ("end", whole[: whole.index(whole[5:8])])
+
+
+async def test_a_reply_ends_as_soon_as_the_caller_finds_it_whole(tiny):
+    async def ignore(delta): ...
+
+    request = Request("", [Message(role="user", text="hello")], is_whole=bool)
+    reply = await LocalModel(tiny.name).generate(request, ignore)
+    assert reply.stop == "end"
+    assert 0 < reply.usage.output_tokens < 12
 
 
 async def test_side_queries_keep_the_conversation_cached_and_change_no_reply(tiny):
@@ -276,9 +283,7 @@ def test_a_missing_engine_names_the_extras(monkeypatch):
 def load_with_hub_at(port, name):
     code = f"from stepwell.models.local.loading import load; load({name!r})"
     settings = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
-    return subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | settings, capture_output=True, text=True
-    )
+    return subprocess.run([sys.executable, "-c", code], env=os.environ | settings, capture_output=True, text=True)
 
 
 def load_offline(name):
@@ -297,9 +302,7 @@ def test_an_unknown_name_and_a_missing_network_are_told_apart():
         unknown = load_with_hub_at(server.server_port, "nobody/nothing")
         server.shutdown()
     assert "ConfigError: Hugging Face has no model nobody/nothing" in unknown.stderr.splitlines()[-1]
-    assert (
-        "ModelError: Cannot download nobody/nothing" in load_offline("nobody/nothing").stderr.splitlines()[-1]
-    )
+    assert "ModelError: Cannot download nobody/nothing" in load_offline("nobody/nothing").stderr.splitlines()[-1]
 
 
 def both_engines(name, monkeypatch):
@@ -335,9 +338,7 @@ def test_a_converted_real_model_matches_transformers(monkeypatch):
 
 @pytest.mark.slow
 async def test_a_real_model_answers_and_then_loads_offline(engine_name):
-    reply = await ask(
-        SMALL + ":Q8_0" * (engine_name == "llama"), "What is the capital of France?", max_tokens=40
-    )
+    reply = await ask(SMALL + ":Q8_0" * (engine_name == "llama"), "What is the capital of France?", max_tokens=40)
     assert reply.stop == "end"
     assert "Paris" in reply.message.text
     offline = load_offline(SMALL + ":Q8_0" * (engine_name == "llama"))

@@ -25,6 +25,11 @@ def find_cells(text: str) -> list[Block]:
     return [block for tag, block in _blocks(text) if tag in _LANGUAGES and (block.code or not block.closed)]
 
 
+def has_closed_a_cell(text: str) -> bool:
+    """Where a small model should stop. Left to go on, it makes up the cell's output and then believes it."""
+    return "```" in text[-40:] and any(block.closed for block in find_cells(text.rpartition("\n")[0]))
+
+
 def unfenced(text: str) -> str:
     """The content of the last fenced block, or else the text: where a model puts the JSON that it was asked for."""
     blocks = [block.code for _, block in _blocks(text)]

@@ -20,6 +20,8 @@ class Request:
     settings: ModelSettings = field(default_factory=ModelSettings)
     cache_key: str | None = None
     """The same for all requests that share a prefix."""
+    is_whole: Callable[[str], bool] | None = field(default=None, compare=False, repr=False)
+    """Whether the text so far needs nothing more. A model that can end its reply early at no loss may."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from stepwell.code.fences import has_closed_a_cell
 from stepwell.errors import ModelError
 from stepwell.events import ContextReset, PrefixSet, Told
 from stepwell.loop.requests import Requests
@@ -89,7 +90,8 @@ class Context:
         prefix = conversation.prefix
         assert prefix is not None
         settings = self._runtime.options.settings
-        return Request(prefix.system, tuple(conversation.messages), prefix.tools, settings, cache_key=prefix.id)
+        is_whole = has_closed_a_cell if self._runtime.options.mode == "fenced" else None
+        return Request(prefix.system, tuple(conversation.messages), prefix.tools, settings, prefix.id, is_whole)
 
     async def make_room(self) -> bool:
         """The provider knows better than the estimate, so from now on requests stay under what did not fit.

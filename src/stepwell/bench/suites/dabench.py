@@ -66,9 +66,14 @@ def render(answer: Any) -> str:
     """An answer in the authors' notation."""
     if not isinstance(answer, dict):
         return str(answer)
-    return "\n".join(
-        f"@{name}[{', '.join(map(str, value)) if isinstance(value, list) else value}]" for name, value in answer.items()
-    )
+    return "\n".join(f"@{name}[{_spelled(name, value)}]" for name, value in answer.items())
+
+
+def _spelled(name: str, value: Any) -> str:
+    """A model that follows both the format and the dict writes the notation inside it."""
+    text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+    pair = _PAIR.fullmatch(text)
+    return pair[2] if pair and pair[1] == name else text
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,8 @@ class Format:
         values = {str(name).removeprefix("@"): _plain(value) for name, value in answer.items()}
         if missing := [name for name in self.names if name not in values]:
             raise ValueError(f"no value for {', '.join(missing)}")
+        if absent := [name for name in self.names if values[name] != values[name]]:
+            raise ValueError(f"{', '.join(absent)} came out as NaN; look for missing values (a str is taken as it is)")
         if unrounded := [name for name in self.names if self._unrounded(values[name])]:
             raise ValueError(f"round {', '.join(unrounded)} as the format says (a str is taken as it is)")
         return values

@@ -20,9 +20,7 @@ class Runner:
         self._chat = Chat(engine)
         self._decoder = Decoder(engine)
 
-    def reply(
-        self, request: Request, emit: Callable[[ModelDelta], None], cancelled: Callable[[], bool]
-    ) -> Reply:
+    def reply(self, request: Request, emit: Callable[[ModelDelta], None], cancelled: Callable[[], bool]) -> Reply:
         think = request.settings.reasoning_effort not in (None, "none")
         if think and not self._chat.can_think:
             raise ConfigError("This model has no thinking mode to switch on; leave out reasoning_effort.")
@@ -41,6 +39,7 @@ class Runner:
             cached = self._decoder.reuse(prompt)
             for token in self._decoder.generate(prompt, request.settings, cancelled):
                 draft.add(token)
+                draft.ended |= bool(request.is_whole and request.is_whole(draft.text))
                 if draft.ended or draft.count >= limit:
                     break
         except Exception:
