@@ -7,7 +7,7 @@ import pytest
 
 from stepwell import ConfigError, InputError, ScriptedModel, bench, open_store
 from stepwell.bench.suites import humaneval, scorers
-from stepwell.bench.suites.dabench import DABench, Format
+from stepwell.bench.suites.dabench import DABench, Format, render
 from stepwell.bench.suites.longctx import LongContext
 from support import suites
 from support.suites import cell, write_lines

@@ -161,7 +161,7 @@ async def test_a_reply_ends_as_soon_as_the_caller_finds_it_whole(tiny):
     async def ignore(delta): ...
 
     request = Request("", [Message(role="user", text="hello")], is_whole=bool)
-    reply = await LocalModel(tiny.name).generate(request, ignore)
+    reply = await LocalModel(tiny).generate(request, ignore)
     assert reply.stop == "end"
     assert 0 < reply.usage.output_tokens < 12
 
