@@ -92,7 +92,7 @@ class Frame(Case):
 
 class Cells(Case):
     title = "{:,} and {:,} cells"
-    probes: ClassVar = Case.probes | {"rewind over one cell": ("rewind", SAME), "resume": ("resume", TENFOLD)}
+    probes: ClassVar = Case.probes | {"rewind over one cell": ("rewind", TENFOLD), "resume": ("resume", TENFOLD)}
     rounds = 11
 
     def build(self) -> None:

@@ -33,7 +33,6 @@ from stepwell.session.runtime import Runtime
 from stepwell.state import CellError, Output
 from stepwell.store import Store, open_store
 from stepwell.text import digest
-from stepwell.views import View
 from stepwell.views.tree import Tree
 
 STARTING_ONLY = ("data", "files", "bindings", "variables", "messages", "labels")
@@ -137,14 +136,14 @@ def checkpoint_in(tree: Tree, prefix: str) -> str:
     if not isinstance(prefix, str):
         raise ConfigError(f"a checkpoint is an id, such as cell.checkpoint, not {type(prefix).__name__}")
     target = tree.find(prefix)
-    if View(tree.path(target)).history.open_cell:
+    if tree.open_cell(target):
         raise NotFound(f"{prefix} lies inside a cell, so it is no checkpoint; take the one before or after")
     return target
 
 
 def _latest_checkpoint(tree: Tree) -> str | None:
-    cell = View(tree.path(tree.head)).history.open_cell
-    return cell.started.parent if cell else tree.head
+    cell = tree.open_cell(tree.head)
+    return cell.parent if cell else tree.head
 
 
 @contextlib.asynccontextmanager

@@ -28,6 +28,8 @@ SLICE_SECONDS = 0.02
 POLL_SECONDS = 0.01
 WAL_BYTES = 256 << 10
 """Each attach replays the write-ahead log, so it is kept short."""
+IDLE_WAL_BYTES = 16 << 10
+"""Going idle is the time to shorten it, since nobody is waiting."""
 
 _databases: "WeakSet[Database]" = WeakSet()
 _databases_guard = threading.RLock()
@@ -138,9 +140,7 @@ class Database:
 
         log = self.folder / layout.LOG
         if not files.size(log):
-            raise StoreError(
-                f"{log} is missing or empty; restore the store from a copy, or use another folder."
-            )
+            raise StoreError(f"{log} is missing or empty; restore the store from a copy, or use another folder.")
         try:
             return engine.open_log(log)
         except duckdb.Error as error:
@@ -156,7 +156,7 @@ class Database:
         if connection is not None:
             engine.close_log(connection, reuse=reuse)
 
-    def _tend_wal(self, connection: "DuckDBPyConnection", fresh: bool) -> None:
+    def _tend_wal(self, connection: "DuckDBPyConnection", fresh: bool, most: int = WAL_BYTES) -> None:
         """The commit stands whatever happens here; a checkpoint that finds no room is tried again later."""
         import duckdb
 
@@ -165,7 +165,7 @@ class Database:
             if fresh and wal.exists():
                 wal.chmod(0o600)
                 files.sync(self.folder)
-            if files.size(wal) > WAL_BYTES:
+            if files.size(wal) > most:
                 connection.execute("CHECKPOINT log")
         except (duckdb.Error, OSError):
             self._detach(reuse=False)
@@ -191,7 +191,11 @@ class Database:
         while True:
             time.sleep(POLL_SECONDS)
             with self.mutex:
-                if time.monotonic() - self._used_at > IDLE_SECONDS or self._should_yield():
+                if self._should_yield():
+                    self.release()
+                elif time.monotonic() - self._used_at > IDLE_SECONDS:
+                    if self._connection is not None:
+                        self._tend_wal(self._connection, fresh=False, most=IDLE_WAL_BYTES)
                     self.release()
                 if self._lease is None:
                     self._watcher = None

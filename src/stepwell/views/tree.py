@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from stepwell.errors import NotFound
-from stepwell.events import CellFinished, LoggedEvent, Rewound, SessionStarted, Spent, Titled, TurnStarted
+from stepwell.events import CellFinished, CellStarted, LoggedEvent, Rewound, SessionStarted, Spent, Titled, TurnStarted
 from stepwell.messages import Usage
 from stepwell.views.turn import spent_by
 
@@ -51,6 +51,13 @@ class Tree:
             path.append(self.events[end])
             end = path[-1].parent
         return path[::-1]
+
+    def open_cell(self, at: str | None) -> CellStarted | None:
+        """The start of the cell that is open at this event, if one is."""
+        while at is not None and not isinstance(self.events[at], CellStarted | CellFinished):
+            at = self.events[at].parent
+        event = self.events.get(at or "")
+        return event if isinstance(event, CellStarted) else None
 
     def find(self, prefix: str) -> str:
         """The id of the one event that starts with `prefix`."""
