@@ -273,3 +273,12 @@ def test_a_damaged_chunk_is_healed_for_good(new_session):
     assert "If `noise` came from the clock or from chance" in notices[0]
     last = new_session(resume=s.id)
     assert (last.notices, last.get("noise"), len(last.get("same"))) == (notices, noise, 9999)
+
+
+def test_a_table_that_a_failed_cell_left_in_a_connection_survives_a_resume(new_session):
+    s = new_session()
+    s.run("import sqlite3\ncon = sqlite3.connect(':memory:')")
+    assert s.run("con.execute('create table t (n)'); 1 / 0").undone
+    s.run("with con: con.execute('insert into t values (1)')")
+    s.close()
+    assert new_session(resume=s.id).run("con.execute('select n from t').fetchall()").value == "[(1,)]"
