@@ -79,9 +79,7 @@ def test_events_of_any_shape(dialect, whole, rounds):
         said = (CALLING, THOUGHTFUL)[seed % 2]
         events = mutated([dialect.whole(said)] if whole else dialect.events(said), random.Random(seed))
         try:
-            reply = decode(
-                format, [json.dumps(event).encode() for event in events if event != "[DONE]"], whole
-            )
+            reply = decode(format, [json.dumps(event).encode() for event in events if event != "[DONE]"], whole)
         except Failure as failure:
             outcomes.add(type(failure.as_error("test", endpoint)))
             continue
@@ -100,9 +98,7 @@ async def test_damaged_bytes(dialect, server):
         data = bytearray(dialect.stream(dialect.events(CALLING)))
         for _ in range(generator.randint(1, 3)):
             start = generator.randrange(len(data))
-            data[start : start + generator.choice([0, 1, 1, 60])] = generator.randbytes(
-                generator.randint(0, 2)
-            )
+            data[start : start + generator.choice([0, 1, 1, 60])] = generator.randbytes(generator.randint(0, 2))
         server.script.append(Response(split(bytes(data), seed, 2000)))
         try:
             outcomes.add((await ask(model))[0].stop)
@@ -125,9 +121,7 @@ def test_where_bytes_are_cut_never_changes_the_events():
 
 
 def test_error_bodies_and_headers_of_any_shape():
-    body = {
-        "error": {"message": "no", "code": 429, "metadata": {"raw": "x"}, "details": [{"retryDelay": "1.s"}]}
-    }
+    body = {"error": {"message": "no", "code": 429, "metadata": {"raw": "x"}, "details": [{"retryDelay": "1.s"}]}}
     waits = [
         "",
         "nan",

@@ -57,9 +57,7 @@ def read_responses(server):
             yield {
                 "text": response.output_text,
                 "reasoning": "".join(item.summary[0].text for item in items if item.type == "reasoning"),
-                "calls": [
-                    (i.call_id, i.name, json.loads(i.arguments)) for i in items if i.type == "function_call"
-                ],
+                "calls": [(i.call_id, i.name, json.loads(i.arguments)) for i in items if i.type == "function_call"],
                 "stop": stops[details.reason] if details else "end",
                 "usage": (usage.input_tokens, usage.output_tokens, usage.input_tokens_details.cached_tokens),
             }
@@ -77,9 +75,7 @@ def read_anthropic(server):
             yield {
                 "text": "".join(block.text for block in blocks if block.type == "text"),
                 "reasoning": "".join(block.thinking for block in blocks if block.type == "thinking"),
-                "calls": [
-                    (block.id, block.name, block.input) for block in blocks if block.type == "tool_use"
-                ],
+                "calls": [(block.id, block.name, block.input) for block in blocks if block.type == "tool_use"],
                 "stop": {"max_tokens": "length", "refusal": "refusal"}.get(message.stop_reason, "end"),
                 "usage": (usage.input_tokens + cached, usage.output_tokens, cached),
             }

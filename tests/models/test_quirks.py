@@ -105,9 +105,7 @@ async def test_openrouter_gets_its_reasoning_back_whole_and_says_the_cost(server
     details = [{"text": "Six "}, {"text": "sevens"}, {"signature": "sig"}]
     deltas = [{"reasoning_details": [{"type": "reasoning.text", "index": 0, **d}]} for d in details]
     events = [*map(CHAT.chunk, deltas), CHAT.chunk({"content": "42"}, "stop")]
-    data = b": OPENROUTER PROCESSING\n\n" + sse(
-        [*events, {"usage": {"prompt_tokens": 5, "cost": 0.25}}, "[DONE]"]
-    )
+    data = b": OPENROUTER PROCESSING\n\n" + sse([*events, {"usage": {"prompt_tokens": 5, "cost": 0.25}}, "[DONE]"])
     server.script += [Response(data), Response(data)]
     model = resolve_model("openrouter:anthropic/test", base_url=server.url)
     reply, _ = await ask(model)

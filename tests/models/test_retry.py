@@ -34,9 +34,7 @@ async def test_waits_double_with_jitter_and_are_announced(slept):
     reply, _ = await retried(ScriptedModel([DOWN, DOWN, DOWN, "up"]), notices)
     assert reply.message.text == "up"
     assert all(base < wait <= base * 1.25 for base, wait in zip([1, 2, 4], slept, strict=True))
-    assert [(n.attempt, n.error, n.seconds) for n in notices] == [
-        (i + 1, "Down.", slept[i]) for i in range(3)
-    ]
+    assert [(n.attempt, n.error, n.seconds) for n in notices] == [(i + 1, "Down.", slept[i]) for i in range(3)]
 
 
 @pytest.mark.parametrize("retries", [0, 12])

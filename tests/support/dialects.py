@@ -96,9 +96,7 @@ class Chat(Dialect):
         return self.events(said)[:-3]
 
     def whole(self, said):
-        calls = [
-            {"id": i, "type": "function", "function": {"name": n, "arguments": a}} for i, n, a in said.calls
-        ]
+        calls = [{"id": i, "type": "function", "function": {"name": n, "arguments": a}} for i, n, a in said.calls]
         message = {"role": "assistant", "content": said.text or None, "tool_calls": calls or None}
         message["reasoning_content"] = said.reasoning or None
         choice = {"index": 0, "message": message, "finish_reason": self._finish(said)}
@@ -246,9 +244,7 @@ class Anthropic(Dialect):
         return [*events, {"type": "message_delta", "delta": delta, "usage": usage}, {"type": "message_stop"}]
 
     def whole(self, said):
-        content = [{"type": "thinking", "thinking": said.reasoning, "signature": SIGNATURE}] * bool(
-            said.reasoning
-        )
+        content = [{"type": "thinking", "thinking": said.reasoning, "signature": SIGNATURE}] * bool(said.reasoning)
         content += [{"type": "text", "text": said.text}] * bool(said.text)
         content += [{"type": "tool_use", "id": i, "name": n, "input": loads(a)} for i, n, a in said.calls]
         ended = "tool_use" if said.calls else "end_turn"
@@ -298,9 +294,7 @@ class Gemini(Dialect):
         parts = [{"text": piece, "thought": True} for piece in cut(said.reasoning)]
         parts += [{"text": piece} for piece in cut(said.text)]
         # Calls arrive whole or not at all.
-        calls = [
-            {"name": n, "args": loads(a)} | ({"id": i} if i else {}) for i, n, a in said.calls if a[-1] == "}"
-        ]
+        calls = [{"name": n, "args": loads(a)} | ({"id": i} if i else {}) for i, n, a in said.calls if a[-1] == "}"]
         calls = [{"functionCall": call} for call in calls]
         if calls:
             calls[0]["thoughtSignature"] = SIGNATURE
@@ -325,9 +319,7 @@ class Gemini(Dialect):
         return [*events, self.chunk([{"text": ""}], finishReason=self._finish(said))]
 
     def whole(self, said):
-        return self.chunk(
-            self._parts(said, lambda text: [text] * bool(text)), finishReason=self._finish(said)
-        )
+        return self.chunk(self._parts(said, lambda text: [text] * bool(text)), finishReason=self._finish(said))
 
     def overloaded(self):
         return {"error": {"code": 503, "message": "Overloaded", "status": "UNAVAILABLE"}}
@@ -342,9 +334,7 @@ class Gemini(Dialect):
             assert [(answer["name"], answer.get("id")) for answer in answers] == waiting
             assert len(answers) in (0, len(parts))
             calls = [part for part in parts if "functionCall" in part]
-            assert all(
-                c["thoughtSignature"] in (SIGNATURE, "skip_thought_signature_validator") for c in calls[:1]
-            )
+            assert all(c["thoughtSignature"] in (SIGNATURE, "skip_thought_signature_validator") for c in calls[:1])
             waiting = [(call["functionCall"]["name"], call["functionCall"].get("id")) for call in calls]
         assert not waiting
 

@@ -109,9 +109,7 @@ class AnthropicDecoder(Decoder):
             else:
                 del blocks[index]
         # Thinking that was cut off has no signature, and would be rejected.
-        kept = [
-            b for b in blocks.values() if b["type"] != "thinking" or b.get("signature") or self.stop == "end"
-        ]
+        kept = [b for b in blocks.values() if b["type"] != "thinking" or b.get("signature") or self.stop == "end"]
         return kept if any(block["type"] not in ("text", "tool_use") for block in kept) else []
 
 
@@ -146,9 +144,7 @@ class Anthropic(Format):
         settings = request.settings
         system = [{"type": "text", "text": request.system}] if request.system.strip() else []
         messages = [_message(turn) for turn in turns(user_first(request.messages))]
-        if (
-            request.cache_key or len(messages) > 1
-        ):  # Writing costs extra, which a lone query never earns back.
+        if request.cache_key or len(messages) > 1:  # Writing costs extra, which a lone query never earns back.
             _mark_for_cache(system, messages)
         body = given(
             model=self.model,

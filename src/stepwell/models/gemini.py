@@ -183,9 +183,7 @@ def _text(text: str) -> list[Json]:
 
 
 def _images(message: Message) -> list[Json]:
-    return [
-        {"inlineData": {"mimeType": image.media_type, "data": encoded(image)}} for image in message.images
-    ]
+    return [{"inlineData": {"mimeType": image.media_type, "data": encoded(image)}} for image in message.images]
 
 
 def _call(call: ToolCall) -> Json:

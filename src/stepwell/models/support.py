@@ -13,9 +13,7 @@ _REASONS_BY_DEFAULT = r"o\d|gpt-5(-mini|-nano|-\d|$)|gpt-[6-9]"
 _NO_TOOLS_WHILE_REASONING_IN_CHAT = r"gpt-5\.[4-9]|gpt-[6-9]"
 
 
-def problems(
-    endpoint: Endpoint, model: str, settings: ModelSettings, tools: Sequence[ToolSpec]
-) -> Iterator[str]:
+def problems(endpoint: Endpoint, model: str, settings: ModelSettings, tools: Sequence[ToolSpec]) -> Iterator[str]:
     """A sentence or two for each setting that the model would reject or ignore."""
     provider, effort, choice = endpoint.provider, settings.reasoning_effort, settings.tool_choice
     lacks = list(provider.lacks)

@@ -117,9 +117,7 @@ async def exchange(
         raise _broken(error, endpoint) from None
 
 
-async def fetch(
-    endpoint: Endpoint, url: str, headers: Mapping[str, str], body: Mapping[str, Any] | None = None
-) -> Any:
+async def fetch(endpoint: Endpoint, url: str, headers: Mapping[str, str], body: Mapping[str, Any] | None = None) -> Any:
     """The JSON at `url`, or `None` for any kind of failure."""
     try:
         async with aclosing(exchange(endpoint, url, headers, body)) as answer:
@@ -164,9 +162,7 @@ def _client(endpoint: Endpoint) -> httpx.AsyncClient:
         )
     except (ImportError, ValueError, OSError) as error:
         advice = "Check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE; a SOCKS proxy needs the package socksio."
-        raise Failure(
-            f"no connection can be set up ({type(error).__name__})", "request", advice=advice
-        ) from None
+        raise Failure(f"no connection can be set up ({type(error).__name__})", "request", advice=advice) from None
 
 
 @functools.cache

@@ -39,9 +39,7 @@ class ChunkFolder:
         except OSError as error:
             raise ChunkError(f"Chunk {key[:12]} cannot be read ({error}); check the store's disk.") from error
         if key_of(data) != key:
-            raise ChunkError(
-                f"Chunk {key[:12]} in the store {self.store} is damaged; restore it from a copy."
-            )
+            raise ChunkError(f"Chunk {key[:12]} in the store {self.store} is damaged; restore it from a copy.")
         return data
 
     def put(self, data: Buffer) -> str:

@@ -71,8 +71,7 @@ class Stage:
             try:
                 if not lock.take():
                     raise SessionBusy(
-                        f"Session {session} is open elsewhere, in this process or another;"
-                        " close it there, or fork it."
+                        f"Session {session} is open elsewhere, in this process or another; close it there, or fork it."
                     )
                 self._lock = lock
                 self._reset()

@@ -117,9 +117,7 @@ def _log_size(log: Log) -> int:
 
 
 def _keys(log: Log, lists: str, condition: str = "true") -> set[str]:
-    return {
-        key for (key,) in log.database.read(f"SELECT DISTINCT unnest({lists}) FROM events WHERE {condition}")
-    }
+    return {key for (key,) in log.database.read(f"SELECT DISTINCT unnest({lists}) FROM events WHERE {condition}")}
 
 
 class _Snapshots:

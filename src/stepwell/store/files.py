@@ -50,9 +50,7 @@ def disk_error(folder: Path, error: Exception) -> StoreError:
             f"The disk is full, so the store {folder} cannot be written. All that was committed before is"
             " intact; free some space, for example with `stepwell gc`, and try again."
         )
-    return StoreError(
-        f"The store {folder} cannot be used ({first_line(error)}); check the folder and its disk."
-    )
+    return StoreError(f"The store {folder} cannot be used ({first_line(error)}); check the folder and its disk.")
 
 
 @contextmanager
@@ -125,9 +123,7 @@ def locked(path: Path, *, shared: bool = False) -> Iterator[None]:
         lock.close()
 
 
-def around_fork(
-    before: Callable[[], object], parent: Callable[[], object], child: Callable[[], object]
-) -> None:
+def around_fork(before: Callable[[], object], parent: Callable[[], object], child: Callable[[], object]) -> None:
     """Register fork handlers whose `before` may still close locks: handlers run last to first."""
     _watch_forks()
     os.register_at_fork(before=before, after_in_parent=parent, after_in_child=child)
@@ -135,9 +131,7 @@ def around_fork(
 
 @cache
 def _watch_forks() -> None:
-    os.register_at_fork(
-        before=_locks_guard.acquire, after_in_parent=_locks_guard.release, after_in_child=_disown_locks
-    )
+    os.register_at_fork(before=_locks_guard.acquire, after_in_parent=_locks_guard.release, after_in_child=_disown_locks)
 
 
 def _disown_locks() -> None:

@@ -59,9 +59,7 @@ class Log:
 
         def load(wanted: str) -> LoggedEvent:
             if wanted not in known:
-                for session, seq in self.database.read(
-                    f"SELECT session, seq FROM events WHERE id = {literal(wanted)}"
-                ):
+                for session, seq in self.database.read(f"SELECT session, seq FROM events WHERE id = {literal(wanted)}"):
                     batch = self.select(f"session = {literal(session)} AND seq <= {seq}")
                     known.update((event.id, event) for event in batch)
             if wanted not in known:

@@ -78,9 +78,7 @@ def _verify_event(event: LoggedEvent, known: Collection[str], keys: Collection[s
     placed = 0 <= event.seq < 1 << 31 and isinstance(event, SessionStarted) == (event.seq == 0)
     _require(placed, f"{name} is out of place")
     _require(event.time.tzinfo and 1970 <= event.time.year < 9999, f"{name} has no valid time")
-    _require(
-        event.parent in known if event.parent is not None else event.seq == 0, f"{name} lacks its parent"
-    )
+    _require(event.parent in known if event.parent is not None else event.seq == 0, f"{name} lacks its parent")
     kept, snapshot = rows.named_chunks(event)
     _require(all(map(KEY.fullmatch, kept | snapshot)), f"{name} has a malformed chunk key")
     _require(all(key in keys for key in kept), f"{name} lacks a chunk")
@@ -115,9 +113,7 @@ def _plan(log: Log, sessions: Sessions, hidden: Mapping[str, bool]) -> tuple[lis
         after = min(before, hidden.get(name), key=[None, True, False].index)
         present = here[name].keys() | events.keys()
         if after is not False and max(present) >= len(present):
-            raise StoreError(
-                f"The source has only parts of session {name}; remove it here, then merge again."
-            )
+            raise StoreError(f"The source has only parts of session {name}; remove it here, then merge again.")
         if after != before or not (here[name] or after is None):
             marks.append(f"DELETE FROM hidden WHERE session = {literal(name)}")
             if after is not None:

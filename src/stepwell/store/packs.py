@@ -65,9 +65,7 @@ def of_session(log: Log, session: str) -> Bundle:
             if isinstance(event, CallFinished):
                 pending.update(child for child in event.children if removed.get(child, True))
         pending -= whole
-    hidden = {
-        event.session: event.session in whole for event in events.values() if event.session not in family
-    }
+    hidden = {event.session: event.session in whole for event in events.values() if event.session not in family}
     return _bundle(log, list(events.values()), hidden)
 
 

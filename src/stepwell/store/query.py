@@ -86,9 +86,7 @@ def _open_copy(log: Log, connection: "DuckDBPyConnection") -> None:
     }
     for view, definition in definitions.items():
         connection.execute(f"CREATE VIEW {view} AS {definition}")
-    connection.execute(
-        "SET TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true"
-    )
+    connection.execute("SET TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true")
 
 
 def _copy(log: Log, target: Path) -> set[str]:

@@ -34,9 +34,7 @@ class Records:
             try:
                 text = json.dumps(value)
             except (TypeError, ValueError) as error:
-                raise StoreError(
-                    f"The record {collection}/{key} must be plain JSON data: {error}."
-                ) from error
+                raise StoreError(f"The record {collection}/{key} must be plain JSON data: {error}.") from error
             statements.append(f"INSERT INTO records VALUES ({literals([collection, key, text])})")
         self._database.write(*statements)
 

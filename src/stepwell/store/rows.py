@@ -55,9 +55,7 @@ def from_row(payload: str, spill: Sequence[str], chunks: Chunks) -> LoggedEvent:
     try:
         return from_json(b"".join(map(chunks.get, spill)) if spill else payload)
     except ValueError as error:
-        raise StoreError(
-            f"An event cannot be read ({fault(error)}); if a newer stepwell wrote it, upgrade."
-        ) from error
+        raise StoreError(f"An event cannot be read ({fault(error)}); if a newer stepwell wrote it, upgrade.") from error
 
 
 def to_json(event: LoggedEvent) -> bytes:

@@ -21,9 +21,7 @@ class Match(NamedTuple):
     text: str
 
 
-def search(
-    log: Log, words: str | Iterable[str], profile: str | None, exclude: str | None, limit: int
-) -> list[Match]:
+def search(log: Log, words: str | Iterable[str], profile: str | None, exclude: str | None, limit: int) -> list[Match]:
     text = words if isinstance(words, str) else " ".join(words)
     wanted = list(dict.fromkeys(re.findall(r"\w+", text)))[:_MAX_WORDS]
     if not wanted:

@@ -34,9 +34,7 @@ class SessionInfo:
     usage: Usage
 
 
-def listing(
-    log: Log, limit: int | None, everything: bool, labels: Mapping[str, str] | None
-) -> list[SessionInfo]:
+def listing(log: Log, limit: int | None, everything: bool, labels: Mapping[str, str] | None) -> list[SessionInfo]:
     if labels:
         wanted = " AND ".join(f"labels[{literal(key)}] = {literal(value)}" for key, value in labels.items())
     else:

@@ -140,9 +140,7 @@ class Store:
                 return merge.merge(self._log, bundle)
         with files.explained(path):
             if layout.read_marker(path) is None:
-                raise StoreError(
-                    f"{path} is not a stepwell store; name a store's folder or a packed session."
-                )
+                raise StoreError(f"{path} is not a stepwell store; name a store's folder or a packed session.")
         other = open_store(path)._log
         with other.chunks.steady():
             if busy := claims.live(path).sessions:

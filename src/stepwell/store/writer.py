@@ -67,9 +67,7 @@ class Writer:
         # One lease covers the check and the commit, so the parent cannot be removed in between.
         with self._log.database.held():
             if absent := self._log.absent(outside):
-                raise StoreError(
-                    f"Checkpoint {min(absent)} is not in the store {self._log.folder}; was it removed?"
-                )
+                raise StoreError(f"Checkpoint {min(absent)} is not in the store {self._log.folder}; was it removed?")
             self._log.commit(new)
 
     def _check_order(self, events: Sequence[LoggedEvent]) -> None:
@@ -87,8 +85,7 @@ class Writer:
     def _count(self) -> int:
         session = literal(self.session)
         [(count, hidden)] = self._log.database.read(
-            f"SELECT count(*), {session} IN (SELECT session FROM hidden)"
-            f" FROM events WHERE session = {session}"
+            f"SELECT count(*), {session} IN (SELECT session FROM hidden) FROM events WHERE session = {session}"
         )
         if hidden:
             raise self._log.not_found(self.session)

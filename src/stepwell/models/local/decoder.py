@@ -38,9 +38,7 @@ class Decoder:
         self._truncate(length)
         return length
 
-    def generate(
-        self, prompt: list[int], settings: ModelSettings, cancelled: Callable[[], bool]
-    ) -> Iterator[int]:
+    def generate(self, prompt: list[int], settings: ModelSettings, cancelled: Callable[[], bool]) -> Iterator[int]:
         """After `reuse`, yield tokens until the window is full or the request is cancelled."""
         random = np.random.default_rng()
         pending = prompt[len(self._held) :]

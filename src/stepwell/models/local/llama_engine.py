@@ -124,9 +124,7 @@ class LlamaEngine:
             batch.token[i], batch.pos[i], batch.logits[i] = token, start + i, i == len(tokens) - 1
             batch.n_seq_id[i], batch.seq_id[i][0] = 1, 0
         # The callback takes the GIL after every operation, which one token is too quick to be worth.
-        abort = (
-            lib.ggml_abort_callback(lambda _: cancelled()) if len(tokens) > 1 else lib.ggml_abort_callback()
-        )
+        abort = lib.ggml_abort_callback(lambda _: cancelled()) if len(tokens) > 1 else lib.ggml_abort_callback()
         lib.llama_set_abort_callback(self._context, abort, None)
         status = lib.llama_decode(self._context, batch)
         lib.llama_set_abort_callback(self._context, lib.ggml_abort_callback(), None)

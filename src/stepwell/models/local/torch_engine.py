@@ -55,9 +55,7 @@ class TorchEngine:
         return list(self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True))
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return str(
-            self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        )
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
 
     def feed(self, tokens: Sequence[int], start: int, cancelled: Callable[[], bool]) -> Logits | None:
         if self._cache is None and self.rewinds:
