@@ -1,17 +1,15 @@
 """State outside the namespace that results depend on: random generators, options, imported submodules."""
 
 import importlib
-import importlib.util
 import os
 import random
 import sys
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any, NamedTuple
 
+from stepwell_sandbox.importing import after_import
 from stepwell_sandbox.snapshot.chunks import Shelf
 from stepwell_sandbox.snapshot.contract import Delta, Entry, Loaded, reason
 from stepwell_sandbox.snapshot.pickling import Context, dump, load
@@ -105,7 +103,7 @@ class Settings:
         self._new_imports: set[str] = set()
         for name in self._facets.keys() & sys.modules.keys():
             self._adopt(name)
-        sys.meta_path.insert(0, _OnImport(self._facets.keys() - sys.modules.keys(), self._adopt))
+        after_import(dict.fromkeys(self._facets.keys() - sys.modules.keys(), lambda m: self._adopt(m.__name__)))
 
     def _adopt(self, name: str) -> None:
         if name == "random":
@@ -210,29 +208,3 @@ def _same(one: object, other: object) -> bool:
 def _difference(old: Values, new: Values) -> Values:
     changed = {name: value for name, value in new.items() if name not in old or not _same(old[name], value)}
     return changed | dict.fromkeys(old.keys() - new.keys())
-
-
-class _OnImport:
-    """Calls back when one of some modules has been imported, before the cell can use it."""
-
-    def __init__(self, names: set[str], imported: Callable[[str], None]) -> None:
-        self._names, self._imported = names, imported
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name not in self._names:
-            return None
-        self._names.remove(name)
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._names.add(name)
-        if spec is None or spec.loader is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_report(module: ModuleType) -> None:
-            execute(module)
-            self._imported(name)
-
-        spec.loader.exec_module = execute_and_report  # type: ignore[method-assign]
-        return spec
