@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from stepwell_sandbox.snapshot import default_connection
 from stepwell_sandbox.snapshot import workspace as files
 from stepwell_sandbox.snapshot.chunks import HostFailed
 from stepwell_sandbox.snapshot.classes import PREFIX as CLASS
@@ -46,6 +47,7 @@ class Tracker:
         self._definitions = Definitions(self._ledger)
         self._settings = Settings(self._context, seed)
         self._files = files.Workspace(self._context.workspace, io, workspace_mb, workspace_files)
+        self._duckdb = default_connection.DefaultConnection(self._ledger.scope)
         self._touched = Touched(self._ledger, "", frozenset())
         self._new_code = False
         self.readonly: frozenset[str] = frozenset()
@@ -58,6 +60,11 @@ class Tracker:
     @ignored_files.setter
     def ignored_files(self, names: set[str]) -> None:
         self._files.ignored = names
+
+    @property
+    def outward(self) -> bool:
+        """Whether this step may have got past plain data, to a library's state or a file."""
+        return self._touched.outward
 
     def begin(self, step: str) -> None:
         self._context.registry.step = step
@@ -93,7 +100,7 @@ class Tracker:
     def _commit(self, touched: Touched, given: Delta) -> Committed:
         with _host_errors():
             plan = Plan(self._ledger, touched, self._fixture, given)
-            others = []
+            others = [self._duckdb.plan(touched, plan.result.notices)]
             if touched.outward:
                 self._settings.note_imports(touched.imports)
                 others.append(self._files.plan(reread=_writes_unseen(touched)))
@@ -119,7 +126,9 @@ class Tracker:
 
     def undo(self) -> Undone:
         touched = self._touched
+        notices = self._duckdb.undo(touched)
         undo = Undo(self._ledger, touched, self._fixture)
+        undo.result.notices += notices
         if touched.outward:
             self._settings.note_imports(touched.imports)
             self._files.undo(undo.result, reread=_writes_unseen(touched))
@@ -157,7 +166,11 @@ class Tracker:
         restore = Restore(self._ledger, _only(delta, VARIABLE, CLASS, LIVE), result, keep_live)
         self._files.restore(_only(delta, *files.PREFIXES), result, keep_live=keep_live)
         self._definitions.restore(_only(delta, SOURCE), result)
-        self._settings.restore(_only(delta, STATE), result)
+        settings = _only(delta, STATE)
+        if default_connection.KEY in settings:
+            notices = self._duckdb.restore(settings.pop(default_connection.KEY))
+            result.notices += [] if keep_live else notices  # A rebuild follows a restore that has told of them.
+        self._settings.restore(settings, result)
         restore.finish()
         self._new_code |= any(entry and "sources" in entry["meta"] for entry in delta.values())
         self._settings.put_back()
