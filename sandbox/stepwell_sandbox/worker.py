@@ -14,7 +14,7 @@ from types import CodeType
 from typing import Any, NoReturn
 
 from stepwell_sandbox import bytecode
-from stepwell_sandbox.cell import libraries, namespace
+from stepwell_sandbox.cell import libraries, namespace, scratch
 from stepwell_sandbox.cell.display import Display
 from stepwell_sandbox.cell.functions import Calls, cell_functions
 from stepwell_sandbox.cell.halt import Halt
@@ -79,6 +79,8 @@ class Worker:
     def __init__(self, channel: Channel, settings: Message) -> None:
         limits = settings["limits"]
         self._value_mb: int = limits["value_mb"]
+        self._workspace_mb: int = limits["workspace_mb"]
+        self._scratch = [folder for folder in settings["write"] if folder != settings["workspace"]]
         self._uncompiled = bytecode.use_cache(settings["bytecode"])
         self._module = namespace.install_main()
         self._workspace = Workspace(Path(settings["workspace"]), settings["libraries"])
@@ -91,7 +93,7 @@ class Worker:
             channel,
             fixture=namespace.MODULE_ATTRIBUTES.__contains__,
             seed=settings["seed"],
-            workspace_mb=limits["workspace_mb"],
+            workspace_mb=self._workspace_mb,
             workspace_files=limits["workspace_files"],
             checking=settings["checking"],
         )
@@ -130,30 +132,46 @@ class Worker:
         self._tracker.begin(request["step"])
         ending = self._runner.run(request["step"], request["code"], keep=request["on_error"] == "keep")
         notices, carried = self._workspace.return_home(), self._calls.frames.take()
+        overfull = self._scratch_fault()
         refusal: Message | None = None
-        reply, restart = None, ending.restart
+        reply = None
         try:
             self._workspace.check_inputs()
+            if overfull:
+                raise Refused(overfull)
             if ending.commit:
-                if carried is not None:
-                    self._tracker.keep_only(carried)
-                self._summaries.prepare()
-                reply = self._committed(self._tracker.commit())
+                reply = self._commit_cell(carried)
         except (Refused, MemoryError) as error:
             refusal = describe(error) if ending.commit else None
-        if reply is None:
-            undone = self._tracker.undo()
-            undone_names.update(name for name in undone.names if name not in vars(self._module))
-            # Half a cell cannot be repeated, so the live values that it used are rebuilt in a new worker.
-            start_anew = ending.cut_short and undone.partial
-            restart |= start_anew
-            reply = {
-                "names": list(undone.names),
-                "missing": undone.missing,
-                "failed": undone.failed,
-                "notices": [] if start_anew else list(undone.notices),
-            }
+        reply = reply or self._undo_cell(ending.cut_short)
+        if overfull:  # The host empties them for the next worker.
+            notices.append("The home and temporary folders were over their limit, and have been emptied.")
+        restart = bool(ending.restart or overfull or reply.get("restart"))
         return reply | {"error": refusal, "restart": restart, "notices": notices + reply["notices"]}
+
+    def _scratch_fault(self) -> str | None:
+        if self._tracker.outward and scratch.bytes_in(self._scratch) > self._workspace_mb << 20:
+            return f"temporary files take more than Limits(workspace_mb={self._workspace_mb}); remove them as you go"
+        return None
+
+    def _commit_cell(self, carried: dict[str, object] | None) -> Message:
+        if carried is not None:
+            self._tracker.keep_only(carried)
+        self._summaries.prepare()
+        return self._committed(self._tracker.commit())
+
+    def _undo_cell(self, cut_short: bool) -> Message:
+        undone = self._tracker.undo()
+        undone_names.update(name for name in undone.names if name not in vars(self._module))
+        # Half a cell cannot be repeated, so the live values that it used are rebuilt in a new worker.
+        start_anew = cut_short and undone.partial
+        return {
+            "names": list(undone.names),
+            "missing": undone.missing,
+            "failed": undone.failed,
+            "notices": [] if start_anew else list(undone.notices),
+            "restart": start_anew,
+        }
 
     def _do_assign(self, request: Message) -> Message:
         self._summaries.begin()

@@ -99,6 +99,18 @@ async def test_the_workspace_and_threads_are_limited():
             assert await bench.ok("import os; os.listdir()") == "[]"
 
 
+@pytest.mark.parametrize(("ending", "error"), [("", "Refused"), ("1/0", "ZeroDivisionError")])
+async def test_temporary_files_are_limited_in_total(ending, error):
+    async with BenchTop(limits=Limits(workspace_mb=1)) as bench:
+        await bench.ok("import os, tempfile\ndef fill(to): open(to + '/big', 'wb').write(bytes(700_000))")
+        await bench.ok("k = 1; fill(os.environ['HOME'])")
+        outcome = await bench.run(f"k = 2; fill(tempfile.mkdtemp()); {ending}")
+        assert (outcome.output.error.type, outcome.commit) == (error, None)
+        assert ending or "workspace_mb=1" in outcome.output.error.message
+        assert "emptied" in outcome.notices[0]
+        assert await bench.ok("k, os.listdir(os.environ['HOME']), os.listdir(tempfile.gettempdir())") == "(1, [], [])"
+
+
 async def test_a_dead_worker_is_replaced(bench):
     await bench.ok("k = 1; open('f', 'w').write('kept')")
     os.kill(bench.interpreter.pid, signal.SIGKILL)
