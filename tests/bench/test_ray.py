@@ -1,5 +1,6 @@
 """Clusters on loopback. Ray gives a node's agents 15 s to start, which an overloaded machine can miss."""
 
+import contextlib
 import secrets
 import shutil
 import socket
@@ -8,6 +9,7 @@ import threading
 from collections import Counter
 from pathlib import Path
 
+import psutil
 import pytest
 
 from stepwell import ConfigError, Message, ScriptedModel, Session, Usage, bench, open_store
@@ -18,7 +20,8 @@ from support.suites import cell, squarer, squares, write_lines
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 KEY = "sk-canary-5f1d0c9e7b3a4682"
 TOKEN = secrets.token_hex()
-NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
+# A node that found a TPU would ask a cloud's metadata address about it.
+NODE = {"num_cpus": 1, "resources": {"TPU": 0}, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +51,16 @@ def cluster(monkeypatch):
         shutil.rmtree(logs, ignore_errors=True)
 
 
+def lose(cluster, node):
+    """Ray leaves a killed node's workers to notice by themselves, and one could finish its task first."""
+    (raylet,) = node.all_processes["raylet"]
+    workers = psutil.Process(raylet.process.pid).children(recursive=True)
+    cluster.remove_node(node, allow_graceful=False)
+    for worker in workers:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            worker.kill()
+
+
 def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(tmp_path, cluster):
     second = cluster.add_node(**NODE)
     (tmp_path / "notes").mkdir()
@@ -63,7 +76,7 @@ def test_a_cluster_that_loses_a_node_gives_the_results_of_a_local_run(tmp_path, 
         requests[n] += 1
         # Each node has one slot, so once both wait here, the second is in the middle of a task.
         if n in (2, 3) and requests[n] == 1 and both.wait(200) == 0:
-            cluster.remove_node(second, allow_graceful=False)
+            lose(cluster, second)
         file = "k.txt" if n == 5 else "notes/k.txt"
         code = f"total = df.v.sum() + int(open({file!r}).read()) + n + {n == 4}\nsubmit(total)"
         if n in (2, 3) and requests[n] == 1:
