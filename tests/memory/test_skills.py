@@ -7,6 +7,7 @@ import pytest
 from stepwell.errors import ConfigError, InputError, NotFound
 from stepwell.memory import Skills
 from support.knowing import knowing, use, write_skill
+from support.script import cell
 
 EVERY_FIELD = """\ufeff---
 name: close-books
@@ -45,6 +46,23 @@ async def test_a_skill_with_every_optional_field_loads_and_only_its_index_is_in_
     assert session.libraries[:2] == [folder / "scripts", folder]
     with pytest.raises(NotFound, match="Try one of: close-books"):
         await use(session, "read_skill", "books")
+
+
+def test_a_session_reads_a_skill_with_every_optional_field_and_its_allowed_tools_approve_nothing(tmp_path, new_session):
+    files = {
+        "SKILL.md": EVERY_FIELD.replace(" Read", " read_skill"),
+        "scripts/books.py": "DAY = 5",
+        "assets/a.txt": "A",
+    }
+    skills = [write_skill(tmp_path / "skills", "close-books", files=files)]
+    code = "import books\nsubmit([books.DAY, read_skill('close-books', 'assets/a.txt'), read_skill('close-books')])"
+    asked = []
+    options = {"approval": {"read_skill": "ask"}, "approve": lambda call: asked.append(call.name) or True}
+    session = new_session([cell(code)], skills=skills, **options)
+    day, asset, text = session.ask("Close May.").value
+    assert (day, asset, asked) == (5, "A", ["read_skill"] * 2) and "Accruals come first" in text
+    system = session.model.requests[0].system
+    assert "- close-books: Close the month, step by step." in system and "Accruals" not in system
 
 
 def test_workspace_beats_user_beats_bundled(tmp_path, store):
@@ -132,7 +150,7 @@ def test_skills_are_added_and_removed(tmp_path, store, scope):
     with pytest.raises(InputError, match="holds no skill"):
         skills.add(tmp_path / "home")
     skills.remove("mine")
-    with pytest.raises(ConfigError, match="not added here"):
+    with pytest.raises(ConfigError, match=r"not added here.*of the same name"):
         skills.remove("check-table")
     assert ([skill.name for skill in skills.all()], source.exists()) == (["check-table"], True)
 

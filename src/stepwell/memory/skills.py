@@ -84,7 +84,8 @@ class Skills:
             entries = (entry for folder in self._own.values() for entry in folder.glob("*"))
             entry = next((entry for entry in entries if os.path.realpath(entry) == skill.location), None)
             if entry is None:
-                how = "Remove its rulebook by URL" if "://" in skill.location else "Remove or override it there"
+                how = "Remove its rulebook by URL" if "://" in skill.location else "Delete it there"
+                how = "To replace it, add one of the same name" if skill.scope == "bundled" else how
                 raise ConfigError(f"The skill {name} was not added here; it comes from {skill.location}. {how}.")
             if entry.is_symlink():
                 entry.unlink()
