@@ -6,10 +6,12 @@ from fractions import Fraction
 import pytest
 from click.testing import CliRunner
 
-from stepwell import NotFound, ScriptedModel, bench, open_store
+from stepwell import NotFound, ScriptedModel, Transcript, bench, open_store
 from stepwell.bench.statistics import accuracy_interval, difference_interval, sign_flip_p
 from stepwell.cli.bench import bench as command
-from support.suites import squarer, squares, write_lines
+from support.commands import stepwell
+from support.loopback import chat_server
+from support.suites import cell, squarer, squares, write_lines
 
 
 def cli(*arguments):
@@ -71,6 +73,17 @@ def test_json_stays_whole_when_a_scorer_prints(tmp_path):
     bench.run(squares(tmp_path, 1), model=squarer(), mode="tools")
     (tmp_path / "loud.py").write_text("def judge(answer, expected):\n    print(answer)\n    return False")
     assert json.loads(cli("rescore", "--scorer", f"{tmp_path}/loud.py:judge", "--json"))["wrong"] == 1
+
+
+def test_a_run_can_be_unconfined_says_so_and_prints_strict_json(tmp_path, monkeypatch):
+    with chat_server([cell("submit(float('nan'))")]) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        flags = ("--model", "openai-chat:m", "--unconfined", "--memory-mb", 3000, "--json")
+        result = stepwell("bench", "run", write_lines(tmp_path / "own.jsonl", [{"question": "?", "answer": 1}]), *flags)
+    (attempt,) = json.loads(result.stdout, parse_constant=pytest.fail)["attempts"]
+    options = Transcript(attempt["session"]).options
+    assert (attempt["outcome"], options.sandbox.confinement, options.limits.memory_mb) == ("wrong", "unconfined", 3000)
+    assert "not confined" in result.stderr
 
 
 def test_what_a_model_says_is_inert_and_each_link_leads_to_its_transcript(tmp_path):

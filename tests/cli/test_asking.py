@@ -194,6 +194,11 @@ def test_help_imports_no_heavy_library():
     assert not imported & {"pandas", "duckdb", "numpy", "pydantic", "rich"}
 
 
+def test_help_is_also_a_word():
+    assert stepwell("help").stdout == stepwell("--help").stdout
+    assert "--max-cost" in stepwell("help", "bench", "run").stdout
+
+
 def test_every_command_has_help_and_is_in_the_manual():
     manual = (SALES.parents[1] / "docs/commands.md").read_text()
     for name in main.list_commands(None):

@@ -14,7 +14,7 @@ import pytest
 from nbclient import NotebookClient
 
 from stepwell import Lazy, ScriptedModel, Session
-from stepwell.export import to_notebook, to_script
+from stepwell.export import write
 from support.script import cell
 
 OWN_CELLS = [
@@ -94,7 +94,7 @@ def run_notebook(path, names):
     return pickle.loads(path.with_name(f"{path.name}.pickle").read_bytes())
 
 
-SCRIPT, NOTEBOOK = ("out.py", to_script, run_script), ("out.ipynb", to_notebook, run_notebook)
+SCRIPT, NOTEBOOK = ("out.py", run_script), ("out.ipynb", run_notebook)
 
 
 @pytest.fixture(scope="module")
@@ -130,9 +130,9 @@ def rich(tmp_path_factory):
     return SimpleNamespace(folder=folder, transcript=transcript, values=values, answers=answers)
 
 
-@pytest.mark.parametrize(("name", "export", "run"), [SCRIPT, NOTEBOOK])
-def test_an_export_runs_elsewhere_to_the_values_of_the_session(rich, tmp_path, name, export, run):
-    written = export(rich.transcript, tmp_path / "first" / name)
+@pytest.mark.parametrize(("name", "run"), [SCRIPT, NOTEBOOK])
+def test_an_export_runs_elsewhere_to_the_values_of_the_session(rich, tmp_path, name, run):
+    written = write(rich.transcript, tmp_path / "first" / name)
     assert sorted(written) == sorted(path for path in tmp_path.rglob("*") if path.is_file())
     moved = shutil.move(tmp_path / "first", tmp_path / "moved")
     values, answers = run(moved / name, [*rich.values, "undone", "bonus"])
@@ -145,7 +145,7 @@ def test_an_export_runs_elsewhere_to_the_values_of_the_session(rich, tmp_path, n
 
 
 def test_the_notebook_holds_questions_prose_and_recorded_outputs(rich, tmp_path):
-    book = nbformat.read(to_notebook(rich.transcript, tmp_path / "out.ipynb")[0], as_version=4)
+    book = nbformat.read(write(rich.transcript, tmp_path / "out.ipynb")[0], as_version=4)
     text = "\n".join(part.source for part in book.cells if part.cell_type == "markdown")
     assert all(words in text for words in ("Go.", "Two lines<br>\nof prose.</p>", "undone = 1", "ZeroDivisionError"))
     assert "total = " not in text
@@ -154,12 +154,12 @@ def test_the_notebook_holds_questions_prose_and_recorded_outputs(rich, tmp_path)
     assert sum("<td>north</td>" in data.get("text/html", "") for data in shown) == 2
 
 
-@pytest.mark.parametrize(("name", "export", "run"), [SCRIPT, pytest.param(*NOTEBOOK, marks=pytest.mark.slow)])
-def test_after_continue_as_only_the_named_variables_exist(new_session, tmp_path, name, export, run):
+@pytest.mark.parametrize(("name", "run"), [SCRIPT, pytest.param(*NOTEBOOK, marks=pytest.mark.slow)])
+def test_after_continue_as_only_the_named_variables_exist(new_session, tmp_path, name, run):
     first = "clutter = 1\ntry:\n    continue_as('Next.', total=old + 1, doc=text)\nexcept:\n    pass\nafter = 1"
     s = new_session([cell(first), cell("submit([total, doc])")], variables={"old": 20}, bindings={"text": "abc"})
     assert s.ask("Go.").value == [21, "abc"]
-    export(s.transcript(), tmp_path / name)
+    write(s.transcript(), tmp_path / name)
     values, answers = run(tmp_path / name, ["clutter", "after", "old", "text", "total", "doc"])
     assert values == {name: s.get(name) for name in s.variables()} == {"total": 21, "doc": "abc"}
     assert answers == [[21, "abc"]]
@@ -171,7 +171,7 @@ def test_plain_cells_stay_plain_and_need_no_folder(new_session, tmp_path):
     s.run("abandoned = 1")
     s.rewind(start)
     s.run("net")
-    assert to_script(s.transcript(), tmp_path / "out.py") == [tmp_path / "out.py"]
+    assert write(s.transcript(), tmp_path / "out.py") == [tmp_path / "out.py"]
     code = [line for line in (tmp_path / "out.py").read_text().splitlines() if line and not line.startswith("#")]
     assert code == ["rate = 0.2", "net = 10 * rate  # as written", "print(net)"]
 
@@ -179,12 +179,12 @@ def test_plain_cells_stay_plain_and_need_no_folder(new_session, tmp_path):
 def test_each_run_starts_clean_and_a_new_call_is_refused_aloud(new_session, tmp_path):
     s = new_session(["recorded reply"])
     s.run("reply = llm_query('Asked.')\nprint(reply, file=open('log', 'a'))\nlog = open('log').read()")
-    (script, *_) = to_script(s.transcript(), tmp_path / "out.py")
+    (script, *_) = write(s.transcript(), tmp_path / "out.py")
     assert run_script(script, ["log"]) == run_script(script, ["log"]) == ({"log": "recorded reply\n"}, [])
     script.write_text(script.read_text().replace("'Asked.'", "'Edited.'"))
     with pytest.raises(AssertionError, match="made no call of llm_query with these arguments"):
         run_script(script, [])
-    to_script(s.transcript(), script)
+    write(s.transcript(), script)
     assert (tmp_path / "out.py.data/runs/1/log").exists()
     shutil.rmtree(tmp_path / "out.py.data")
     with pytest.raises(AssertionError, match="keep it beside the exported file"):

@@ -6,14 +6,16 @@ import sys
 import pytest
 
 from stepwell.errors import ConfigError
-from stepwell.models import ScriptedModel, configured_keys, local, provider_status, resolve_model
+from stepwell.models import ScriptedModel, local, resolve_model
+from stepwell.models.providers import configured_keys
+from stepwell.models.resolve import provider_status
 from stepwell.settings import ModelSettings
 from support.asking import WEATHER
 
 
 def test_the_default_is_the_named_model_then_a_key_then_the_local_one(monkeypatch):
     monkeypatch.setattr(local, "installed", lambda: False)
-    with pytest.raises(ConfigError, match=r"ANTHROPIC_API_KEY.*STEPWELL_MODEL.*stepwell\[local\]"):
+    with pytest.raises(ConfigError, match=r'ANTHROPIC_API_KEY.*STEPWELL_MODEL.*"\.\[llama\]".*"\.\[local\]"'):
         resolve_model(None)
     monkeypatch.setattr(local, "installed", lambda: True)
     monkeypatch.setenv("ANTHROPIC_API_KEY", " ")

@@ -13,7 +13,8 @@ from stepwell.bench.budget import Budget, Metered
 from stepwell.bench.records import Attempt, Setup
 from stepwell.bench.suites.base import Task
 from stepwell.events import LoggedEvent, TurnResumed, TurnStarted
-from stepwell.models import Model, configured_keys
+from stepwell.models import Model
+from stepwell.models.providers import configured_keys
 
 _MODELS_OWN = ("overflow", "refusal", "empty")
 _LASTING = ("auth", "quota")

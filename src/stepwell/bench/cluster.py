@@ -41,7 +41,7 @@ def connected(address: str) -> Iterator[None]:
     try:
         import ray
     except ImportError:
-        raise ConfigError("Ray is not installed. Run pip install 'stepwell[ray]'") from None
+        raise ConfigError('Ray is not installed; in stepwell\'s checkout, run pip install ".[ray]".') from None
     if ray.is_initialized():
         yield
         return

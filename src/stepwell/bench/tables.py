@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from stepwell.bench.records import Attempt
 from stepwell.bench.reports import Comparison, Difference, Report, Score, options_of
+from stepwell.display.text import plain
 
 _MOST_REASONS = 5
 
@@ -24,9 +25,7 @@ Block = str | Table
 
 def clean(text: str) -> str:
     """One line that cannot steer a terminal."""
-    from stepwell.export import plain
-
-    return " ".join(plain(text).split()).encode(errors="replace").decode()
+    return " ".join(plain(text).split())
 
 
 def title(report: Report) -> str:

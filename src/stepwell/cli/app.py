@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from stepwell import StepwellError, __version__
+from stepwell.display.text import plain
 
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
@@ -37,9 +38,9 @@ _SECTIONS = {
         "unpack": ("keeping", "Add packed sessions to the store."),
     },
     "Teach": {
-        "profile": ("knowledge", "Profiles, with their instructions, lessons and tasks."),
-        "memory": ("knowledge", "What a profile remembers."),
-        "skills": ("knowledge", "Skills and rulebooks."),
+        "profile": ("profiles", "Profiles, with their instructions, lessons and tasks."),
+        "memory": ("profiles", "What a profile remembers."),
+        "skills": ("skills", "Skills and rulebooks."),
     },
     "Set up and measure": {
         "doctor": ("setup", "Check confinement, models and settings."),
@@ -68,6 +69,8 @@ class _Root(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args[:1] == ["--store"] and args[2:] and args[2] in _HOMES:
             args = [*args[2:], *args[:2]]
+        if args[:1] == ["help"]:
+            args = [*args[1:], "--help"]
         if not args or (args[0].startswith("-") and args[0] not in ("-h", "--help", "--version")):
             args = ["repl", *args]
         with _explained():
@@ -123,8 +126,6 @@ def reason(error: Exception) -> str:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    from stepwell.export import plain
-
     with contextlib.suppress(OSError):
         erase = "\r\x1b[K" if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else ""  # ^C, or "starting…"
         click.echo(f"{erase}stepwell: {' '.join(plain(message).split())}", err=True)

@@ -11,8 +11,9 @@ import click
 from stepwell import Cell, ConfigError, ModelError, Result, Session
 from stepwell.cli import answers, opening, saving
 from stepwell.cli.progress import Progress
-from stepwell.cli.screen import Screen, counted, spend, stderr, stdout
+from stepwell.cli.screen import Screen, spend, stderr, stdout
 from stepwell.cli.values import output_type, print_json
+from stepwell.display.text import counted
 
 NO_ANSWER = 3
 

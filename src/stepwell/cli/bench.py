@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from stepwell.cli import opening, settings
+from stepwell.cli.screen import stderr
+
 if TYPE_CHECKING:
     from stepwell.bench import Comparison, Report
-    from stepwell.cli.settings import Settings
 
 _COUNT = click.IntRange(1)
 _AMOUNT = click.FloatRange(0, min_open=True)
-_LIMITS = ("steps", "tokens", "result_chars", "context_tokens", "cell_seconds", "turn_seconds", "retries")
+_LIMITS = ("steps", "tokens", "result_chars", "context_tokens", "cell_seconds", "turn_seconds", "memory_mb", "retries")
 _PLAIN = ("model", "store", "mode", "previews", "instructions")
 _SETTINGS = ("max_tokens", "temperature", "reasoning_effort")
 
-_store = click.option("--store", metavar="DIR", help="The store's folder.")
-_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _scorer = click.option("--scorer", help="For your own tasks: match, exact, number, contains or FILE.py:FUNCTION.")
 _concurrency = click.option("--concurrency", type=_COUNT, default=4, show_default=True, help="Tasks at a time.")
 
 
 def _outputs(command: Callable[..., None]) -> Callable[..., None]:
     html = click.option("--html", type=click.Path(dir_okay=False), help="Also write a page with plots and transcripts.")
-    return _store(_json(html(command)))
+    return opening.store_flag(opening.json_flag(html(command)))
 
 
 @click.group()
@@ -57,11 +57,13 @@ def bench() -> None:
 @click.option("--context-tokens", type=_COUNT, help="The model's context window.")
 @click.option("--cell-seconds", type=_AMOUNT, help="Time limit of a cell.")
 @click.option("--turn-seconds", type=_AMOUNT, help="Time limit of a task.")
+@click.option("--memory-mb", type=_COUNT, help="Memory limit of a task's cells.")
 @click.option("--retries", type=click.IntRange(0), help="Retries of a request that fails for a passing reason.")
 @click.option("--max-tokens", type=_COUNT, help="Most tokens in a reply.")
 @click.option("--temperature", type=float, help="The sampling temperature.")
 @click.option("--reasoning-effort", help="Such as low or high.")
 @click.option("--allow-import", multiple=True, metavar="MODULE", help="Let cells import this as well.")
+@opening.unconfined_flag
 @_outputs
 def run(suite: str, as_json: bool, html: str | None, **options: Any) -> None:
     """Run SUITE: dabench, gsm8k, humaneval, longctx, or a .jsonl file of your own.
@@ -119,8 +121,8 @@ def rescore(run: str | None, store: str | None, as_json: bool, html: str | None,
 
 
 @bench.command("list")
-@_store
-@_json
+@opening.store_flag
+@opening.json_flag
 def list_runs(store: str | None, as_json: bool) -> None:
     """List the runs, the latest first."""
     import stepwell.bench
@@ -140,20 +142,15 @@ def _settled(flags: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name in names if (value := flags.pop(name)) is not None}
 
     layer = taken(_PLAIN) | {"limits": taken(_LIMITS), "model_settings": taken(_SETTINGS)}
-    chosen = _settings(layer | {"sandbox": {"allow_imports": flags.pop("allow_import")}})
+    layer["sandbox"] = opening.sandbox_layer(flags.pop("allow_import"), flags.pop("unconfined"))
+    chosen = settings.load(settings.checked(layer, lambda key: key), stderr().warn)
+    opening.warn_if_unconfined(chosen.sandbox, stderr())
     options = {name: getattr(chosen, name) for name in (*_PLAIN, "limits", "sandbox")}
     return flags | options | {"settings": chosen.model_settings}
 
 
 def _store_at(folder: str | None) -> str | None:
-    return folder or _settings({}).store
-
-
-def _settings(flags: dict[str, Any]) -> "Settings":
-    from stepwell.cli import settings
-    from stepwell.cli.screen import stderr
-
-    return settings.load(settings.checked(flags, lambda key: key), stderr().warn)
+    return folder or opening.settings_for({}).store
 
 
 def _show(subject: "Report | Comparison", as_json: bool, html: str | None) -> None:

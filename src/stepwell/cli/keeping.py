@@ -10,8 +10,9 @@ import click
 from rich.filesize import decimal
 
 from stepwell.cli import figures, opening
-from stepwell.cli.screen import counted, stderr, stdout
+from stepwell.cli.screen import stderr, stdout
 from stepwell.cli.values import jsonable, print_json
+from stepwell.display.text import counted
 
 
 @click.command()

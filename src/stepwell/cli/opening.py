@@ -13,11 +13,11 @@ import stepwell
 from stepwell.cli import settings
 from stepwell.cli.approval import Approval
 from stepwell.cli.progress import Progress, warnings_on
-from stepwell.cli.screen import stderr
+from stepwell.cli.screen import Screen, stderr
 from stepwell.cli.settings import Layer, Settings
 
 if TYPE_CHECKING:
-    from stepwell import Session, Store
+    from stepwell import Sandbox, Session, Store
 
 F = TypeVar("F", bound=Callable[..., Any])
 LATEST = "latest"
@@ -102,10 +102,17 @@ def _layer(flags: Mapping[str, Any]) -> Layer:
     if flags.get("skills"):
         layer["skills"] = flags["skills"]
     layer["limits"] = {name: flags[name] for name in _LIMITS if flags.get(name) is not None}
-    layer["sandbox"] = {"allow_imports": flags.get("allow_import", ())}
-    if flags.get("unconfined"):
-        layer["sandbox"]["confinement"] = "unconfined"
+    layer["sandbox"] = sandbox_layer(flags.get("allow_import", ()), flags.get("unconfined", False))
     return settings.checked(layer, lambda key: "--" + key.removeprefix("limits.").replace("_", "-"))
+
+
+def sandbox_layer(imports: Sequence[str], unconfined: bool) -> Layer:
+    return {"allow_imports": imports, **({"confinement": "unconfined"} if unconfined else {})}
+
+
+def warn_if_unconfined(sandbox: "Sandbox", screen: Screen) -> None:
+    if sandbox.confinement == "unconfined":
+        screen.warn("Cells are not confined: they can do whatever you can.")
 
 
 def named_file(text: str) -> tuple[str | None, str]:
@@ -140,8 +147,7 @@ def opened(
     with warnings_on(warnings), (stepwell.Session.resume if resume else stepwell.Session)(**arguments) as session:
         progress.on_pipe_closed = session.cancel
         _allow_imports(session, flags.get("allow_import", ()))
-        if session.options.sandbox.confinement == "unconfined":
-            warnings.warn("Cells are not confined: they can do whatever you can.")
+        warn_if_unconfined(session.options.sandbox, warnings)
         yield session
 
 

@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterator
 
 from stepwell import ToolCall, events
 from stepwell.cli import figures
-from stepwell.cli.screen import Screen, counted, one_line
+from stepwell.cli.screen import Screen, one_line
 from stepwell.cli.streams import Pieces, Reply
+from stepwell.display.text import counted, printed, value_table
+from stepwell.state import Table
 
 _PATIENCE_SECONDS = 0.5
 _MODEL_LINES = 40
@@ -163,8 +165,8 @@ class Progress:
         self._held = []
         for stream in self._streams.values():
             stream.close()
-        if drawn and any(table.span is None for table in output.tables):
-            self._show_table(event, next(at for at, table in enumerate(output.tables) if table.span is None))
+        if drawn and (table := value_table(output.tables)):
+            self._show_table(table)
         elif output.value is not None:
             value = Pieces(self._results, "", self.own_lines if self._author == "user" else self.model_lines)
             value.feed(output.value)
@@ -173,17 +175,12 @@ class Progress:
         self._show_outcome(event)
 
     def _show_stdout(self, event: events.CellFinished, drawn: bool) -> None:
-        stream, done = self._streams.get("stdout") or Pieces(self.err), 0
-        for at, table in enumerate(event.output.tables):
-            if drawn and table.span:
-                stream.feed(event.output.stdout[done : table.span[0]])
-                self._show_table(event, at)
-                done = table.span[1] + event.output.stdout.startswith("\n", table.span[1])
-        stream.feed(event.output.stdout[done:])
+        stream = self._streams.get("stdout") or Pieces(self.err)
+        for text, table in printed(event.output.stdout, event.output.tables if drawn else ()):
+            self._show_table(table) if table else stream.feed(text)
         stream.close()
 
-    def _show_table(self, event: events.CellFinished, at: int) -> None:
-        table = event.output.tables[at]
+    def _show_table(self, table: Table) -> None:
         left_out = self._results.frame(table.columns, table.rows, table.index_columns)
         rows, columns = table.shape
         if left_out or rows != len(table.rows) or columns != len(table.columns) - table.index_columns:

@@ -13,9 +13,10 @@ import stepwell
 from stepwell import NotFound, events
 from stepwell.cli import figures, opening, saving
 from stepwell.cli.progress import Progress
-from stepwell.cli.screen import Screen, counted, spend, stderr, stdout
+from stepwell.cli.screen import Screen, spend, stderr, stdout
 from stepwell.cli.tree import show_tree
 from stepwell.cli.values import print_json, record
+from stepwell.display.text import counted
 
 if TYPE_CHECKING:
     from stepwell import Transcript

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stepwell import Usage
-from stepwell.export import plain
+from stepwell.display.text import counted, dollars, plain
 
 _GUTTER = "│ "
 _UNBOUNDED = 100_000
@@ -195,10 +195,5 @@ def one_line(value: object) -> str:
     return "" if value is None else plain(str(value).replace("\r", " ")).replace("\n", " ").replace("\t", " ")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def spend(usage: Usage) -> str:
-    cost = "" if usage.cost is None else f" · ${usage.cost:,.{2 if usage.cost >= 1 else 4}f}"
-    return counted(usage.tokens, "token") + cost
+    return counted(usage.tokens, "token") + ("" if usage.cost is None else f" · {dollars(usage.cost)}")

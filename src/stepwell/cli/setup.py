@@ -50,7 +50,7 @@ def _confinement(chosen: Settings) -> dict[str, str]:
 
 
 def _models(chosen: Settings) -> dict[str, str]:
-    from stepwell.models import provider_status, resolve_model
+    from stepwell.models.resolve import provider_status, resolve_model
 
     try:
         model = resolve_model(chosen.model)

@@ -2,7 +2,8 @@
 
 import re
 
-from stepwell.cli.screen import Screen, counted
+from stepwell.cli.screen import Screen
+from stepwell.display.text import counted
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _OPENING = re.compile(r"(?:^\s*|(?<=[^`]))(```+|~~~+)\s*(?:python3?|py|repl|ipython)\s*$", re.IGNORECASE)

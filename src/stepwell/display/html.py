@@ -3,13 +3,12 @@
 import base64
 import functools
 import re
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from stepwell.display.text import plain
+from stepwell.display.text import counted, dollars, plain, printed, value_table
 from stepwell.messages import Image, Usage
 from stepwell.state import Table
 from stepwell.text import clip
@@ -34,24 +33,6 @@ def table_html(table: Table) -> str:
     return str(_macros().table(table))
 
 
-def printed(stdout: str, tables: Sequence[Table]) -> Iterator[tuple[str, Table | None]]:
-    """What a cell printed, in pieces. One that `display` wrote comes with its table."""
-    done = 0
-    for table in tables:
-        if table.span:
-            start, end = table.span
-            if start > done:
-                yield stdout[done:start], None
-            yield stdout[start:end], table
-            done = end + stdout.startswith("\n", end)
-    if stdout[done:]:
-        yield stdout[done:], None
-
-
-def value_table(tables: Sequence[Table]) -> Table | None:
-    return next((table for table in tables if table.span is None), None)
-
-
 def style(*more: str) -> Markup:
     return Markup("".join(environment().get_template(name).render() for name in ("parts.css", *more)))
 
@@ -66,7 +47,7 @@ def environment() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=lambda value: plain(value) if type(value) is str else value,
     )
-    templates.filters.update(bounded=_bounded, highlighted=_highlighted, uri=_uri, counted=_counted, cost=_cost)
+    templates.filters.update(bounded=_bounded, highlighted=_highlighted, uri=_uri, counted=counted, cost=_cost)
     templates.globals.update(printed=printed, value_table=value_table, table_of=_table_of, numeric=_numeric_columns)
     return templates
 
@@ -100,14 +81,8 @@ def _uri(image: Image) -> str:
     return f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _cost(usage: Usage) -> str:
-    if usage.cost is None:
-        return ""
-    return f"${usage.cost:,.2f}" if usage.cost >= 1 or not usage.cost else f"${usage.cost:.4f}"
+    return "" if usage.cost is None else dollars(usage.cost)
 
 
 def _table_of(value: Any) -> Table | None:

@@ -1,6 +1,11 @@
-"""Text without terminal escapes and control characters."""
+"""What the terminal and HTML share. It imports no library, since a failing command needs it."""
 
 import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stepwell.state import Table
 
 _CONTROLS = re.compile(
     r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]"  # colours and movements
@@ -15,3 +20,29 @@ _SURROGATES = re.compile(r"[\ud800-\udfff]")
 def plain(text: str) -> str:
     """Without escape sequences and control characters, other than newline and tab."""
     return _SURROGATES.sub("\ufffd", _CONTROLS.sub("", text))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def dollars(cost: float) -> str:
+    return f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.4f}"
+
+
+def printed(stdout: str, tables: Sequence["Table"]) -> Iterator[tuple[str, "Table | None"]]:
+    """What a cell printed, in pieces. One that `display` wrote comes with its table."""
+    done = 0
+    for table in tables:
+        if table.span:
+            start, end = table.span
+            if start > done:
+                yield stdout[done:start], None
+            yield stdout[start:end], table
+            done = end + stdout.startswith("\n", end)
+    if stdout[done:]:
+        yield stdout[done:], None
+
+
+def value_table(tables: Sequence["Table"]) -> "Table | None":
+    return next((table for table in tables if table.span is None), None)

@@ -1,19 +1,17 @@
 """A path of a session as a Jupyter notebook, a script or an HTML report."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
-from stepwell.display.text import plain
 from stepwell.errors import ConfigError
 
 if TYPE_CHECKING:
     from stepwell.session.arguments import StrPath
     from stepwell.session.transcript import Transcript
 
-__all__ = ["plain", "to_html", "to_notebook", "to_script", "write"]
+__all__ = ["to_html", "write"]
 
-Format = Literal["notebook", "script", "html"]
-_SUFFIXES: dict[str, Format] = {".ipynb": "notebook", ".py": "script", ".html": "html", ".htm": "html"}
+_SUFFIXES = {".ipynb": "notebook", ".py": "script", ".html": "html", ".htm": "html"}
 
 
 def write(transcript: "Transcript", path: "StrPath", format: str | None = None) -> list[Path]:
@@ -26,16 +24,6 @@ def write(transcript: "Transcript", path: "StrPath", format: str | None = None) 
     from stepwell.export import writing
 
     return writing.write(transcript, Path(path).expanduser(), chosen)
-
-
-def to_notebook(transcript: "Transcript", path: "StrPath") -> list[Path]:
-    """Write a notebook, and beside it a folder with the data that it reads."""
-    return write(transcript, path, "notebook")
-
-
-def to_script(transcript: "Transcript", path: "StrPath") -> list[Path]:
-    """Write a script, and beside it a folder with the data that it reads."""
-    return write(transcript, path, "script")
 
 
 def to_html(transcript: "Transcript") -> str:

@@ -9,8 +9,8 @@ from typing import Any
 
 import nbformat
 
-from stepwell.display.html import printed, table_html, value_table
-from stepwell.display.text import plain
+from stepwell.display.html import table_html
+from stepwell.display.text import plain, printed, value_table
 from stepwell.export.program import Code, Program, Text
 from stepwell.session.results import Cell
 from stepwell.state import Table

@@ -8,8 +8,6 @@ from stepwell.models.base import Model
 from stepwell.models.endpoint import Endpoint
 from stepwell.models.providers import PROVIDERS, Provider, setting
 
-_INSTALL_LOCAL = "pip install 'stepwell[local]'"
-
 
 def resolve_model(
     model: str | Model | None = None, *, base_url: str | None = None, api_key: str | None = None
@@ -64,11 +62,11 @@ def _default_name() -> str:
     from stepwell.models import local
 
     if local.installed():
-        return "local:" + local.DEFAULT_MODEL.removeprefix("local:")
+        return f"local:{local.DEFAULT_MODEL}"
     keys = ", ".join(provider.key_variables[0] for provider in hosted)
     raise ConfigError(
         f"No model is set. Set a key (one of {keys}), or name a model with --model or STEPWELL_MODEL "
-        f"(such as ollama:qwen3), or run one on this machine with no key: {_INSTALL_LOCAL}"
+        f"(such as ollama:qwen3). For one that runs here with no key: {local.HOW_TO_INSTALL}."
     )
 
 
@@ -87,7 +85,7 @@ def provider_status() -> list[ProviderStatus]:
     statuses = [_status(provider) for provider in PROVIDERS.values()]
     if local.installed():
         return [*statuses, ProviderStatus("local", True, f"installed; the default is {local.DEFAULT_MODEL}")]
-    return [*statuses, ProviderStatus("local", False, f"Not installed. Run {_INSTALL_LOCAL}")]
+    return [*statuses, ProviderStatus("local", False, f"No engine is installed; {local.HOW_TO_INSTALL}.")]
 
 
 def _status(provider: Provider) -> ProviderStatus:

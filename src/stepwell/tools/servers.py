@@ -95,7 +95,7 @@ class Connection:
 
     async def open(self) -> list[Tool]:
         if importlib.util.find_spec("mcp") is None:
-            raise ConfigError("MCP servers need the extra `mcp`. Run: pip install 'stepwell[mcp]'")
+            raise ConfigError('MCP servers need the extra `mcp`; in stepwell\'s checkout, run pip install ".[mcp]".')
         self._link = self._link or _Link(self._server)
         _, listings = await self._link.ready()
         server = self._server

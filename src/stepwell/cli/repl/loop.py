@@ -16,7 +16,8 @@ from stepwell.cli.app import reason
 from stepwell.cli.progress import Progress
 from stepwell.cli.repl import commands, entries
 from stepwell.cli.repl.notebook import UNFINISHED, Notebook
-from stepwell.cli.screen import counted, stderr, stdout
+from stepwell.cli.screen import stderr, stdout
+from stepwell.display.text import counted
 
 _OWN_LINES = 2000
 _HABITS = {"exit": "/quit", "quit": "/quit", "exit()": "/quit", "quit()": "/quit", "help": "/help"}

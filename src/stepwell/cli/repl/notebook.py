@@ -6,7 +6,8 @@ from collections.abc import Callable
 from stepwell import Result, Session, StepwellError
 from stepwell.cli import answers
 from stepwell.cli.progress import Progress
-from stepwell.cli.screen import counted, spend
+from stepwell.cli.screen import spend
+from stepwell.display.text import counted
 
 UNFINISHED = ("paused", "interrupted", "failed", "cancelled")
 _WORDS = re.compile(r"[^\W\d]+([ ,'’-]+\w+){2,}[.?!]?|[^#\n]*\?")

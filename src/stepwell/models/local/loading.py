@@ -17,7 +17,10 @@ _PACKAGES = {
     "llama": ("llama_cpp", "gguf", "huggingface_hub", "filelock"),
     "transformers": ("torch", "transformers"),
 }
-_EXTRAS = {"llama": "llama", "transformers": "local"}
+_INSTALL = {"llama": 'pip install ".[llama]"', "transformers": 'pip install ".[local]"'}
+HOW_TO_INSTALL = (
+    f"in stepwell's checkout, run {_INSTALL['llama']} (fast, needs a C++ compiler) or {_INSTALL['transformers']}"
+)
 _CONVERTER = 1  # raise it when converted files must be made again
 _SMALL_BYTES = 2_500_000_000  # of 16-bit weights; four bits would cost a smaller model too much accuracy
 
@@ -35,11 +38,8 @@ def engines() -> list[str]:
     if found := [name for name in _PACKAGES if _has(name) and (not chosen or name == chosen)]:
         return found
     if chosen:
-        raise ConfigError(f"The engine {chosen} is missing; run pip install 'stepwell[{_EXTRAS[chosen]}]'.")
-    raise ConfigError(
-        "Local models need an engine; run pip install 'stepwell[llama]' (fast, needs a C++ compiler) "
-        "or pip install 'stepwell[local]'."
-    )
+        raise ConfigError(f"The engine {chosen} is missing; in stepwell's checkout, run {_INSTALL[chosen]}.")
+    raise ConfigError(f"Local models need an engine; {HOW_TO_INSTALL}.")
 
 
 def threads() -> int:
@@ -69,10 +69,10 @@ def load(name: str) -> "Engine":
 
         return TorchEngine(source.weights(), window=stated_window(source), threads=threads())
     if "llama" not in usable:
-        raise ConfigError(f"{name} needs the engine llama; run pip install 'stepwell[llama]'.")
+        raise ConfigError(f"{name} needs the engine llama; in stepwell's checkout, run {_INSTALL['llama']}.")
     raise ConfigError(
         f"{name} cannot be converted for llama.cpp; name a GGUF version of it, "
-        "or run pip install 'stepwell[local]' and give no quantisation."
+        f"or run {_INSTALL['transformers']} in stepwell's checkout and give no quantisation."
     )
 
 

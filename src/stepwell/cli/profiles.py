@@ -1,4 +1,4 @@
-"""`profile`, `memory` and `skills`."""
+"""`profile` and `memory`."""
 
 import sys
 from collections.abc import Sequence
@@ -6,13 +6,14 @@ from typing import Any
 
 import click
 
-from stepwell import ConfigError, NotFound, Profile, Rulebook, Skills, open_store
+from stepwell import ConfigError, NotFound, Profile
 from stepwell.cli import opening
-from stepwell.cli.screen import counted, stderr, stdout
+from stepwell.cli.listing import show_listing
+from stepwell.cli.screen import stdout
 from stepwell.cli.values import print_json
+from stepwell.display.text import counted
 
 _profile_flag = click.option("--profile", "-p", "name", metavar="NAME", help="By default, the one in the settings.")
-_sources_flag = click.option("--skills", "sources", multiple=True, metavar="DIR|URL", help="Look here too.")
 
 
 def _profile(name: str | None, store: str | None, *, create: bool = False) -> Profile:
@@ -24,20 +25,6 @@ def _profile(name: str | None, store: str | None, *, create: bool = False) -> Pr
     if chosen.profile not in names and not create:
         raise NotFound(f"There is no profile {chosen.profile!r}. {known}")
     return Profile(chosen.profile, chosen.store)
-
-
-def _listing(items: Sequence[Any], fields: Sequence[str], as_json: bool, noun: str) -> None:
-    def shown(value: Any) -> Any:
-        if hasattr(value, "astimezone"):
-            return f"{value.astimezone():%Y-%m-%d %H:%M}"
-        return f"{value:.2f}" if isinstance(value, float) else value
-
-    if as_json:
-        print_json(items)
-    elif items:
-        stdout().table(fields, [[shown(getattr(item, field)) for field in fields] for item in items], wrap=True)
-    else:
-        stderr().line(f"There are no {noun}.")
 
 
 # Profiles
@@ -55,7 +42,7 @@ def list_profiles(as_json: bool, store: str | None) -> None:
     """List the profiles."""
     opened = opening.store_at(store)
     found = [Profile(name, opened).show() for name in Profile.names(opened)]
-    _listing(found, ("name", "sessions", "messages", "score"), as_json, "profiles")
+    show_listing(found, ("name", "sessions", "messages", "score"), as_json, "profiles")
 
 
 @profile.command("show")
@@ -82,7 +69,7 @@ def show_profile(name: str | None, as_json: bool, store: str | None) -> None:
     for title, (items, fields) in parts.items():
         if items:
             screen.line(f"\n{title.capitalize()}", "bold")
-            _listing(items, fields, False, title)
+            show_listing(items, fields, False, title)
 
 
 @profile.command("add")
@@ -153,7 +140,7 @@ def memory() -> None:
 def list_memories(query: str | None, name: str | None, as_json: bool, store: str | None) -> None:
     """List the memories, or those that match QUERY."""
     noun = "memories" if query is None else "such memories"
-    _listing(_profile(name, store).memories(query), ("key", "confidence", "text"), as_json, noun)
+    show_listing(_profile(name, store).memories(query), ("key", "confidence", "text"), as_json, noun)
 
 
 @memory.command("show")
@@ -192,66 +179,3 @@ def remove_memory(key: str, name: str | None, store: str | None) -> None:
     """Forget a memory."""
     _profile(name, store).forget(key)
     stdout().line(f"Forgot {key}.")
-
-
-# Skills
-
-
-@click.group()
-def skills() -> None:
-    """Know-how that the model reads when it needs it: folders with a SKILL.md, and rulebooks at a URL."""
-
-
-def _skills(sources: Sequence[str], store: str | None) -> Skills:
-    chosen = opening.settings_for({"skills": sources, "store": store})
-    return Skills(chosen.skills or (), open_store(chosen.store))
-
-
-@skills.command("list")
-@click.argument("query", required=False)
-@_sources_flag
-@opening.json_flag
-@opening.store_flag
-def list_skills(query: str | None, sources: Sequence[str], as_json: bool, store: str | None) -> None:
-    """List the skills, or those that match QUERY."""
-    known = _skills(sources, store)
-    found = known.all() if query is None else known.search(query)
-    _listing(found, ("name", "scope", "description"), as_json, "such skills")
-    for notice in known.notices:
-        stderr().warn(notice)
-
-
-@skills.command("show")
-@click.argument("name")
-@click.argument("file", required=False)
-@_sources_flag
-@opening.store_flag
-def show_skill(name: str, file: str | None, sources: Sequence[str], store: str | None) -> None:
-    """Show a skill, or one of its files, as the model would read it."""
-    skill = _skills(sources, store).get(name)
-    text = skill.read(file)
-    stderr().note(skill.location)
-    stdout().line(text)
-
-
-@skills.command("add")
-@click.argument("source", metavar="DIR|URL")
-@click.option("--workspace", is_flag=True, help="Copy it to .stepwell/skills here, not into the store.")
-@click.option("--include", multiple=True, metavar="GLOB", help="Of a rulebook, only these documents.")
-@click.option("--exclude", multiple=True, metavar="GLOB", help="Of a rulebook, not these documents.")
-@opening.store_flag
-def add_skills(source: str, workspace: bool, include: Sequence[str], exclude: Sequence[str], store: str | None) -> None:
-    """Copy in a skill or a folder of skills, or subscribe to a rulebook."""
-    added = _skills((), store).add(
-        Rulebook(source, include, exclude) if include or exclude else source, workspace=workspace
-    )
-    stdout().line(f"Added {', '.join(skill.name for skill in added)}. Sessions see skills with --profile or --skills.")
-
-
-@skills.command("remove")
-@click.argument("name", metavar="NAME|URL")
-@opening.store_flag
-def remove_skill(name: str, store: str | None) -> None:
-    """Delete a skill that was added, or unsubscribe from a rulebook."""
-    _skills((), store).remove(name)
-    stdout().line(f"Removed {name}.")
