@@ -91,7 +91,6 @@ class Worker:
             self._module,
             self._workspace.path,
             channel,
-            fixture=namespace.MODULE_ATTRIBUTES.__contains__,
             seed=settings["seed"],
             workspace_mb=self._workspace_mb,
             workspace_files=limits["workspace_files"],

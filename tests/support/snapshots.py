@@ -65,7 +65,7 @@ class Notebook:
         module = sys.modules["__main__"] = ModuleType("__main__")
         self.names = vars(module)
         self.names["__builtins__"] = dict(vars(builtins))
-        self.tracker = Tracker(module, self.workspace, self.host, fixture=lambda _: False, **self._options)
+        self.tracker = Tracker(module, self.workspace, self.host, **self._options)
 
     def _execute(self, code):
         os.environ["PYTEST_CURRENT_TEST"] = self._test  # pytest changes it, and that is no cell's doing

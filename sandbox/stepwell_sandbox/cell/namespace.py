@@ -12,14 +12,12 @@ from collections.abc import Callable, Mapping
 from types import CodeType, FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from stepwell_sandbox.snapshot.contract import MODULE_ATTRIBUTES
+
 if TYPE_CHECKING:
     from stepwell_sandbox.cell.policy import Policy
 
 CELL_PREFIX = "<cell "
-MODULE_ATTRIBUTES = frozenset(
-    {"__name__", "__doc__", "__package__", "__loader__", "__spec__", "__builtins__", "__annotations__"}
-    | {"__warningregistry__", "__annotate__", "__conditional_annotations__"}
-)
 _BUILTINS: dict[str, Any] = {}
 _STANDARD: dict[str, Any] = {}
 
@@ -97,7 +95,7 @@ def install_builtins(
     def checked_compile(source: Any, filename: Any, mode: str, *args: Any, **kwargs: Any) -> Any:
         compiled = compile(source, filename, mode, *args, **kwargs)
         if isinstance(compiled, CodeType):
-            policy.check(source if isinstance(source, ast.AST) else ast.parse(source, filename, mode), filename)
+            policy.check(source if isinstance(source, ast.AST) else ast.parse(source, filename, mode))
             will_run(compiled)
         return compiled
 

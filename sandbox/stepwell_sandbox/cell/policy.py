@@ -31,7 +31,7 @@ class Policy:
         self._allowed = ALLOWED_IMPORTS | set(allow_imports)
         self._workspace = workspace
 
-    def check(self, tree: ast.AST, filename: object) -> None:
+    def check(self, tree: ast.AST) -> None:
         """Raise `PolicyError` or `ImportError` for a tree that may not run. The tree is left as it is."""
         if not self._enabled:
             return

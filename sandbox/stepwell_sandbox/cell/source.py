@@ -32,7 +32,7 @@ def compile_cell(step: str, text: str, policy: Policy) -> tuple[list[CodeType], 
     sys.setrecursionlimit(max(limit, _DEPTH))
     try:
         tree = _parse(list(lines), filename)
-        policy.check(tree, filename)
+        policy.check(tree)
         shows = _ends_with_value(tree, lines)
         parts = _compile(tree, filename, shows)
     except (RecursionError, MemoryError):

@@ -1,6 +1,6 @@
 """Brings variables back from their entries: after a failed step, or to another point of the log."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from stepwell_sandbox.snapshot import handles
 from stepwell_sandbox.snapshot.classes import class_name, is_class_key
@@ -77,10 +77,10 @@ class _Reload:
 
 
 class Undo(_Reload):
-    def __init__(self, ledger: Ledger, touched: Touched, fixture: Callable[[str], bool]) -> None:
+    def __init__(self, ledger: Ledger, touched: Touched) -> None:
         self.result = Undone()
         super().__init__(ledger, self.result)
-        bound, gone = touched.rebound(fixture)
+        bound, gone = touched.rebound()
         went = bound + gone
         groups = touched.suspects(went)
         went = [name for name in went if name not in ledger.ids or name in ledger.held or name in gone]
@@ -146,6 +146,16 @@ class Restore(_Reload):
     def __init__(self, ledger: Ledger, delta: Delta, result: Loaded, keep_live: bool) -> None:
         super().__init__(ledger, result)
         ledger.broken = {name: key for name, key in ledger.broken.items() if key not in delta}
+        names = self._replaced(delta) | self._outdated_live(delta, keep_live)
+        self._add_instances(names, delta)
+        groups = list(dict.fromkeys(ledger.groups[name] for name in names if name in ledger.groups))
+        for group in groups:
+            self._notice_parted(group, names, "earlier")
+        self._unbind(groups, names)
+
+    def _replaced(self, delta: Delta) -> set[str]:
+        """Note the entries to load, and give the names whose saved value they replace or remove."""
+        ledger = self._ledger
         names: set[str] = set()
         for key, entry in delta.items():
             if key.startswith(LIVE):
@@ -160,6 +170,12 @@ class Restore(_Reload):
         for entry in self._wanted.values():
             for name in entry["meta"].get("names", ()):
                 names.update(ledger.saved[name].names if name in ledger.saved else [name])
+        return names
+
+    def _outdated_live(self, delta: Delta, keep_live: bool) -> set[str]:
+        """Note the steps behind each live value, and give those that other steps have shaped."""
+        ledger = self._ledger
+        names = set()
         for name, steps in self._live_steps(delta).items():
             alive = name in ledger.live and name in ledger.groups
             if alive and not (steps and (keep_live or steps == ledger.live[name])):
@@ -170,11 +186,7 @@ class Restore(_Reload):
         if not keep_live:
             names.update(ledger.undone)  # No snapshot holds what a failed step did to them.
         ledger.undone = {}
-        self._add_instances(names, delta)
-        groups = list(dict.fromkeys(ledger.groups[name] for name in names if name in ledger.groups))
-        for group in groups:
-            self._notice_parted(group, names, "earlier")
-        self._unbind(groups, names)
+        return names
 
     def _add_instances(self, names: set[str], delta: Delta) -> None:
         """A class that cannot be pickled comes back as another object, so all that refers to it is loaded again."""

@@ -1,6 +1,6 @@
 """Turns what a step touched into a delta. The ledger changes only when all of it has been worked out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from stepwell_sandbox.snapshot import handles
@@ -22,19 +22,13 @@ class _Outcome:
 
 
 class Plan:
-    def __init__(
-        self,
-        ledger: Ledger,
-        touched: Touched,
-        fixture: Callable[[str], bool],
-        given: Mapping[str, Entry | None],
-    ) -> None:
+    def __init__(self, ledger: Ledger, touched: Touched, given: Mapping[str, Entry | None]) -> None:
         """`given` has the entries of variables that the host has just assigned; `None` if it removed one."""
         self._ledger, self._touched = ledger, touched
         self._given = {name: entry for name, entry in given.items() if entry is not None}
         self._absent = given.keys() - ledger.scope.keys()
         self.result = Committed()
-        self._rebound, self.result.removed = touched.rebound(fixture)
+        self._rebound, self.result.removed = touched.rebound()
         self._moved = {*self._rebound, *self.result.removed}
         self._refuse_rebinding()
         self._groups = touched.suspects(self._moved)

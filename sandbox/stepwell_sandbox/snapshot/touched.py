@@ -1,11 +1,12 @@
 """The groups that one step may have changed. All others are skipped, so this must err towards more."""
 
 import builtins
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import compress
 from operator import ne
 from types import CodeType
 
+from stepwell_sandbox.snapshot.contract import MODULE_ATTRIBUTES
 from stepwell_sandbox.snapshot.ledger import Group, Ledger
 from stepwell_sandbox.snapshot.reach import HARMLESS_BUILTINS, Reach, unread_names
 from stepwell_sandbox.snapshot.survey import Facts
@@ -90,7 +91,7 @@ class Touched:
             if (facts := group.facts) and (not memory.isdisjoint(facts.memory) or (lends and facts.borrows))
         )
 
-    def rebound(self, fixture: Callable[[str], bool]) -> tuple[list[str], list[str]]:
+    def rebound(self) -> tuple[list[str], list[str]]:
         """The variables that were bound to another object or are new, and those that are gone."""
         scope, ids = self._ledger.scope, self._ledger.ids
         if self.outward:
@@ -101,7 +102,7 @@ class Touched:
             gone = sorted(name for name in self.names if name in ids and name not in scope)
             if len(bound) > 1:
                 bound = list(filter(set(bound).__contains__, scope))
-        bound = [name for name in bound if isinstance(name, str) and ":" not in name and not fixture(name)]
+        bound = [name for name in bound if isinstance(name, str) and ":" not in name and name not in MODULE_ATTRIBUTES]
         groups = self._ledger.groups
         self.include(groups[name] for name in bound + gone if name in groups)
         return bound, gone

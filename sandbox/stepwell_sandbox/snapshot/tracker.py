@@ -1,7 +1,7 @@
 """The one object that the worker talks to."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -10,7 +10,16 @@ from stepwell_sandbox.snapshot import default_connection
 from stepwell_sandbox.snapshot import workspace as files
 from stepwell_sandbox.snapshot.chunks import HostFailed
 from stepwell_sandbox.snapshot.classes import PREFIX as CLASS
-from stepwell_sandbox.snapshot.contract import FORMAT, ChunkIO, Committed, Delta, Entry, Loaded, Undone
+from stepwell_sandbox.snapshot.contract import (
+    FORMAT,
+    MODULE_ATTRIBUTES,
+    ChunkIO,
+    Committed,
+    Delta,
+    Entry,
+    Loaded,
+    Undone,
+)
 from stepwell_sandbox.snapshot.definitions import SOURCE, Definitions
 from stepwell_sandbox.snapshot.equality import Comparison
 from stepwell_sandbox.snapshot.ledger import LIVE, VARIABLE, Ledger, variables
@@ -34,14 +43,12 @@ class Tracker:
         workspace: Path,
         io: ChunkIO,
         *,
-        fixture: Callable[[str], bool],
         seed: int,
         workspace_mb: int,
         workspace_files: int,
         checking: bool = False,
     ) -> None:
         self._context = Context(module, os.path.realpath(workspace), io)
-        self._fixture: Callable[[str], bool] = lambda name: name in _MODULE_ATTRIBUTES or fixture(name)
         self._checking = checking
         self._ledger = Ledger(self._context)
         self._definitions = Definitions(self._ledger)
@@ -83,7 +90,7 @@ class Tracker:
     def keep_only(self, values: dict[str, object]) -> None:
         """Within a step, make `values` the whole namespace. A read-only name that does not stay may go."""
         scope, groups, touched = self._ledger.scope, self._ledger.groups, self._touched
-        names = {name for name in scope if not self._fixture(name)} | values.keys()
+        names = (scope.keys() - MODULE_ATTRIBUTES) | values.keys()
         touched.readonly = frozenset(n for n in touched.readonly & values.keys() if values[n] is scope.get(n))
         touched.names.update(names)
         touched.include(groups[name] for name in names if name in groups)
@@ -99,7 +106,7 @@ class Tracker:
 
     def _commit(self, touched: Touched, given: Delta) -> Committed:
         with _host_errors():
-            plan = Plan(self._ledger, touched, self._fixture, given)
+            plan = Plan(self._ledger, touched, given)
             others = [self._duckdb.plan(touched, plan.result.notices)]
             if touched.outward:
                 self._settings.note_imports(touched.imports)
@@ -127,7 +134,7 @@ class Tracker:
     def undo(self) -> Undone:
         touched = self._touched
         notices = self._duckdb.undo(touched)
-        undo = Undo(self._ledger, touched, self._fixture)
+        undo = Undo(self._ledger, touched)
         undo.result.notices += notices
         if touched.outward:
             self._settings.note_imports(touched.imports)
@@ -198,9 +205,6 @@ class Tracker:
         except Exception:
             return absent
         return [name for name in names if name in absent or not Comparison().equal(recorded[name], scope[name])]
-
-
-_MODULE_ATTRIBUTES = frozenset({*vars(ModuleType("")), "__builtins__", "__annotations__", "__warningregistry__"})
 
 
 def _only(delta: Delta, *prefixes: str) -> Delta:

@@ -104,12 +104,12 @@ def _separator(text: str, usual: str) -> str:
         if not widths:
             continue
         width, count = max(widths.items(), key=lambda item: item[::-1])
-        if _splits_a_table(sep, rows, width, count):
+        if _splits_a_table(sep, rows, count):
             scores[sep] = (sep != " ", count / len(rows) + 0.3 * (len(rows[0]) == width), width, sep == usual)
     return max(scores, key=scores.__getitem__, default=_ONE_COLUMN)
 
 
-def _splits_a_table(sep: str, rows: list[list[str]], width: int, count: int) -> bool:
+def _splits_a_table(sep: str, rows: list[list[str]], count: int) -> bool:
     if sep == " ":
         return count == len(rows) > 1 and "number" in map(kind_of, rows[-1]) and kind_of(" ".join(rows[-1])) == "text"
     if len(rows[0]) > 1:
