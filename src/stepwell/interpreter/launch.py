@@ -13,7 +13,7 @@ from pathlib import Path
 
 from stepwell.errors import ConfinementError
 
-_OPT_OUT = 'to run cells with all your own rights, pass Sandbox(confinement="unconfined") or --unconfined'
+OPT_OUT = 'to run cells with all your own rights, pass Sandbox(confinement="unconfined") or --unconfined'
 # Where the interpreter finds its libraries, and the time zone. Nothing else of the host's is passed on.
 _INHERITED = ("LD_LIBRARY_PATH", "PYTHONHOME", "TZ")
 
@@ -31,7 +31,7 @@ def choose_backend(setting: str) -> str:
         if obstacle is None:
             return backend
         obstacles.append(obstacle)
-    raise ConfinementError(f"cells cannot be confined: {'; '.join(dict.fromkeys(obstacles))}; {_OPT_OUT}")
+    raise ConfinementError(f"cells cannot be confined: {'; '.join(dict.fromkeys(obstacles))}; {OPT_OUT}")
 
 
 def command(backend: str, argv: list[str], *, read: Iterable[str | Path], write: Iterable[str | Path]) -> list[str]:

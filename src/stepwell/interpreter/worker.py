@@ -22,7 +22,6 @@ from stepwell.settings import Limits, OnError, Sandbox
 from stepwell.state import Chunks, Delta, Entry
 
 _LEAST_REQUEST_SECONDS = 60
-_OPT_OUT = 'to run cells with all your own rights, pass Sandbox(confinement="unconfined") or --unconfined'
 _UNLOADED = Entry(size=-1)
 """Held in place of an entry that did not load, so that it differs from whatever is asked for next."""
 
@@ -77,7 +76,7 @@ class Worker:
         done, _ = self.request(operation, settings)
         if done.error:
             self.close()
-            raise ConfinementError(f"{done.error.message}; {_OPT_OUT}")
+            raise ConfinementError(f"{done.error.message}; {launch.OPT_OUT}")
         self.confinement = done.confinement
 
     def configure(self, operation: Operation, world: World, *, protect: bool = True) -> bool:

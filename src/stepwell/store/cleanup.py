@@ -29,7 +29,7 @@ def remove(log: Log, sessions: Collection[str]) -> Freed:
         children = spawned(log, sessions)
         if busy := claims.live(log.folder).sessions & {*sessions, *children}:
             raise SessionBusy(f"Session {min(busy)} is open, so nothing was removed; close it first.")
-        hidden: dict[str, bool] = dict(log.database.read("SELECT session, whole FROM hidden"))
+        hidden = log.hidden()
         taken = dict.fromkeys(children - hidden.keys(), True) | dict.fromkeys(sessions, False)
         events = _prune(log, hidden | taken)
     return _free(log, None, sessions=len(taken), events=events)

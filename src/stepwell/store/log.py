@@ -75,6 +75,10 @@ class Log:
         found.sort(key=lambda row: row[0])
         return [rows.from_row(payload, spill, self.chunks) for _, payload, spill in found]
 
+    def hidden(self) -> dict[str, bool]:
+        """The sessions that are kept only for others' sake, and whether each is still whole."""
+        return dict(self.database.read("SELECT session, whole FROM hidden"))
+
     def absent(self, ids: Collection[str]) -> set[str]:
         if not ids:
             return set()

@@ -98,7 +98,7 @@ def _plan(log: Log, sessions: Sessions, hidden: Mapping[str, bool]) -> tuple[lis
     query = f"SELECT session, seq, id FROM events WHERE session IN ({literals(sessions)})"
     for session, seq, event in log.database.read(query):
         here[session][seq] = event
-    hidden_here = dict(log.database.read("SELECT session, whole FROM hidden"))
+    hidden_here = log.hidden()
     new: list[LoggedEvent] = []
     marks = []
     for name, events in sessions.items():

@@ -45,13 +45,12 @@ class Bundle:
 
 def of_store(log: Log) -> Bundle:
     """All sessions. Call it while the chunks are `steady`, which also keeps removals out."""
-    hidden = dict(log.database.read("SELECT session, whole FROM hidden"))
-    return _bundle(log, log.select("true"), hidden)
+    return _bundle(log, log.select("true"), log.hidden())
 
 
 def of_session(log: Log, session: str) -> Bundle:
     """A session with its children, and its ancestors up to where it left them. Call it while `steady`."""
-    removed = dict(log.database.read("SELECT session, whole FROM hidden"))
+    removed = log.hidden()
     family = {session} | cleanup.spawned(log, [session]) - removed.keys()
     events: dict[str, LoggedEvent] = {}
     whole: set[str] = set()
