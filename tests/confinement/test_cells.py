@@ -12,13 +12,17 @@ import pytest
 
 from confinement import as_user
 from confinement.attempts import ALL_TRACES, ATTEMPTS, SECRET
-from confinement.bare import needs
 from confinement.host import cells
+from stepwell.code.fences import find_cells
 from stepwell.errors import ConfinementError
 from stepwell.interpreter import launch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tests the Linux backends")
 TESTS = str(Path(__file__).parents[1])
+# tests/interpreter shows the same under Landlock.
+landlock_is_slow = pytest.mark.parametrize(
+    "backend", [pytest.param("landlock", marks=pytest.mark.slow), "bubblewrap"], indirect=True
+)
 CROWD = """
 import threading
 done = threading.Event()
@@ -35,12 +39,6 @@ def usable(backend):
         return launch.choose_backend(backend)
     except ConfinementError:
         return None
-
-
-@pytest.fixture(params=["landlock", "bubblewrap"])
-def backend(request):
-    needs(request.param)
-    return request.param
 
 
 @pytest.fixture(params=["root", "ordinary user"], scope="module")
@@ -85,6 +83,7 @@ def test_the_kernel_bounds_the_threads_of_an_ordinary_user(report, backend):
     assert 256 < soft == hard < on_this_machine + 8192
 
 
+@landlock_is_slow
 async def test_a_confined_worker_survives_its_limits_and_an_interrupt(backend):
     async with cells(backend, memory_mb=256, threads=4, cell_seconds=30) as (interpreter, run):
         assert (await run("x = []\nwhile True: x.append(bytes(range(256)) * 40_000)")).error.type == "MemoryError"
@@ -99,6 +98,7 @@ async def test_a_confined_worker_survives_its_limits_and_an_interrupt(backend):
         assert interpreter.pid == pid, "the interrupt should have reached the cell, with no restart"
 
 
+@landlock_is_slow
 def test_a_busy_worker_dies_with_its_host(backend, tmp_path):
     program = f"""
 import asyncio
@@ -119,6 +119,12 @@ asyncio.run(main())
     for handle in handles:
         assert select.select([handle], [], [], 20)[0], "a process outlived its host"
         os.close(handle)
+
+
+def test_the_example_of_the_manual_runs(monkeypatch):
+    monkeypatch.chdir(Path(TESTS).parent)
+    (example,) = find_cells(Path("docs/security.md").read_text())
+    exec(example.code, {})
 
 
 def family(pid):

@@ -19,12 +19,6 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tests the Linux
 PARTS = "from stepwell_sandbox.confine import landlock, seccomp\n"
 
 
-@pytest.fixture(params=["landlock", "bubblewrap"])
-def backend(request):
-    needs(request.param)
-    return request.param
-
-
 @pytest.fixture
 def has_landlock():
     needs("landlock")
@@ -105,11 +99,13 @@ def test_no_privilege_is_left(backend, tmp_path):
     [
         ("bytearray(300 << 20)", "MemoryError"),
         ("open('big', 'wb').write(bytes(2 << 20))", "File too large"),
+        ("import os; [os.dup(1) for _ in range(4096)]", "Too many open files"),
         ("import resource; resource.setrlimit(resource.RLIMIT_DATA, (-1, -1))", "not allowed to raise"),
         # Threads that `threading` does not see go uncounted, but their stacks are charged as memory.
         ("import _thread, time; [_thread.start_new(time.sleep, (9,)) for _ in range(300)]", "new thread"),
     ],
 )
+@pytest.mark.parametrize("backend", ["landlock", pytest.param("bubblewrap", marks=pytest.mark.slow)], indirect=True)
 def test_limits_refuse_and_cannot_be_raised(backend, tmp_path, code, refusal):
     assert refusal in failure(tmp_path, code, backend, memory_mb=256, file_mb=1)
 

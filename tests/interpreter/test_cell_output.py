@@ -93,6 +93,14 @@ async def test_past_the_limits_both_ends_of_the_output_and_the_first_images_stay
         assert "images_per_cell=2" in outcome.notices[0]
 
 
+async def test_a_huge_image_is_left_out_and_tables_past_the_bound_stay_as_text(bench):
+    code = "class P:\n def _repr_png_(s): return b'\\x89PNG\\r\\n\\x1a\\n' + bytes(20 << 20)\nP()"
+    output = (await bench.run(code)).output
+    assert (output.images, output.error) == ((), None) and "too large to show" in output.stderr
+    output = (await bench.run("import pandas as pd; display(*[pd.Series(['mark'])] * 201)")).output
+    assert (len(output.tables), output.stdout.count("mark")) == (200, 201)
+
+
 def test_a_span_is_found_in_clipped_text_or_not_at_all():
     rng = random.Random(0)
     for _ in range(500):

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from stepwell.errors import ConfinementError
+from confinement.bare import needs
 from stepwell.interpreter.folder import remove_tree
-from stepwell.interpreter.launch import choose_backend
 from stepwell.settings import Limits, Sandbox
 from support.bench_top import BenchTop
 
@@ -261,8 +260,7 @@ def test_removing_a_folder_follows_no_link_at_any_depth(tmp_path):
 
 
 async def test_a_worker_under_bubblewrap_runs_and_stops():
-    if obstacle := launch_obstacle("bubblewrap"):
-        pytest.skip(obstacle)
+    needs("bubblewrap")
     async with BenchTop(limits=Limits(cell_seconds=0.5), sandbox=Sandbox(confinement="bubblewrap")) as bench:
         await bench.ok("k = 1")
         assert "while True" in (await bench.run("while True: k += 1")).output.error.traceback
@@ -270,8 +268,7 @@ async def test_a_worker_under_bubblewrap_runs_and_stops():
 
 
 async def test_a_worker_under_bubblewrap_is_dead_before_its_folder_is_removed():
-    if obstacle := launch_obstacle("bubblewrap"):
-        pytest.skip(obstacle)
+    needs("bubblewrap")
     async with BenchTop(sandbox=Sandbox(confinement="bubblewrap")) as bench:
         await bench.ok("big = bytearray(b'x') * (1 << 26)")  # With memory to give back, it takes a while to die.
         pid = bench.interpreter.pid
@@ -279,11 +276,3 @@ async def test_a_worker_under_bubblewrap_is_dead_before_its_folder_is_removed():
             pid = int(children[-1])
         await bench.interpreter.aclose()
         assert not Path(f"/proc/{pid}").exists()
-
-
-def launch_obstacle(backend):
-    try:
-        choose_backend(backend)
-    except ConfinementError as error:
-        return str(error)
-    return None

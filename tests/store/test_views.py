@@ -21,6 +21,8 @@ from stepwell.messages import ToolCall, Usage
 from stepwell.state import CellError, Output
 from support.logs import Script
 
+MANUAL = Path(__file__).parents[2] / "docs" / "store.md"
+
 
 def info(store, script):
     return next(found for found in store.sessions(all=True) if found.id == script.id)
@@ -124,15 +126,23 @@ def test_cells_and_calls_show_how_each_ended(store):
 
 
 def test_the_manual_lists_exactly_the_columns_of_each_view(store):
-    manual = (Path(__file__).parents[2] / "docs" / "store.md").read_text()
     documented = {
         (view, column)
-        for view, text in re.findall(r"^### (\w+)\n(.*?)(?=^#)", manual, re.M | re.S)
+        for view, text in re.findall(r"^### (\w+)\n(.*?)(?=^#)", MANUAL.read_text(), re.M | re.S)
         for names in re.findall(r"^\| (`.*?) \|", text, re.M)
         for column in re.findall(r"\w+", names)
     }
     query = "SELECT table_name, column_name FROM information_schema.columns WHERE table_catalog = 'memory'"
     assert set(store.sql(query)) == documented
+
+
+def test_the_example_of_the_manual_runs(store, monkeypatch, capsys):
+    monkeypatch.setenv("STEPWELL_STORE", str(store.path))
+    with Script(store) as s:
+        s.cell()
+    (example,) = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.S)
+    exec(example, {})
+    assert capsys.readouterr().out.startswith(f"{s.id[:8]} idle")
 
 
 def test_queries_in_duckdbs_own_dialect_work(store):
