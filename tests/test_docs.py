@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 
 import pytest
-from support.loopback import chat_server
-from support.script import in_new_process
 
 from stepwell import Limits
 from stepwell.code.fences import find_cells
+from support.loopback import chat_server
+from support.script import in_new_process
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

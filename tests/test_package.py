@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support.loopback import chat_server
 from support.script import cell
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from stepwell.messages import Image, Message, ToolCall, ToolSpec, Usage
 from stepwell.record import Record
 from stepwell.settings import Limits, Mode, ModelSettings, OnError, Previews, Sandbox
-from stepwell.state import Blob, Commit, Output
+from stepwell.state import Blob, Commit, Output, Table
 
 Status = Literal["finished", "paused", "limit", "stalled", "cancelled", "aborted"]
 Purpose = Literal["step", "query", "summary", "title", "reflection"]
@@ -311,6 +311,8 @@ class OutputDelta(Record):
     kind: Literal["output_delta"] = "output_delta"
     stream: Literal["stdout", "stderr"]
     text: str
+    table: Table | None = None
+    """What `display` showed, where `text` is just its text form."""
 
 
 class Retrying(Record):

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, cast
 
 from stepwell.aio import uninterrupted
 from stepwell.errors import StoreError
@@ -74,20 +74,23 @@ class Journal:
             raise self._fault
         parent = event.parent if isinstance(event, Rewound) else self.view.head
         place = {"session": self.tree.session, "parent": parent, "seq": self.tree.length}
-        event = self._scrubbed(event.model_copy(update=place))
+        placed = self._scrubbed(cast(E, event.model_copy(update=place)))
+        self._record(placed)
+        return placed
+
+    def _record(self, event: LoggedEvent) -> None:
         self.tree.add(event)
         self._unwritten.append(event)
         if isinstance(event, Rewound):
-            self.view = View(self.tree.path(parent))
+            self.view = View(self.tree.path(event.parent))
         elif not event.aside:
             self.view.apply(event)
-        return event
 
     def _scrubbed(self, event: E) -> E:
         """Also the place where an event that has no JSON form fails, before it can spoil a batch."""
         text = event.model_dump_json()
         clean = self.masker.scrub(text)
-        return event if clean == text else type(event).model_validate_json(clean)
+        return event if clean == text else cast(E, type(event).model_validate_json(clean))
 
     async def _write(self, event: LoggedEvent) -> None:
         # Whoever holds the lock writes for all who wait, so concurrent calls share one fsync.

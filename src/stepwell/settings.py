@@ -70,7 +70,7 @@ class ModelSettings(_Settings):
     """Sampling and transport. What is left at `None` is not sent."""
 
     max_tokens: PositiveInt | None = None
-    temperature: float | None = None
+    temperature: NonNegativeFloat | None = None
     top_p: float | None = None
     top_k: int | None = None
     stop: tuple[str, ...] | None = None

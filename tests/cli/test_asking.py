@@ -149,6 +149,14 @@ def test_data_that_is_passed_again_does_not_undo_the_work_on_it():
     assert result.stdout == "(24, 1)\n" and "DataFrame" not in result.stderr
 
 
+def test_any_file_name_gives_a_variable_beside_a_named_table():
+    for number, name in enumerate(("2024 Q1.csv", "class.csv", "x.csv", "other.csv")):
+        Path(name).write_text(f"n\n{number}\n")
+    data = ("-d", "2024 Q1.csv", "-d", "class.csv", "-d", "x.csv", "-d", "x=other.csv")
+    code = "[int(t.n[0]) for t in (table_2024_Q1, class_data, x_2, x)]"
+    assert stepwell("run", "-c", code, *data).stdout == "[0, 1, 2, 3]\n"
+
+
 def test_saved_files_replace_nothing_of_the_users():
     Path("out").mkdir()
     Path("out/a.txt").write_text("mine")

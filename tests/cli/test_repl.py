@@ -38,8 +38,10 @@ def test_an_analyst_and_the_model_share_a_notebook_on_a_terminal(model):
         assert terminal.screen.title == ""
 
         row = terminal.screen.cursor.y
-        terminal.press("import time; best = None; print('asleep'.upper()); time.sleep(100)\r")
+        terminal.press("import time; best = None; display(sales[['units']][:1]); print('asleep'.upper()); ")
+        terminal.press("time.sleep(100)\r")
         terminal.until("ASLEEP")
+        assert "│   │ units │" in terminal.text  # Drawn while the cell still runs.
         terminal.press(CTRL_C)
         terminal.prompt(below=row)
         assert "Stopped." in terminal.text

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from stepwell import Limits, ModelSettings, NotFound, Sandbox, Store, Usage, open_store
+from stepwell import Limits, ModelSettings, NotFound, Sandbox, Store, Usage
 
 Outcome = Literal["correct", "wrong", "unanswered", "fault"]
 StrPath = str | os.PathLike[str]
@@ -76,10 +76,6 @@ class Run(Frozen):
         places = {task: place for place, task in enumerate(self.tasks)}
         found = map(Attempt.model_validate, store.records.items(f"{RUNS}/{self.id}").values())
         return sorted(found, key=lambda attempt: (places[attempt.task], attempt.repeat))
-
-
-def store_of(store: StrPath | Store | None) -> Store:
-    return store if isinstance(store, Store) else open_store(store)
 
 
 def all_runs(store: Store) -> list[Run]:

@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import PrivateAttr
 
-from stepwell import ConfigError, Store, Usage
+from stepwell import ConfigError, Store, Usage, open_store
 from stepwell.bench import statistics
-from stepwell.bench.records import Attempt, Frozen, Run, Setup, StrPath, all_runs, find_run, store_of
+from stepwell.bench.records import Attempt, Frozen, Run, Setup, StrPath, all_runs, find_run
 
 _LEVELS = ("easy", "medium", "hard")
 
@@ -110,19 +110,19 @@ class Comparison(Difference):
 
 def report(run: str | None = None, *, store: StrPath | Store | None = None) -> Report:
     """The report of a run, by name, id or prefix, or of the latest. The run may still be going on."""
-    opened = store_of(store)
+    opened = open_store(store)
     return report_of(find_run(opened, run), opened)
 
 
 def runs(*, store: StrPath | Store | None = None) -> list[Report]:
     """The reports of all runs, the latest first."""
-    opened = store_of(store)
+    opened = open_store(store)
     return [report_of(run, opened) for run in all_runs(opened)]
 
 
 def compare(first: str, second: str, *, store: StrPath | Store | None = None) -> Comparison:
     """Pair two runs task by task."""
-    opened = store_of(store)
+    opened = open_store(store)
     a, b = find_run(opened, first), find_run(opened, second)
     reports = report_of(a, opened), report_of(b, opened)
     before, after = (_finished_shares(report) for report in reports)

@@ -14,12 +14,12 @@ from typing import Any, TypedDict, Unpack
 from pydantic import ValidationError
 
 import stepwell
-from stepwell import ConfigError, Limits, ModelSettings, Sandbox, SessionBusy, Store
+from stepwell import ConfigError, Limits, ModelSettings, Sandbox, SessionBusy, Store, open_store
 from stepwell.bench import cluster
 from stepwell.bench.attempt import work_on
 from stepwell.bench.budget import Budget
 from stepwell.bench.progress import showing
-from stepwell.bench.records import RUNS, Attempt, Mode, Previews, Run, Setup, StrPath, find_run, store_of
+from stepwell.bench.records import RUNS, Attempt, Mode, Previews, Run, Setup, StrPath, find_run
 from stepwell.bench.reports import Report, report_of
 from stepwell.bench.runner import Runner, each, scored
 from stepwell.bench.suites import NAMES, open_suite, scorers
@@ -63,7 +63,7 @@ def run(
     _check_numbers(max_cost, limit=limit, repeats=repeats, size=size, concurrency=concurrency)
     kind, source = _kind_and_path(os.fspath(suite), path)
     tasks = open_suite(kind, source, seed=seed, count=limit, size=size, scorer=scorer)
-    chosen, opened = resolve_model(model), store_of(store)
+    chosen, opened = resolve_model(model), open_store(store)
     setup = _setup(chosen, options)
     ids = tasks.sample(limit, seed)
     _check_reach(tasks, ids, setup, opened)
@@ -95,7 +95,7 @@ def rescore(
 ) -> Report:
     """Judge a run's recorded answers again, such as after mending a label. It calls no model."""
     _check_numbers(None, concurrency=concurrency)
-    opened = store_of(store)
+    opened = open_store(store)
     plan = find_run(opened, run)
     if scorer is None and plan.scorer and plan.scorer not in scorers.BUILT_IN:
         raise ConfigError(f"Run {plan.id} was scored by {plan.scorer}; give that scorer again, or another.")

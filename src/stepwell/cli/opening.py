@@ -162,18 +162,13 @@ def reopened(session: str, store: str | None, unconfined: bool) -> Iterator["Ses
         yield it
 
 
-def _data(given: Sequence[str]) -> list[str] | dict[str, str]:
-    """`data=` takes files that all have names, or none, so in a mixture a file's stem is its name."""
+def _data(given: Sequence[str]) -> list[str | dict[str, str]]:
     pairs = [named_file(text) for text in given]
-    if not any(name for name, _ in pairs):
-        return list(given)
-    tables: dict[str, str] = {}
-    for name, path in pairs:
-        name = name or re.sub(r"\W+", "_", os.path.basename(path).partition(".")[0])
-        if name in tables:
-            raise stepwell.ConfigError(f"--data names two files {name}; give each a name of its own, as NAME=FILE")
-        tables[name] = path
-    return tables
+    names = [name for name, _ in pairs if name]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise stepwell.ConfigError(f"--data names two files {twice[0]}; give each a name of its own, as NAME=FILE")
+    # Named ones come first, so that a name made from a file's cannot take theirs.
+    return [*({name: path} for name, path in pairs if name), *(path for name, path in pairs if not name)]
 
 
 def _starting(chosen: Settings) -> dict[str, Any]:

@@ -20,7 +20,7 @@ _MODEL_LINES = 40
 class Progress:
     """An observer. What the person's own cells print goes to `out`, and all else to `err`.
 
-    A cell's output is held back for a moment, because only a finished cell tells which parts are tables.
+    A cell's output is held back for a moment, so that a quick cell is done before a closed pipe can stop it.
     """
 
     def __init__(self, out: Screen, err: Screen, *, own_lines: int | None = None, live: bool = True) -> None:
@@ -136,7 +136,10 @@ class Progress:
     def _printed(self, delta: events.OutputDelta) -> None:
         if self._held is None:
             self.err.erase_waiting()
-            self._streams[delta.stream].feed(delta.text)
+            if delta.table and self._results.is_terminal:
+                self._show_table(delta.table)
+            else:
+                self._streams[delta.stream].feed(delta.text)
             return
         if not self._held:
             self._soon(self._release)

@@ -18,7 +18,7 @@ class _Overlay:
     def put(self, data: bytes | bytearray | memoryview) -> str:
         from blake3 import blake3
 
-        key = blake3(memoryview(data).cast("B")).hexdigest()  # type: ignore[arg-type]
+        key = blake3(memoryview(data).cast("B")).hexdigest()
         if key not in self._keys:
             try:
                 (self._folder / key).write_bytes(data)

@@ -50,10 +50,15 @@ class LiveOutput:
 
     def __init__(self, masker: Masker, publish: Callable[[OutputDelta], None]) -> None:
         self._streams = {"stdout": masker.stream(), "stderr": masker.stream()}
+        self._mask = masker.mask
         self._publish = publish
 
     def __call__(self, delta: OutputDelta) -> None:
-        self._pass(delta.stream, self._streams[delta.stream].feed(delta.text))
+        text = self._streams[delta.stream].feed(delta.text)
+        if delta.table and text == delta.text:
+            self._publish(delta.model_copy(update={"table": _masked_table(delta.table, self._mask)}))
+        else:
+            self._pass(delta.stream, text)
 
     def flush(self) -> None:
         self._pass("stdout", self._streams["stdout"].flush())

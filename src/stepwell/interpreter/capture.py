@@ -84,9 +84,10 @@ class Capture:
     def add_table(self, text: str, table: Table, size: int) -> None:
         """Past a bound, a table is kept only as its text."""
         start = self._texts["stdout"].length
-        self._add("stdout", text + "\n")
         self._table_bytes += size
-        if len(self._tables) < _TABLES and self._table_bytes <= _TABLE_BYTES:
+        kept = len(self._tables) < _TABLES and self._table_bytes <= _TABLE_BYTES
+        self._add("stdout", text + "\n", table if kept else None)
+        if kept:
             self._tables.append((table, start, start + len(text)))
 
     def last_line(self) -> str:
@@ -109,11 +110,11 @@ class Capture:
             tables=tuple(tables),
         )
 
-    def _add(self, stream: Stream, text: str) -> None:
+    def _add(self, stream: Stream, text: str, table: Table | None = None) -> None:
         if not text:
             return
         room = self._limits.output_chars - self._texts[stream].length
         self._texts[stream].add(text)
         if self._on_output and room >= 0:
             more = "\n[further output is not streamed]\n" if len(text) > room else ""
-            self._on_output(OutputDelta(stream=stream, text=text[:room] + more))
+            self._on_output(OutputDelta(stream=stream, text=text[:room] + more, table=None if more else table))

@@ -36,9 +36,10 @@ class Brake:
         if self._halt:
             work.close()
             raise self._halt
-        self._task = asyncio.create_task(work)
+        task: asyncio.Task[T] = asyncio.create_task(work)
+        self._task = task
         try:
-            return await self._task
+            return await task
         except asyncio.CancelledError:
             caller = asyncio.current_task()
             if self._halt and not (caller and caller.cancelling()):

@@ -30,10 +30,6 @@ def utc_now() -> datetime:
     return datetime.now(UTC)
 
 
-def store_at(where: Where) -> Store:
-    return where if isinstance(where, Store) else open_store(where)
-
-
 class _Belief(Record):
     text: str
     confidence: float
@@ -117,7 +113,7 @@ class Profile:
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w.@ -]{0,99}(?<! )", name):
             raise ConfigError(f"{name!r} cannot name a profile. Use letters, digits, dots and hyphens.")
         self.name = name
-        self._store = store_at(store)
+        self._store = open_store(store)
         self._clock = clock
         self._memories = f"memories/{name}"
 
@@ -127,7 +123,7 @@ class Profile:
     @staticmethod
     def names(store: Where = None) -> list[str]:
         """The profiles in a store."""
-        return sorted(store_at(store).records.items(_PROFILES))
+        return sorted(open_store(store).records.items(_PROFILES))
 
     def show(self) -> ProfileInfo:
         """Raises `NotFound` for a profile that was never used."""

@@ -9,10 +9,11 @@ from os import PathLike
 from pathlib import Path
 
 from stepwell.errors import ConfigError, InputError, NotFound
-from stepwell.memory.profile import Clock, Where, store_at, utc_now
+from stepwell.memory.profile import Clock, Where, utc_now
 from stepwell.memory.rulebook import Cache, Rulebook, load_rulebook
 from stepwell.memory.skill import MANIFEST, FolderSkill, Scope, Skill, is_inside, load_skill
 from stepwell.memory.text import rank
+from stepwell.store import open_store
 
 Source = str | PathLike[str]
 
@@ -24,7 +25,7 @@ class Skills:
 
     def __init__(self, sources: Source | Iterable[Source] = (), store: Where = None, clock: Clock = utc_now) -> None:
         self._given = [_source(s) for s in ([sources] if isinstance(sources, str | PathLike) else sources)]
-        self._store = store_at(store)
+        self._store = open_store(store)
         self._cache = Cache(self._store, clock)
         self._own: dict[str, Path] = {
             "workspace": Path.cwd() / ".stepwell/skills",

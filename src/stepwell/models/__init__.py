@@ -1,7 +1,6 @@
 """Language models: what the loop needs of one, and how a name becomes one."""
 
 from stepwell.models.base import Emit, Model, Reply, Request
-from stepwell.models.providers import configured_keys as configured_keys  # For the session; not promised.
 from stepwell.models.resolve import resolve_model
 from stepwell.models.scripted import ScriptedModel
 

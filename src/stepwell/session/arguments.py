@@ -3,7 +3,7 @@
 import difflib
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypedDict
 
@@ -44,7 +44,7 @@ class Arguments(Changes, total=False):
     """All are optional, and `None` means the default."""
 
     store: StrPath | Store | None
-    data: Paths | Mapping[str, Any] | None
+    data: Paths | Mapping[str, Any] | Sequence[StrPath | Mapping[str, Any]] | None
     files: Paths | None
     bindings: Mapping[str, Any] | None
     variables: Mapping[str, Any] | None

@@ -42,11 +42,11 @@ def table(given: Any, variable: str | None = None, options: Mapping[str, Any] | 
 
 def sources(data: Any, files: Any) -> list[Source]:
     """Fails on a file that cannot be read, before anything has started."""
-    if isinstance(data, Mapping):
-        tables = [table(path, variable) for variable, path in data.items()]
-    else:
-        several = isinstance(data, Sequence | set) or hasattr(data, "__next__")
-        tables = [table(path) for path in (() if data is None else listed(data) if several else [data])]
+    several = isinstance(data, Sequence | set) or hasattr(data, "__next__")
+    tables = []
+    for entry in () if data is None else listed(data) if several else [data]:
+        named = entry.items() if isinstance(entry, Mapping) else [(None, entry)]
+        tables += [table(path, variable) for variable, path in named]
     plain = [Source(*locate(path)) for path in (() if files is None else listed(files))]
     paths: dict[str, Path] = {}
     for source in plain:

@@ -38,10 +38,6 @@ from stepwell.views.tree import Tree
 STARTING_ONLY = ("data", "files", "bindings", "variables", "messages", "labels")
 
 
-def store_of(given: Any) -> Store:
-    return given if isinstance(given, Store) else open_store(given)
-
-
 @dataclass(frozen=True)
 class Origin:
     """Where a session that is not the user's own first one comes from."""
@@ -63,7 +59,7 @@ async def start(session: str, passed: dict[str, Any], origin: Origin | None = No
     sources = loading.sources(passed.get("data"), passed.get("files"))
     if options.mode == "tools" and (sources or passed.get("bindings") or passed.get("variables")):
         raise ConfigError('mode="tools" has no interpreter, so it takes no data, files, bindings or variables')
-    store = await asyncio.to_thread(store_of, passed.get("store"))
+    store = await asyncio.to_thread(open_store, passed.get("store"))
     tree = Tree(session, origin.tree.events.values() if origin.tree else ())
     seed = secrets.randbits(32) if origin.seed is None else origin.seed
     journal = Journal(store.writer(session), tree, Masker(), start=origin.checkpoint)
@@ -92,7 +88,7 @@ async def resume(prefix: str | None, passed: dict[str, Any]) -> Runtime:
     if "messages" in passed or "labels" in passed:
         raise ConfigError("messages= and labels= are for a new session; edit_messages() changes an old one's")
     sources = loading.sources(passed.get("data"), passed.get("files"))
-    store = await asyncio.to_thread(store_of, passed.get("store"))
+    store = await asyncio.to_thread(open_store, passed.get("store"))
     session = await asyncio.to_thread(store.find_session, prefix)
     writer = store.writer(session)
     try:

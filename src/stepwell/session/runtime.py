@@ -21,7 +21,8 @@ from stepwell.loop.hooking import HookRunner
 from stepwell.loop.requests import Roles
 from stepwell.masking import Masker
 from stepwell.memory import Knowledge
-from stepwell.models import Model, configured_keys, resolve_model
+from stepwell.models import Model, resolve_model
+from stepwell.models.providers import configured_keys
 from stepwell.session.arguments import ROLES, options_from
 from stepwell.session.results import Result
 from stepwell.store import Store

@@ -18,10 +18,10 @@ from stepwell.events import (
 from stepwell.messages import Message, Usage
 from stepwell.models.base import Request
 from stepwell.session.arguments import StrPath
-from stepwell.session.opening import checkpoint_in, store_of
+from stepwell.session.opening import checkpoint_in
 from stepwell.session.results import Cell, cell_of
 from stepwell.state import Blob, Variable
-from stepwell.store import Store
+from stepwell.store import Store, open_store
 from stepwell.views import View
 from stepwell.views.tree import Tree
 
@@ -48,7 +48,7 @@ class Transcript:
         store: StrPath | Store | None = None,
         checkpoint: str | None = None,
     ) -> None:
-        self.store = store_of(store)
+        self.store = open_store(store)
         self.id = self.store.find_session(session)
         self._tree = Tree(self.id, self.store.lineage(self.id))
         self._view = View(self._tree.path(checkpoint_in(self._tree, checkpoint) if checkpoint else self._tree.head))

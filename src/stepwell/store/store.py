@@ -22,12 +22,14 @@ from stepwell.store.writer import Writer
 _stores: "WeakValueDictionary[Path, Store]" = WeakValueDictionary()
 
 
-def open_store(path: str | PathLike[str] | None = None) -> "Store":
-    """Open the store in the folder `path`, making it if the folder is new or empty.
+def open_store(path: "str | PathLike[str] | Store | None" = None) -> "Store":
+    """Open the store in the folder `path`, making it if the folder is new or empty. A `Store` is returned as it is.
 
     The default is `STEPWELL_STORE`, else stepwell's folder in the user's data folder. There is nothing to
     close: an idle store holds no file open.
     """
+    if isinstance(path, Store):
+        return path
     folder = _resolve(_default_folder() if path is None else path)
     with database.process_guard(), files.explained(folder):
         store = _stores.get(folder)
