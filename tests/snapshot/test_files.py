@@ -1,5 +1,6 @@
 import os
 import stat
+from contextlib import ExitStack
 
 import pytest
 
@@ -136,3 +137,14 @@ def test_an_open_database_with_a_log_is_not_changed_under_its_connection(book, c
     book.restart()
     book.run(connect)
     assert book.check("con.execute('select n from t').fetchall()") == [(1,)]
+
+
+@pytest.mark.skipif(os.sysconf("SC_OPEN_MAX") < 1024, reason="too few files may be open")
+def test_a_database_is_known_to_be_open_among_hundreds_of_open_files(book):
+    with ExitStack() as stack:
+        for _ in range(300):
+            stack.enter_context(open(os.devnull))
+        book.run("import duckdb; con = duckdb.connect('db')", "con.execute('create table t(n int)')")
+    undone = book.fail("con.execute('insert into t values (1)')")
+    assert "The database db is open, so what the failed cell wrote to it stays." in undone.notices
+    book.run("con.close(); del con")

@@ -10,7 +10,7 @@ import threading
 from stepwell_sandbox.confine.grants import Grants
 
 _MB = 1 << 20
-_OPEN_FILES = 4096
+OPEN_FILES = 4096
 _LARGEST_POOL = 8
 # Half a dozen libraries keep a pool each, and every thread reserves a stack and buffers.
 _MB_PER_POOL_THREAD = 512
@@ -35,7 +35,7 @@ _ROOM_FOR_OTHER_THREADS = 4096
 def apply(grants: Grants) -> dict[str, str]:
     """Set the limits, and say what they came to."""
     _lower(resource.RLIMIT_CORE, 0)
-    _lower(resource.RLIMIT_NOFILE, _OPEN_FILES)
+    _lower(resource.RLIMIT_NOFILE, OPEN_FILES)
     file_bytes = _lower(resource.RLIMIT_FSIZE, grants.file_mb * _MB)
     return {
         "memory": _limit_memory(grants.memory_mb),

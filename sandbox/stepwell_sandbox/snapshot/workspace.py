@@ -6,8 +6,10 @@ import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import NamedTuple
 
+from stepwell_sandbox.confine.limits import OPEN_FILES
 from stepwell_sandbox.snapshot import formats
 from stepwell_sandbox.snapshot.chunks import Packer, Shelf, Unpacker, digest_of, inline_entry, read_whole
 from stepwell_sandbox.snapshot.contract import (
@@ -175,17 +177,18 @@ class Workspace:
 
         SQLite between transactions is not among them: it notices, and reads the file again.
         """
-        opened = _open_inodes() if delta else set()
+        opened = cache(_open_inodes)  # It takes milliseconds, so it is asked only about a database.
         spared = []
         for key in sorted({_main_file(key) for key in delta if key.startswith(FILE)}):
             path, sides = self._full(key), [key + side for side in _SIDE_FILES]
             with suppress(OSError):
-                if os.lstat(path).st_ino not in opened or not os.path.isfile(path):
+                if not os.path.isfile(path):
                     continue
                 with open(path, "rb", opener=_no_links) as file:
                     header = file.read(16)
                 logged = any(side in delta or os.path.lexists(self._full(side)) for side in sides)
-                if _is_duckdb(path) or (logged and header.startswith(b"SQLite format")):
+                fragile = _is_duckdb(path) or (logged and header.startswith(b"SQLite format"))
+                if fragile and os.lstat(path).st_ino in opened():
                     spared.append(path_of(key))
                     for part in (key, *sides):
                         delta.pop(part, None)
@@ -273,7 +276,7 @@ def _is_duckdb(path: str) -> bool:
 
 def _open_inodes() -> set[int]:
     inodes = set()
-    for descriptor in range(3, 256):
+    for descriptor in range(3, OPEN_FILES):
         with suppress(OSError):
             inodes.add(os.fstat(descriptor).st_ino)
     return inodes
