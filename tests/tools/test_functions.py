@@ -334,6 +334,20 @@ def test_a_result_is_shown_whole(value, text):
     assert as_text(value) == (text, ())
 
 
+def test_images_deep_in_a_pydantic_model_travel_beside_the_text():
+    class Page(BaseModel):
+        charts: dict[str, Image]
+
+    class Report(BaseModel):
+        keys: list[Image] = []
+        pages: tuple[Page, ...] = ()
+
+    image = Image(data=b"\x89PNG")
+    assert as_text(Report(keys=[image])) == ('{"keys": ["[image 1]"], "pages": []}', (image,))
+    nested = Report(pages=[Page(charts={"a": image})])
+    assert as_text(nested) == ('{"keys": [], "pages": [{"charts": {"a": "[image 1]"}}]}', (image,))
+
+
 def test_images_travel_beside_the_text_and_cycles_end():
     image, cycle = Image(data=b"png"), []
     cycle.append(cycle)

@@ -144,6 +144,20 @@ async def test_a_refusal_over_http_names_its_status_but_no_secret():
     assert "private" not in str(caught.value) + repr(server)
 
 
+@pytest.mark.parametrize(
+    ("args", "shown"),
+    [
+        (["--api-key", "private"], "run"),
+        (["-k", "private", "server.py", "private"], "run server.py"),
+        (["--key=private", "server.py"], "run server.py"),
+        (["-y", "package", "--key", "private"], "run package"),
+        (["-m", "module"], "run module"),
+    ],
+)
+def test_a_servers_name_leaves_out_the_values_of_its_options(args, shown):
+    assert repr(MCPServer("run", args)) == f"MCP server `{shown}`"
+
+
 def test_only_credentials_count_as_a_servers_secrets():
     assert MCPServer("a", env={"DB_PASSWORD": "p", "KEY_FILE": "f", "REGION": "r"}).secrets == ("p",)
     assert MCPServer(url="http://a", headers={"Authorization": "Bearer t", "X-Team": "f"}).secrets == ("t",)

@@ -10,12 +10,10 @@ from stepwell.errors import ConfigError, ToolError
 from stepwell.messages import ToolSpec
 
 LONGEST_NAME = 64
-RUNTIME_NAMES = frozenset(("continue_as", "display", "history", "llm_query", "llm_query_batch", "load_table")) | {
-    "note",
-    "python",
-    "spawn",
-    "submit",
-}
+RUNTIME_NAMES = frozenset(
+    {"continue_as", "display", "history", "llm_query", "llm_query_batch", "load_table"}
+    | {"note", "python", "spawn", "submit"}
+)
 
 
 class Tool(ABC):

@@ -42,7 +42,8 @@ def _plain(value: Any, images: list[Image]) -> Any:
         images.append(value)
         return f"[image {len(images)}]"
     if isinstance(value, BaseModel):
-        return _plain(value.model_dump(), images) if not _holds_image(value) else _plain(dict(value), images)
+        # Without `iter`, a model with a field called `keys` would pass for a mapping.
+        return _plain(dict(iter(value)) if _holds_image(value) else value.model_dump(), images)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: _plain(getattr(value, field.name), images) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
@@ -54,8 +55,15 @@ def _plain(value: Any, images: list[Image]) -> Any:
     return _from_library(value, images)
 
 
-def _holds_image(model: BaseModel) -> bool:
-    return any(isinstance(value, Image) for _, value in model)
+def _holds_image(value: Any) -> bool:
+    """`model_dump` would turn an image into a dict of its bytes."""
+    if isinstance(value, Image):
+        return True
+    if isinstance(value, BaseModel):
+        return any(_holds_image(item) for _, item in value)
+    if isinstance(value, Mapping):
+        return any(map(_holds_image, value.values()))
+    return isinstance(value, list | tuple) and any(map(_holds_image, value))
 
 
 def _from_library(value: Any, images: list[Image]) -> Any:

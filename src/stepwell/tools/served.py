@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from mcp.types import CallToolResult, ContentBlock
     from mcp.types import Tool as Listing
 
+_ADMIT_OTHER_NAMES = frozenset({"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf"})
 _TYPES = {
     "string": "str",
     "integer": "int",
@@ -82,13 +83,7 @@ class ServedTool(Tool):
         import referencing
 
         # Servers drop what they do not know, so a misspelt option would silently do nothing.
-        closed = self._names and not {
-            "additionalProperties",
-            "patternProperties",
-            "allOf",
-            "anyOf",
-            "oneOf",
-        } & set(self._schema)
+        closed = self._names and _ADMIT_OTHER_NAMES.isdisjoint(self._schema)
         faults = [f"{name}: no such parameter" for name in arguments if closed and name not in self._names]
         kind = jsonschema.validators.validator_for(self._schema, default=jsonschema.Draft202012Validator)
         try:

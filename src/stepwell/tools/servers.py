@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TextIO
 from urllib.parse import urlsplit
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _MOST_PAGES = 100
+# What follows these options of npx and python names the server.
+_BEFORE_OPERAND = ("-y", "--yes", "-m", "--")
 _SECRET_NAME = r"(key|token|secret|password|authorization|cookie)$"
 
 
@@ -81,8 +84,17 @@ class MCPServer:
         if self.url is not None:
             parts = urlsplit(self.url)
             return f"MCP server {parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-        words = [str(self.command), *[str(arg) for arg in self.args if not str(arg).startswith("-")][:1]]
-        return Masker().mask(f"MCP server `{' '.join(' '.join(words).split())[:200]}`")
+        line = f"{self.command} {_first_operand(self.args)}"
+        return Masker().mask(f"MCP server `{' '.join(line.split())[:200]}`")
+
+
+def _first_operand(args: Sequence[object]) -> str:
+    """The first argument that is neither an option nor the value of one: as a rule, a script or a package."""
+    for before, arg in pairwise(["", *map(str, args)]):
+        may_be_value = before.startswith("-") and "=" not in before and before not in _BEFORE_OPERAND
+        if not arg.startswith("-") and not may_be_value:
+            return arg
+    return ""
 
 
 class Connection:

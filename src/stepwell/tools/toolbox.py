@@ -48,5 +48,5 @@ def _by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
             )
         if tool.name in RUNTIME_NAMES:
             raise ConfigError(f"The name {tool.name} is built in. Rename the tool with tool(function, name=...).")
-        named[tool.spec.name] = tool
+        named[tool.spec.name] = tool  # Making the spec raises any fault in a function's parameters.
     return named
