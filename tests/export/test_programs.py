@@ -176,6 +176,14 @@ def test_plain_cells_stay_plain_and_need_no_folder(new_session, tmp_path):
     assert code == ["rate = 0.2", "net = 10 * rate  # as written", "print(net)"]
 
 
+def test_a_script_prints_a_last_tuple_as_the_session_showed_it(new_session, tmp_path, capsys):
+    with new_session() as session:
+        shown = session.run("'a', 1").value
+        write(session.transcript(), tmp_path / "pair.py")
+    exec((tmp_path / "pair.py").read_text(), {})
+    assert capsys.readouterr().out == f"{shown}\n" == "('a', 1)\n"
+
+
 def test_each_run_starts_clean_and_a_new_call_is_refused_aloud(new_session, tmp_path):
     s = new_session(["recorded reply"])
     s.run("reply = llm_query('Asked.')\nprint(reply, file=open('log', 'a'))\nlog = open('log').read()")

@@ -15,8 +15,7 @@ Edit = tuple[Any, str]
 """A node, and the text that takes its place."""
 
 _MAGIC = re.compile(r"(\s*)(%\w.*)")
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-_SCOPES = (*_FUNCTIONS, ast.ClassDef)
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 
 
 def parse(code: str) -> ast.Module:
@@ -149,7 +148,9 @@ def split_at(code: str, line: int) -> tuple[str, str, str]:
 def printing_last_value(code: str) -> str:
     match parse(code).body:
         case [*_, ast.Expr() as last]:
-            return replaced(code, [(last, f"print({_text(code, last)})")])
+            text = _text(code, last)
+            argument = f"({text})" if isinstance(last.value, ast.Tuple) else text
+            return replaced(code, [(last, f"print({argument})")])
     return code
 
 
