@@ -9,9 +9,10 @@ from stepwell_sandbox.snapshot import handles
 from stepwell_sandbox.snapshot.chunks import Shelf, digest_of, inline_entry
 from stepwell_sandbox.snapshot.classes import is_class_key
 from stepwell_sandbox.snapshot.contract import Entry
+from stepwell_sandbox.snapshot.facts import Cluster, Facts
 from stepwell_sandbox.snapshot.pickling import Context, Dump, dump
 from stepwell_sandbox.snapshot.reach import Reach, references
-from stepwell_sandbox.snapshot.survey import Cluster, Facts, survey
+from stepwell_sandbox.snapshot.survey import survey
 
 VARIABLE, LIVE = "var:", "live:"
 _STEPS_PER_ENTRY = 64
@@ -142,24 +143,29 @@ class Ledger:
     def prepare(self, group: Group, readonly: frozenset[str], *, constants: bool = False) -> Facts:
         """Before a step can change a group that was loaded, take note of how it is."""
         if group.facts is None:
-            self.regroup([name for name in group.names if self.is_bound(name)], group)
+            self._fill_in(group)
         facts = group.facts or Facts(mutable=True)
         if facts.mutable or constants:
             for saved in self.saved_in(group.names):
                 unknown = saved.digest is None or readonly.intersection(saved.names) - saved.members.keys()
-                if unknown and all(self.ids.get(n) == id(self.scope.get(n)) for n in variables(saved.names)):
+                if unknown and self._still_bound(saved.names):
                     digest = self.digest(saved.names, facts)
                     saved.members = self.member_digests(Saved(saved.entry, digest), facts, readonly)
                     saved.digest = digest
         return facts
 
-    def regroup(self, names: Sequence[str], whole: Group | None = None) -> None:
-        """Survey these names afresh, keeping each entry within one group. Or fill in the group `whole`."""
-        if whole is not None:
-            if all(self.ids.get(name) == id(self.scope.get(name)) for name in variables(whole.names)):
-                (cluster,) = survey(self.context, names, self.held, together=[names])
-                self.add(cluster, whole)
-            return
+    def _fill_in(self, group: Group) -> None:
+        """Survey a group that was loaded, unless it is too late to see it as it was."""
+        if self._still_bound(group.names):
+            names = [name for name in group.names if self.is_bound(name)]
+            (cluster,) = survey(self.context, names, self.held, together=[names])
+            self.add(cluster, group)
+
+    def _still_bound(self, names: Iterable[str]) -> bool:
+        return all(self.ids.get(name) == id(self.scope.get(name)) for name in variables(names))
+
+    def regroup(self, names: Sequence[str]) -> None:
+        """Survey these names afresh, keeping each entry within one group."""
         together = [saved.names for saved in self.saved_in(names)]
         for cluster in survey(self.context, names, self.held, together=together):
             self.add(cluster)

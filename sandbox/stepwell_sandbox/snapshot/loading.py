@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from stepwell_sandbox.snapshot import handles
 from stepwell_sandbox.snapshot.classes import class_name, is_class_key
 from stepwell_sandbox.snapshot.contract import Delta, Entry, Loaded, Undone, reason
+from stepwell_sandbox.snapshot.facts import Cluster, Facts
 from stepwell_sandbox.snapshot.ledger import LIVE, Group, Ledger, Saved, live_entries, variables
 from stepwell_sandbox.snapshot.pickling import load
 from stepwell_sandbox.snapshot.saving import shown_names
-from stepwell_sandbox.snapshot.survey import Cluster, Facts, survey
+from stepwell_sandbox.snapshot.survey import survey
 from stepwell_sandbox.snapshot.touched import Touched
 
 

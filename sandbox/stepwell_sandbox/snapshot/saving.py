@@ -8,9 +8,10 @@ from stepwell_sandbox.snapshot.chunks import Shelf
 from stepwell_sandbox.snapshot.classes import class_name, is_class_key
 from stepwell_sandbox.snapshot.contract import Committed, Entry, Refused, reason
 from stepwell_sandbox.snapshot.equality import Comparison
+from stepwell_sandbox.snapshot.facts import Cluster, Facts
 from stepwell_sandbox.snapshot.ledger import Ledger, Saved, live_entries, variables
 from stepwell_sandbox.snapshot.pickling import Dump, load
-from stepwell_sandbox.snapshot.survey import Cluster, Facts, survey
+from stepwell_sandbox.snapshot.survey import survey
 from stepwell_sandbox.snapshot.touched import Touched
 
 

@@ -7,9 +7,9 @@ from operator import ne
 from types import CodeType
 
 from stepwell_sandbox.snapshot.contract import MODULE_ATTRIBUTES
+from stepwell_sandbox.snapshot.facts import Facts
 from stepwell_sandbox.snapshot.ledger import Group, Ledger
 from stepwell_sandbox.snapshot.reach import HARMLESS_BUILTINS, Reach, unread_names
-from stepwell_sandbox.snapshot.survey import Facts
 
 
 class Touched:

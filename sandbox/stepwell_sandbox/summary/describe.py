@@ -22,8 +22,8 @@ def summarize(value: Any) -> dict[str, Any]:
         "shape": "",
         "preview": "",
         "whole": False,
+        "columns": (),
     }
-    summary["columns"] = ()
     try:
         _fill(summary, value)
     except (Exception, SystemExit) as error:  # A value's own methods can do anything; what we have stands.

@@ -33,7 +33,7 @@ class Grid:
         return list(self.frame.dtypes)
 
     def nulls(self, column: int, allowance: int) -> int | None:
-        """How many nulls a column has; `None` if there are some and too many rows to count them."""
+        """How many nulls a column has. With too many rows to count: `None` if a sample has some, and else -1."""
         return int(self.frame.to_series(column).null_count())
 
     def cells(self, rows: list[int], column: int) -> list[Any]:
@@ -103,11 +103,7 @@ class _PandasGrid(Grid):
 
     def index_shape(self) -> str:
         index = self.frame.index
-        if kinds.is_a(index, "pandas", "RangeIndex") and (index.start, index.step, index.name) == (
-            0,
-            1,
-            None,
-        ):
+        if kinds.is_a(index, "pandas", "RangeIndex") and (index.start, index.step, index.name) == (0, 1, None):
             return ""
         dtypes = index.dtypes.tolist() if kinds.is_a(index, "pandas", "MultiIndex") else [index.dtype]
         levels = (f"{'' if n is None else f'{n!r} '}{d}" for n, d in zip(index.names, dtypes, strict=True))
@@ -247,7 +243,7 @@ def tabulate(value: Any) -> dict[str, Any] | None:
         grid = grid_of(value)
         if grid is None:
             return None
-        rows = _ends(grid.height, 60, 0) if grid.height <= 60 else _ends(grid.height, 5, 5)
+        rows = list(range(grid.height)) if grid.height <= 60 else _ends(grid.height, 5, 5)
         table, _ = _texts(grid, rows, _ends(grid.width, 20, 10), 200, indexed=True)
     except Exception:
         return None

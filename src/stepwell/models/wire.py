@@ -22,6 +22,7 @@ Stop = Literal["end", "length", "refusal"]
 
 MOST_CALLS = 1000
 _DEEPEST = 100
+_BROKEN = "the server sent a reply that is broken, or in another format"
 _NONSENSE = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
 
 
@@ -77,7 +78,7 @@ class Decoder(ABC):
         try:
             self._read(data, whole)
         except _NONSENSE:
-            raise Failure("the server sent a reply that is broken, or in another format") from None
+            raise Failure(_BROKEN) from None
         deltas, self._deltas = self._deltas, []
         self.spoke |= bool(deltas)
         return deltas
@@ -142,7 +143,7 @@ class Decoder(ABC):
                 native=Native(format=format, model=model, blocks=blocks) if blocks else None,
             )
         except _NONSENSE:
-            raise Failure("the server sent a reply that is broken, or in another format") from None
+            raise Failure(_BROKEN) from None
         return Reply(message, self.stop, self.usage.model_copy(update={"requests": 1}), cut)
 
 

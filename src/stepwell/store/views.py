@@ -56,8 +56,7 @@ FROM steps WHERE kind = 'call_finished' OR following IS DISTINCT FROM 'call_fini
 
 def usage(chosen: str = VISIBLE) -> str:
     """Spend is read only where it is first logged: a call's usage repeats that of its children."""
-    counts = (*TOKENS, "requests", "steps", "calls")
-    shape = ", ".join(f'"{name}": "BIGINT"' for name in counts)
+    shape = ", ".join(f'"{name}": "BIGINT"' for name in (*TOKENS, "requests"))
     return f"""
     WITH parsed AS (
         SELECT id, session, time, kind, from_json(payload, '{{"model": "VARCHAR", "purpose": "VARCHAR",
