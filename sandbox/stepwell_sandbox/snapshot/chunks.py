@@ -1,8 +1,9 @@
 """The bytes of an entry: cut into chunks as they are made, and sent only if the host lacks them."""
 
 import io
+import threading
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
@@ -16,6 +17,7 @@ from stepwell_sandbox.snapshot.contract import (
 )
 
 _BATCH_BYTES = 8 * CHUNK_BYTES
+_HASHED_TOGETHER = 24
 _SHORTEST_CUT = 96 << 10
 _PROTO, _FRAME = 0x80, 0x95
 _BATCH_END = b"e("  # APPENDS, MARK: pickle writes it after every thousandth item of a list
@@ -72,16 +74,17 @@ class Packer:
         self._parts.append([])
         return len(self._parts) - 1
 
-    def extend(self, part: int, piece: Piece) -> None:
-        checksum = xxh3_128_hexdigest(piece)
+    def extend(self, part: int, piece: Piece, checksum: str = "") -> None:
+        checksum = checksum or xxh3_128_hexdigest(piece)
         self._parts[part].append((checksum, len(piece)))
         if self._shelf is not None:
             self._shelf.add(checksum, piece)
 
     def add(self, pieces: Iterable[Piece]) -> int:
-        part = self.start()
-        for piece in pieces:
-            self.extend(part, piece)
+        part, rest = self.start(), iter(pieces)
+        while batch := list(islice(rest, _HASHED_TOGETHER)):
+            for piece, checksum in zip(batch, _checksums(batch), strict=True):
+                self.extend(part, piece, checksum)
         return part
 
     def _sums(self) -> list[str]:
@@ -91,7 +94,6 @@ class Packer:
         return _digest(self.inline, self._sums())
 
     def entry(self, **meta: object) -> Entry:
-
         sums = self._sums()
         sizes = [[size for _, size in part] for part in self._parts]
         if sums:
@@ -102,6 +104,24 @@ class Packer:
             "chunks": [] if self._shelf is None else self._shelf.keys(sums),
             "meta": {"format": FORMAT, **meta},
         }
+
+
+def _checksums(pieces: list[Piece]) -> list[str]:
+    """One core cannot read memory as fast as it can hash, so a second takes half of a large batch."""
+    half = len(pieces) // 2
+    later: list[str] = []
+    if sum(map(len, pieces)) < _BATCH_BYTES:
+        return list(map(xxh3_128_hexdigest, pieces))
+    helper = threading.Thread(target=later.extend, args=(map(xxh3_128_hexdigest, pieces[half:]),))
+    try:
+        helper.start()
+    except RuntimeError:  # The cell has used up its threads or its memory.
+        return list(map(xxh3_128_hexdigest, pieces))
+    try:
+        earlier = list(map(xxh3_128_hexdigest, pieces[:half]))
+    finally:
+        helper.join()
+    return earlier + later
 
 
 def _digest(inline: bytes, sums: Iterable[str]) -> str:
