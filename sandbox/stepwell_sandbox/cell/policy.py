@@ -23,6 +23,8 @@ _OPT_OUT = "Sandbox(policy=False) switches this check off"
 class PolicyError(Exception):
     """The code was refused before any of it ran."""
 
+    __module__ = "builtins"  # so that a traceback gives only its name
+
 
 class Policy:
     def __init__(self, enabled: bool, allow_imports: Iterable[str], workspace: Workspace) -> None:
@@ -50,7 +52,9 @@ class Policy:
     def check_writes(self, code: CodeType) -> None:
         """Refuse a cell that binds or deletes a read-only name. A change in place is found at the commit."""
         for name in _written_globals(code, self.readonly, ("STORE_NAME", "DELETE_NAME")):
-            raise PolicyError(f"{name!r} is read-only; give your own value, or a copy, another name")
+            raise PolicyError(
+                f"{name!r} is read-only and already holds its data; remove this assignment, and read {name} as it is"
+            )
 
     def _may_import(self, module: str) -> bool:
         parts = module.split(".")

@@ -9,6 +9,7 @@ from stepwell.state import Variable
 from stepwell.text import clip
 from stepwell.views import Namespace
 
+_READ_ONLY = "Read-only variables, already loaded; read them by name, and never assign to them:\n"
 _VALUES, _SCHEMA, _TYPES = range(3)
 
 
@@ -16,7 +17,7 @@ def describe(namespace: Namespace, previews: Previews, cap: int, names: Iterable
     """The sections on bindings and variables: all of them, or those among `names`."""
     chosen = list({**namespace.variables, **namespace.lazy} if names is None else names)
     bindings = [_binding(name, namespace) for name in chosen if name in namespace.bindings]
-    section = "Read-only variables:\n" + clip("\n".join(bindings), cap // 2) if bindings else ""
+    section = _READ_ONLY + clip("\n".join(bindings), cap // 2) if bindings else ""
     ordinary = {name: namespace.variables.get(name) for name in chosen if name not in namespace.bindings}
     heading = "Variables, already loaded; use them by name:" if names is None else "Variables changed:"
     return paragraphs(section, changes(ordinary, previews, cap - len(section), heading))
