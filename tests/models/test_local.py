@@ -261,7 +261,7 @@ async def test_bad_models_and_settings_get_one_line(tmp_path):
         (f"{tmp_path}/bad.gguf", {}, "could not read"),
         (f"{tiny}:Q9", {}, "not a quantisation"),
         (tiny, {"reasoning_effort": "high"}, "no thinking mode"),
-        (tiny, {"temperature": -1}, "negative"),
+        (tiny, {"top_k": -1}, "negative"),
         (tiny, {"tool_choice": "required"}, "fenced"),
     ]:
         with pytest.raises((ConfigError, ModelError), match=cause) as caught:

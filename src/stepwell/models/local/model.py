@@ -34,8 +34,8 @@ class LocalModel(Model):
     def check(self, settings: ModelSettings, tools: Sequence[ToolSpec] = ()) -> None:
         if tools or settings.tool_choice not in (None, "auto", "none"):
             raise ConfigError(f"{self.name} makes no native tool calls; use mode='fenced'.")
-        if not (settings.temperature or 0) >= 0 or (settings.top_k or 0) < 0:
-            raise ConfigError("temperature and top_k cannot be negative; use 0 to switch either off.")
+        if (settings.top_k or 0) < 0:
+            raise ConfigError("top_k cannot be negative; use 0 to switch it off.")
         if not 0 <= (settings.top_p or 0) <= 1:
             raise ConfigError(f"top_p is {settings.top_p}; give a number from 0 to 1.")
         loading.engines()
