@@ -27,6 +27,7 @@ def serve() -> NoReturn:
     host = os.getppid()
     workers: set[int] = set()
     gc.freeze()
+    gc.enable()  # The host has it off for the imports above.
     try:
         # The end of the stream is not enough: a fork of the host may keep it open.
         while os.getppid() == host:

@@ -5,10 +5,12 @@ the host reads by themselves, so nothing that a cell or a C library prints can t
 """
 
 import base64
+import contextlib
+import gc
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import CodeType
 from typing import Any, NoReturn
@@ -194,7 +196,8 @@ class Worker:
     def _do_restore(self, request: Message) -> Message:
         self._workspace.forget_listing()
         undone_names.clear()
-        loaded = self._tracker.restore(_decoded(request["delta"]), keep_live=request["keep_live"])
+        with _collector_paused():
+            loaded = self._tracker.restore(_decoded(request["delta"]), keep_live=request["keep_live"])
         return {"missing": loaded.missing, "failed": loaded.failed, "notices": list(loaded.notices)}
 
     def _do_differing(self, request: Message) -> Message:
@@ -211,6 +214,18 @@ class Worker:
         except Exception as error:
             return {"error": describe(error)}
         return {"payload": data}
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Imports and loading make many objects and little garbage, so collecting meanwhile only takes time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _with_inline(entries: Message, convert: Callable[[Any], object]) -> Message:

@@ -282,3 +282,12 @@ def test_a_table_that_a_failed_cell_left_in_a_connection_survives_a_resume(new_s
     s.run("with con: con.execute('insert into t values (1)')")
     s.close()
     assert new_session(resume=s.id).run("con.execute('select n from t').fetchall()").value == "[(1,)]"
+
+
+def test_cycles_are_collected_in_a_new_worker_and_after_a_restore(new_session):
+    s = new_session()
+    first = s.run("import gc\ngc.isenabled()")
+    assert first.value == "True"
+    s.run("x = 1")
+    s.rewind(first.checkpoint)
+    assert s.run("gc.isenabled()").value == "True"

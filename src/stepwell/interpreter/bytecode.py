@@ -3,13 +3,12 @@
 import atexit
 import contextlib
 import functools
-import os
 import subprocess
 import threading
 from collections.abc import Iterable
 from pathlib import Path
 
-from stepwell.interpreter.process import python
+from stepwell.interpreter.process import environment, python
 
 _MOST_SOURCES = 50_000
 _asked: set[str] = set()
@@ -28,17 +27,16 @@ def cache_folder() -> Path | None:
     return folder
 
 
-def compile_later(sources: Iterable[str], env: dict[str, str]) -> None:
+def compile_later(sources: Iterable[str]) -> None:
     new = [source for source in sources if source not in _asked]
     if new and len(_asked) + len(new) <= _MOST_SOURCES and (cache := cache_folder()):
         _asked.update(new)
-        threading.Thread(target=_compile, args=(new, cache, env), name="stepwell-bytecode", daemon=True).start()
+        threading.Thread(target=_compile, args=(new, cache), name="stepwell-bytecode", daemon=True).start()
 
 
-def _compile(sources: list[str], cache: Path, env: dict[str, str]) -> None:
+def _compile(sources: list[str], cache: Path) -> None:
     command = [*python("from stepwell_sandbox.bytecode import fill_cache; fill_cache()"), str(cache)]
-    # A worker can write to its home folder, so Python must not look for packages there.
-    env = {**env, "HOME": os.devnull}
+    env = environment(None)  # A worker can write to its home folder, so Python must not look for packages there.
     quiet = subprocess.DEVNULL
     with _one_at_a_time, contextlib.suppress(OSError):
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, env=env, cwd="/")

@@ -43,11 +43,13 @@ def command(backend: str, argv: list[str], *, read: Iterable[str | Path], write:
     return [*launcher, shutil.which("bwrap") or "bwrap", *grants, "--", *argv]
 
 
-def environment(scratch: Path) -> dict[str, str]:
-    """The whole environment of a worker. The folders that it names are made inside `scratch`."""
-    folders = {"HOME": scratch / "home", "TMPDIR": scratch / "tmp", "MPLCONFIGDIR": scratch / "matplotlib"}
-    for folder in folders.values():
-        folder.mkdir(parents=True, exist_ok=True)
+def environment(scratch: Path | None) -> dict[str, str]:
+    """The whole environment of a worker, with its folders made inside `scratch`. With `None`, it has no home."""
+    folders = {"HOME": Path(os.devnull)}
+    if scratch:
+        folders = {"HOME": scratch / "home", "TMPDIR": scratch / "tmp", "MPLCONFIGDIR": scratch / "matplotlib"}
+        for folder in folders.values():
+            folder.mkdir(parents=True, exist_ok=True)
     variables = {
         **{name: os.environ[name] for name in _INHERITED if name in os.environ},
         **{name: str(folder) for name, folder in folders.items()},

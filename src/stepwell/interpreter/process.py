@@ -29,13 +29,19 @@ def python(code: str) -> list[str]:
     return [sys.executable, "-P", "-u", "-c", code]
 
 
-def environment(scratch: Path) -> dict[str, str]:
+def environment(scratch: Path | None) -> dict[str, str]:
     """The clean environment, with the packages that the host finds and a plain Python would not."""
     usual = {*site.getsitepackages(), site.getusersitepackages()}
     installed = [entry for entry in sys.path if os.path.basename(entry) in ("site-packages", "dist-packages")]
     ours = str(Path(stepwell_sandbox.wire.__file__).parents[2])
     extra = [entry for entry in dict.fromkeys([ours, *installed]) if entry not in usual]
     return launch.environment(scratch) | ({"PYTHONPATH": os.pathsep.join(extra)} if extra else {})
+
+
+def warm_up() -> None:
+    """Have the fork server load its modules while the caller does other work. A failure shows at the first fork."""
+    with contextlib.suppress(OSError):
+        _ForkServer.start()
 
 
 class Process:
@@ -60,8 +66,7 @@ class Process:
                 os.set_blocking(reading, False)
                 self.streams[reading] = name
                 ends.append(writing)
-            self.environment = environment(scratch)
-            self.pid = self._spawn(backend, read, write, self.environment, ends)
+            self.pid = self._spawn(backend, read, write, environment(scratch), ends)
             self._descriptors = ours.pop_all()
 
     def _spawn(
@@ -130,11 +135,16 @@ class _ForkServer:
     _current: "_ForkServer | None" = None
 
     @classmethod
+    def start(cls) -> None:
+        with cls._lock:
+            cls._current = cls._current or _ForkServer()
+
+    @classmethod
     def fork(cls, env: dict[str, str], ends: list[int]) -> tuple["_ForkServer", int]:
         with cls._lock:
             reply = cls._current._ask({"environment": env}, ends) if cls._current else None
             if cls._current is None or reply is None:
-                cls._current = _ForkServer(env)
+                cls._current = _ForkServer()
                 reply = cls._current._ask({"environment": env}, ends)
             if reply is None or "error" in reply:
                 reason = reply["error"] if reply else cls._current._last_words
@@ -145,18 +155,18 @@ class _ForkServer:
     def forget(cls) -> None:
         cls._lock, cls._current = threading.RLock(), None
 
-    def __init__(self, env: dict[str, str]) -> None:
+    def __init__(self) -> None:
         self._host = os.getpid()
         self._last_words = ""
         self._control, far_end = socket.socketpair()
         self._control.settimeout(_SERVER_SECONDS)
         with far_end:
             self._process = subprocess.Popen(
-                python("from stepwell_sandbox.forkserver import serve; serve()"),
+                python("import gc; gc.disable(); from stepwell_sandbox.forkserver import serve; serve()"),
                 stdin=far_end.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
-                env=env,
+                env=environment(None),
                 cwd="/",
                 start_new_session=True,
             )

@@ -163,7 +163,7 @@ class Worker:
 
     def _note_uncompiled(self, done: Done) -> None:
         if done.uncompiled:
-            bytecode.compile_later(done.uncompiled, self.link.process.environment)
+            bytecode.compile_later(done.uncompiled)
 
     def _take(self, done: Done) -> None:
         if done.delta is not None:

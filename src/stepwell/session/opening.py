@@ -23,6 +23,7 @@ from stepwell.events import (
     SessionStarted,
 )
 from stepwell.hooks import ToolResult
+from stepwell.interpreter import warm_up
 from stepwell.journal import Journal
 from stepwell.masking import Masker
 from stepwell.prompt import repair
@@ -59,7 +60,7 @@ async def start(session: str, passed: dict[str, Any], origin: Origin | None = No
     sources = loading.sources(passed.get("data"), passed.get("files"))
     if options.mode == "tools" and (sources or passed.get("bindings") or passed.get("variables")):
         raise ConfigError('mode="tools" has no interpreter, so it takes no data, files, bindings or variables')
-    store = await asyncio.to_thread(open_store, passed.get("store"))
+    store = await asyncio.to_thread(_open_store, passed, options.mode)
     tree = Tree(session, origin.tree.events.values() if origin.tree else ())
     seed = secrets.randbits(32) if origin.seed is None else origin.seed
     journal = Journal(store.writer(session), tree, Masker(), start=origin.checkpoint)
@@ -88,7 +89,7 @@ async def resume(prefix: str | None, passed: dict[str, Any]) -> Runtime:
     if "messages" in passed or "labels" in passed:
         raise ConfigError("messages= and labels= are for a new session; edit_messages() changes an old one's")
     sources = loading.sources(passed.get("data"), passed.get("files"))
-    store = await asyncio.to_thread(open_store, passed.get("store"))
+    store = await asyncio.to_thread(_open_store, passed, passed.get("mode"))
     session = await asyncio.to_thread(store.find_session, prefix)
     writer = store.writer(session)
     try:
@@ -135,6 +136,12 @@ def checkpoint_in(tree: Tree, prefix: str) -> str:
     if tree.open_cell(target):
         raise NotFound(f"{prefix} lies inside a cell, so it is no checkpoint; take the one before or after")
     return target
+
+
+def _open_store(passed: dict[str, Any], mode: str | None) -> Store:
+    if mode != "tools":
+        warm_up()
+    return open_store(passed.get("store"))
 
 
 def _latest_checkpoint(tree: Tree) -> str | None:
