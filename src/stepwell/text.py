@@ -1,8 +1,10 @@
 """Making values and long texts fit for a log, a prompt or a digest."""
 
+import ast
 import hashlib
 import math
 import reprlib
+import warnings
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any
@@ -17,6 +19,12 @@ def digest(*parts: str | bytes) -> str:
         hasher.update(len(data).to_bytes(8, "big"))
         hasher.update(data)
     return hasher.hexdigest()
+
+
+def parse(code: str) -> ast.Module:
+    """A warning about a cell's code belongs in that cell's output, not on the host."""
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(code)
 
 
 def printable(text: str) -> str:

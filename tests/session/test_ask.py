@@ -96,6 +96,29 @@ def test_an_answer_for_which_no_cell_ran_is_flagged(new_session):
         assert reason in result.reason
 
 
+@pytest.mark.parametrize(
+    ("codes", "guess"),
+    [
+        (["print(48000 + 213)\nsubmit(1234)"], "1234"),
+        (["print(200 / 3)", "submit({'mean': 66.67, 'most': -71.5})"], "71.5"),
+        (["print(200 / 3)", "submit(value=66.5)"], "66.5"),
+        (["print(200 / 3, f'{2**21:,}', -1 / 3e7)", "submit([66.67, 67, 2097152, -3.3e-8])"], None),
+        (["print(6 * 7)\nsubmit(42)"], None),
+        (["total = 6 * 7", "submit(42)"], None),
+        (["submit(2031)"], None),
+        (["if len('ab') > 1:\n    submit(17)\nsubmit(18)"], None),
+        (["submit(round(200 / 3, 2))"], None),
+        (["print('\\d')\nsubmit(77)"], "77"),
+        (["submit([True, 'Q9', 1e999])"], None),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_number_that_the_model_typed_and_nothing_showed_is_flagged(new_session, codes, guess):
+    result = new_session([cell(code) for code in codes]).ask("What was it in 2031?")
+    assert (result.status, result.computed) == ("finished", guess is None)
+    assert f"typed {guess} into submit" in result.reason if guess else result.reason == ""
+
+
 def test_cells_run_in_order_and_none_is_dropped_silently(new_session):
     s = new_session([cell("a = 1", "b = a + 1", "1 / 0", "c = 3"), cell("submit(b)", "d = 4")])
     assert s.ask("Go.").value == 2

@@ -1,10 +1,11 @@
 """Finding cells in a reply."""
 
-import ast
 import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
+
+from stepwell.text import parse
 
 _LANGUAGES = frozenset(("python", "py", "repl", "python3", "ipython"))
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -40,7 +41,7 @@ def bare_submit(text: str) -> str | None:
     """The code of a reply that is nothing but Python which calls `submit`. Small models forget the fence there."""
     code = text.strip().strip("`").strip()
     try:
-        statements = ast.parse(code).body if mentions_submit(code) else []
+        statements = parse(code).body if mentions_submit(code) else []
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     return code if statements else None

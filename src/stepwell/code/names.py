@@ -9,6 +9,7 @@ from collections.abc import Collection, Container, Iterable
 from pathlib import PurePath
 
 from stepwell.errors import ConfigError
+from stepwell.text import parse
 
 _DYNAMIC = frozenset(("eval", "exec", "globals", "vars", "locals", "query", "sql", "getattr"))
 _USUAL_IMPORTS = frozenset(("pd", "np", "plt", "sns", "pl"))
@@ -53,7 +54,7 @@ def used_by(code: str, names: Collection[str]) -> list[str]:
     if not mentioned:
         return []
     try:
-        nodes = list(ast.walk(ast.parse(code)))
+        nodes = list(ast.walk(parse(code)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return mentioned  # It may still run, once the worker has taken its magics out.
     read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}

@@ -7,6 +7,7 @@ from stepwell.errors import InputError
 from stepwell.export import source
 from stepwell.export.story import Ran
 from stepwell.state import FILE_PREFIX, CellError
+from stepwell.text import parse
 
 _FAILING_LINE = re.compile(r'^  File "<cell \w+>", line (\d+), in <module>', re.MULTILINE)
 _PLOTTING = frozenset(("plt", "pyplot", "sns"))
@@ -36,7 +37,7 @@ class Translator:
     def __init__(self, cells: Iterable[Ran], free: Callable[[str], str], *, script: bool) -> None:
         self._free = free
         self._script = script
-        self.trees = {ran.number: source.parse(source.as_python(ran.cell.code)) for ran in cells}
+        self.trees = {ran.number: parse(source.as_python(ran.cell.code)) for ran in cells}
         self.enders = self.reaching("submit", "continue_as")
         self._modules: set[str] = set()
 

@@ -15,7 +15,7 @@ from stepwell.export.cells import Translator, runs
 from stepwell.export.folder import Folder
 from stepwell.export.story import Entry, Notice, Prose, Ran, Story
 from stepwell.session.results import Cell, Result
-from stepwell.text import clip
+from stepwell.text import clip, parse
 
 _FUNCTIONS = ("continue_as", "display", "load_table", "note", "submit")
 _HELPERS = "CellEnded Recording expected_error fix_hash_seed may_end_early run_async save_figures_in"
@@ -157,9 +157,9 @@ class Program:
 
     def _setup(self) -> str:
         body = "\n".join(part.source for part in self.parts if isinstance(part, Code))
-        used = source.names_in(source.parse(body))
+        used = source.names_in(parse(body))
         start = "\n".join(self._start(used))
-        used |= source.names_in(source.parse(start))
+        used |= source.names_in(parse(start))
         sections = ["\n".join(self._imports(used)), start, "\n".join(self._stand_in_lines({*self._stand_ins}))]
         return "\n\n".join(filter(None, [*sections, *self._settings()]))
 

@@ -10,17 +10,13 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from stepwell.display.text import plain
+from stepwell.text import parse
 
 Edit = tuple[Any, str]
 """A node, and the text that takes its place."""
 
 _MAGIC = re.compile(r"(\s*)(%\w.*)")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-
-
-def parse(code: str) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):
-        return ast.parse(code)
 
 
 def as_python(code: str) -> str:

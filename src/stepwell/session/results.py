@@ -8,6 +8,7 @@ from stepwell.code.values import load
 from stepwell.errors import NoAnswer
 from stepwell.events import Status
 from stepwell.messages import Image, Usage
+from stepwell.session.evidence import doubt
 from stepwell.state import CellError, Chunks, Table, Variable
 from stepwell.views import CellRecord, View
 
@@ -78,7 +79,7 @@ class Result:
     usage: Usage = field(default_factory=Usage, repr=False)
     cells: tuple[Cell, ...] = field(default=(), repr=False)
     computed: bool = field(default=False, repr=False)
-    """Whether a cell of this turn succeeded. If none did, the answer is only the model's word."""
+    """Whether code stands behind the answer. If not, it is only the model's word."""
     _value: Any = field(default=None, repr=False, compare=False)
 
     @property
@@ -103,17 +104,16 @@ def result_of(view: View, chunks: Chunks, expectation: Expectation) -> Result | 
     turn = view.turn
     if turn is None or turn.ended is None or turn.ended.status == "failed":
         return None
-    ended, cells = turn.ended, tuple(cell_of(cell) for cell in turn.cells if not cell.finished.suspended)
-    computed = any(cell.ok for cell in cells)
-    unproven = ended.status == "finished" and not computed and view.options.mode != "tools"
-    flag = "no cell succeeded" if cells else "no cell ran"
+    ended, cells = turn.ended, [cell for cell in turn.cells if not cell.finished.suspended]
+    flag = doubt(cells, view)
+    unproven = flag and ended.status == "finished" and view.options.mode != "tools"
     return Result(
         status=turn.ended.status,
         reason=f"{flag}, so this answer was not computed" if unproven else ended.reason,
         text=ended.text,
         checkpoint=ended.id,
         usage=turn.usage,
-        cells=cells,
-        computed=computed,
+        cells=tuple(map(cell_of, cells)),
+        computed=not flag,
         _value=expectation.check(load(ended.answer, chunks)) if ended.answer else ended.text,
     )

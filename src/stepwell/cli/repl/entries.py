@@ -6,6 +6,8 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 
+from stepwell.text import parse
+
 QUESTION, COMMAND = "?", "/"
 _GOES_ON = re.compile(r"\s|#|(else|elif|except|finally)\b")
 
@@ -28,8 +30,7 @@ def is_unfinished(code: str) -> bool:
 def ends_in_block(code: str) -> bool:
     """Whether another indented line could follow."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            statements = ast.parse(code).body
+        statements = parse(code).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     last = statements[-1] if statements else None
