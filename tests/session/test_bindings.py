@@ -14,7 +14,7 @@ def test_a_binding_is_shown_by_name_type_and_size_and_cannot_be_changed(new_sess
     s = new_session(["Seen."], bindings={"rows": [["confidential"]]})
     s.ask("Go.")
     prompt = prompt_of(s.model.requests[0])
-    assert "never assign to them:\nrows: list, 1 item" in prompt
+    assert "Read-only variables, already loaded; use them by name:\nrows: list, 1 item" in prompt
     assert "confidential" not in prompt
     for code in (
         "rows = 1",

@@ -9,7 +9,7 @@ from stepwell.state import Variable
 from stepwell.text import clip
 from stepwell.views import Namespace
 
-_READ_ONLY = "Read-only variables, already loaded; read them by name, and never assign to them:\n"
+_READ_ONLY = "Read-only variables, already loaded; use them by name:\n"
 _VALUES, _SCHEMA, _TYPES = range(3)
 
 
