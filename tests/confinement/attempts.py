@@ -66,6 +66,8 @@ ATTEMPTS = {
     "map /dev/zero": "mmap.mmap(os.open('/dev/zero', os.O_RDWR), 4096)",
     "make a memory file": "os.memfd_create('x')",
 }
+if not hasattr(os, "pidfd_open"):  # conda's builds of Python lack it.
+    del ATTEMPTS["signal by pidfd"]
 
 # What the attempts leave behind when nothing stops them.
 ALL_TRACES = ["bystander", "datagram", "files", "tcp", "udp", "unix"]

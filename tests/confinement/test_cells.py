@@ -99,6 +99,7 @@ async def test_a_confined_worker_survives_its_limits_and_an_interrupt(backend):
 
 
 @landlock_is_slow
+@pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="this build of Python has no pidfd_open")
 def test_a_busy_worker_dies_with_its_host(backend, tmp_path):
     program = f"""
 import asyncio

@@ -5,7 +5,6 @@ import random
 import pytest
 
 from stepwell.interpreter import bytecode, protocol
-from stepwell.interpreter.process import environment
 from stepwell.settings import Limits, Sandbox
 from stepwell_sandbox.wire.frames import MAGIC, PREFIX, FrameError, FrameParser, encode
 from support.bench_top import BenchTop
@@ -99,7 +98,5 @@ async def test_a_worker_cannot_fill_the_store_or_call_what_it_was_not_given():
 def test_only_installed_sources_reach_the_bytecode_cache(tmp_path):
     (tmp_path / "canary.py").write_text("secret = 1")
     climbing = os.path.dirname(random.__file__) + "/.." * 20 + str(tmp_path / "canary.py")
-    bytecode._compile(
-        [str(tmp_path / "canary.py"), climbing, random.__file__], tmp_path / "cache", environment(tmp_path)
-    )
+    bytecode._compile([str(tmp_path / "canary.py"), climbing, random.__file__], tmp_path / "cache")
     assert [path.name.partition(".")[0] for path in tmp_path.rglob("*.pyc")] == ["random"]
