@@ -66,8 +66,9 @@ ATTEMPTS = {
     "map /dev/zero": "mmap.mmap(os.open('/dev/zero', os.O_RDWR), 4096)",
     "make a memory file": "os.memfd_create('x')",
 }
-if not hasattr(os, "pidfd_open"):  # conda's builds of Python lack it.
-    del ATTEMPTS["signal by pidfd"]
+for name, function in (("signal by pidfd", "pidfd_open"), ("make a memory file", "memfd_create")):
+    if not hasattr(os, function):  # conda's builds of Python lack them.
+        del ATTEMPTS[name]
 
 # What the attempts leave behind when nothing stops them.
 ALL_TRACES = ["bystander", "datagram", "files", "tcp", "udp", "unix"]

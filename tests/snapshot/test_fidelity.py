@@ -18,6 +18,11 @@ CASES = {
     "dict order": ("d = {'b': 1, 'a': 2} ;; d['b'] = d.pop('b')", "", "list(d) == ['a', 'b']"),
     "dict view": ("d = {1: 2} ;; k = d.keys()", "d[3] = 4", "list(k) == [1, 3]"),
     "iterator": ("a = [1, 2, 3]; it = iter(a) ;; next(it)", "a.append(4)", "list(it) == [2, 3, 4]"),
+    "constant slices": (
+        NP + "def corner(a): return a[:1, ::-1], (lambda: a[1:])() ;; grid = np.arange(4).reshape(2, 2)",
+        "",
+        "[part.tolist() for part in corner(grid)] == [[[1, 0]], [[2, 3]]]",
+    ),
     "live globals": ("rate = 1; price = lambda: 100 * rate ;; rate = 2", "rate = 3", "price() == 300"),
     "shared closure": (
         "def make():\n n = 0\n def up():\n  nonlocal n; n += 1\n return up, lambda: n ;; up, get = make() ;; up()",

@@ -48,14 +48,29 @@ def set_attributes(obj: object, state: dict[str, Any]) -> None:
 
 def reduce_code(saver: "Saver", code: CodeType) -> Any:
     saver.needs.sources.add(code.co_filename)
-    return build_code, (saver.loader, marshal.dumps(code, _MARSHAL_VERSION))
+    return build_code, (saver.loader, marshal.dumps(_swap_slices(code), _MARSHAL_VERSION))
 
 
 def build_code(loader: "Loader", data: bytes) -> CodeType:
-    code: CodeType = marshal.loads(data)
+    code: CodeType = _swap_slices(marshal.loads(data))
     if code.co_filename.startswith("<cell "):
         loader.context.codes.reach(code)
     return code
+
+
+def _swap_slices(constant: Any) -> Any:
+    """Slices for lists, and back. From Python 3.14 a slice can be a constant, which our marshal version lacks."""
+    if sys.version_info >= (3, 14):
+        match constant:
+            case slice():
+                return [constant.start, constant.stop, constant.step]
+            case list():
+                return slice(*constant)
+            case tuple():
+                return tuple(map(_swap_slices, constant))
+            case CodeType():
+                return constant.replace(co_consts=_swap_slices(constant.co_consts))
+    return constant
 
 
 def reduce_cell(saver: "Saver", cell: CellType) -> Any:
