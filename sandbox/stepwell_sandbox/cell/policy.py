@@ -51,9 +51,11 @@ class Policy:
 
     def check_writes(self, code: CodeType) -> None:
         """Refuse a cell that binds or deletes a read-only name. A change in place is found at the commit."""
-        for name in _written_globals(code, self.readonly, ("STORE_NAME", "DELETE_NAME")):
+        for write in _written_globals(code, self.readonly, ("STORE_NAME", "DELETE_NAME")):
+            line = write.positions and write.positions.lineno
             raise PolicyError(
-                f"{name!r} is read-only and already holds its data; remove this assignment, and read {name} as it is"
+                f"Line {line}: {write.argval!r} is read-only, and its data is already there. "
+                "Delete that line, and send the rest of the cell again."
             )
 
     def _may_import(self, module: str) -> bool:
@@ -116,10 +118,10 @@ def _shown(module: str, node: ast.AST) -> str:
     return module.rpartition(".")[0] if isinstance(node, ast.ImportFrom) else module
 
 
-def _written_globals(code: CodeType, names: frozenset[str], also: tuple[str, ...] = ()) -> Iterator[str]:
+def _written_globals(code: CodeType, names: frozenset[str], also: tuple[str, ...] = ()) -> Iterator[dis.Instruction]:
     if not names.isdisjoint(code.co_names):
         writes = ("STORE_GLOBAL", "DELETE_GLOBAL", *also)
-        yield from (op.argval for op in dis.get_instructions(code) if op.opname in writes and op.argval in names)
+        yield from (op for op in dis.get_instructions(code) if op.opname in writes and op.argval in names)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _written_globals(constant, names)
