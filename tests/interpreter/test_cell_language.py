@@ -95,6 +95,23 @@ async def test_an_error_says_what_to_do_and_keeps_the_worker(bench, code, kind, 
     assert bench.interpreter.pid == pid
 
 
+async def test_a_column_that_is_not_there_is_answered_with_those_that_are(bench):
+    await bench.ok("import pandas as pd\ndf = pd.DataFrame({'Fare': [1], 'Age': [2]})")
+
+    async def told(code):
+        error = (await bench.run(code)).output.error
+        assert error.type == "KeyError"
+        return error.traceback
+
+    for code in ("df['fare']", "df.loc[:, 'fare']", "df.groupby('fare')", "df.sort_values('fare')"):
+        assert "columns are 'Fare', 'Age'. Did you mean: 'Fare'?" in await told(code), code
+    for code in ("df[['x', 'y']]", "df.dropna(subset=['x'])", "df.groupby('Age')['x']"):
+        assert "columns are 'Fare', 'Age'." in await told(code), code
+    assert "28, 29 and 70 more" in await told("pd.DataFrame(columns=range(100))['x']")
+    for code in ("{}['x']", "df.Age['x']", "df.apply(lambda _: {}['x'])"):
+        assert "columns are" not in await told(code), code
+
+
 async def test_a_traceback_shows_the_cells_lines_and_little_else(bench):
     await bench.ok("import pandas as pd\ndef f(): return pd.DataFrame({'a': [1]})['b']")
     text = (await bench.run("f()")).output.error.traceback

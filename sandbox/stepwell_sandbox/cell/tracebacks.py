@@ -15,6 +15,7 @@ from stepwell_sandbox.cell.halt import Stopped
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MESSAGE_CHARS = 20_000
 _CHAIN = 5
+_COLUMNS = 30
 _USUAL_IMPORTS = {
     "pd": "import pandas as pd",
     "np": "import numpy as np",
@@ -109,6 +110,8 @@ def _hint(error: BaseException) -> str:
                 return _name_hint(name, error)
             case AttributeError(name=str(name)):
                 return _closest(name, [known for known in dir(error.obj) if known[0] != "_" or name[0] == "_"])
+            case KeyError(args=(str() | list() as key,)):
+                return _column_hint(key, error)
             case ModuleNotFoundError():
                 return "Cells cannot install packages; use what is installed."
             case EOFError(args=("EOF when reading a line",)):
@@ -132,6 +135,20 @@ def _name_hint(name: str, error: BaseException) -> str:
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     closest = _closest(name, [*frame.f_code.co_varnames, *frame.f_globals, *frame.f_builtins])
     return f"Did you forget `import {name}`?" if name in sys.stdlib_module_names else closest
+
+
+def _column_hint(key: object, error: BaseException) -> str:
+    """If a DataFrame, or its `loc` or `groupby`, lacked the key."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for frame in itertools.takewhile(lambda frame: "pandas/" in frame.f_code.co_filename, reversed(frames)):
+        owner = frame.f_locals.get("self")
+        for table in (owner, getattr(owner, "__dict__", {}).get("obj")):
+            if isinstance(table, sys.modules["pandas"].DataFrame):
+                names = list(table.columns)
+                listed = ", ".join(clip(repr(name), 100) for name in names[:_COLUMNS])
+                more = f" and {len(names) - _COLUMNS:,} more" if len(names) > _COLUMNS else ""
+                return f"The frame's columns are {listed or 'none'}{more}. {_closest(str(key), names)}".strip()
+    return ""
 
 
 def _closest(name: str, known: list[Any]) -> str:
