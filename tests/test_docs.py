@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from stepwell import Limits
-from stepwell.code.fences import find_cells
+from stepwell.cells.fences import find_cells
 from support.loopback import chat_server
 from support.script import in_new_process
 

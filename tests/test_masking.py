@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepwell.masking import MASK, Masker
+from stepwell.util.masking import MASK, Masker
 
 # Made up, and put together here so that secret scanners pass this file by.
 NOISE = "Zq7Lm2Xv9Rt4Bn6Kc1Wd8Hs3Jf5Gp0YaQe4Tu7Io2Pl9Mk"

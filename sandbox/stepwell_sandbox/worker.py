@@ -19,9 +19,9 @@ from stepwell_sandbox import bytecode
 from stepwell_sandbox.cell import libraries, namespace, scratch
 from stepwell_sandbox.cell.display import Display
 from stepwell_sandbox.cell.functions import Calls, cell_functions
-from stepwell_sandbox.cell.halt import Halt
 from stepwell_sandbox.cell.policy import Policy
-from stepwell_sandbox.cell.runner import Runner
+from stepwell_sandbox.cell.runner import CellRunner
+from stepwell_sandbox.cell.stopping import CellStopper
 from stepwell_sandbox.cell.summaries import Summaries
 from stepwell_sandbox.cell.tracebacks import describe, undone_names
 from stepwell_sandbox.cell.workspace import Workspace
@@ -53,7 +53,7 @@ def _take_standard_input() -> int:
     return descriptor
 
 
-def _start(channel: Channel) -> "Worker":
+def _start(channel: Channel) -> "RequestServer":
     channel.send({"kind": "started"})
     settings = channel.next_request()
     limits = settings["limits"]
@@ -70,12 +70,12 @@ def _start(channel: Channel) -> "Worker":
     except ConfineError as error:
         channel.send({"kind": "done", "error": {"type": "ConfineError", "message": str(error)}})
         os._exit(1)
-    worker = Worker(channel, settings)
+    worker = RequestServer(channel, settings)
     channel.send({"kind": "done", "confinement": confinement})
     return worker
 
 
-class Worker:
+class RequestServer:
     """Each `_do_` method serves one kind of request and gives the fields of its reply."""
 
     def __init__(self, channel: Channel, settings: Message) -> None:
@@ -86,7 +86,7 @@ class Worker:
         self._uncompiled = bytecode.use_cache(settings["bytecode"])
         self._module = namespace.install_main()
         self._workspace = Workspace(Path(settings["workspace"]), settings["libraries"])
-        halt = Halt()
+        halt = CellStopper()
         display = Display(channel, halt, limits)
         libraries.prepare_on_import(display.fonts, display.show_figures)
         self._tracker = Tracker(
@@ -103,7 +103,7 @@ class Worker:
         self._policy = Policy(settings["policy"], settings["allow_imports"], self._workspace)
         more: Message = {"display": display.show, "__import__": self._workspace.import_module}
         namespace.install_builtins(self._policy, self._will_run, more)
-        self._runner = Runner(channel, halt, display, self._policy, self._will_run)
+        self._runner = CellRunner(channel, halt, display, self._policy, self._will_run)
 
     def answer(self, request: Message) -> tuple[Message, bytes]:
         reply: Message = getattr(self, f"_do_{request['kind']}")(request)

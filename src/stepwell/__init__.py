@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from stepwell.code.bindings import Lazy
+    from stepwell.cells.bindings import Lazy
     from stepwell.errors import (
         ConfigError,
         ConfinementError,
@@ -23,12 +23,12 @@ if TYPE_CHECKING:
     from stepwell.memory import Profile, Rulebook, Skills
     from stepwell.messages import Image, Message, ToolCall, Usage
     from stepwell.models import ScriptedModel
+    from stepwell.schema.settings import Limits, ModelSettings, Sandbox
+    from stepwell.session.async_session import AsyncSession
     from stepwell.session.blocking import Session
-    from stepwell.session.core import AsyncSession
     from stepwell.session.replaying import ReplayReport
     from stepwell.session.results import Cell, Result
     from stepwell.session.transcript import Transcript
-    from stepwell.settings import Limits, ModelSettings, Sandbox
     from stepwell.store import Store, open_store
     from stepwell.tools import MCPServer, tool
 
@@ -43,17 +43,17 @@ __all__ = [
 
 # Names load on first use, so that `stepwell --help` and a short script pay only for what they touch.
 _HOMES = {
-    "code.bindings": "Lazy",
+    "cells.bindings": "Lazy",
     "hooks": "Hooks",
     "memory": "Profile Rulebook Skills",
     "messages": "Image Message ToolCall Usage",
     "models": "ScriptedModel",
     "session.blocking": "Session",
-    "session.core": "AsyncSession",
+    "session.async_session": "AsyncSession",
     "session.replaying": "ReplayReport",
     "session.results": "Cell Result",
     "session.transcript": "Transcript",
-    "settings": "Limits ModelSettings Sandbox",
+    "schema.settings": "Limits ModelSettings Sandbox",
     "store": "Store open_store",
     "tools": "MCPServer tool",
 }

@@ -7,9 +7,9 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from stepwell.messages import Image, Message, ToolCall, ToolSpec, Usage
-from stepwell.record import Record
-from stepwell.settings import Limits, Mode, ModelSettings, OnError, Previews, Sandbox
-from stepwell.state import Blob, Commit, Output, Table
+from stepwell.schema.record import Record
+from stepwell.schema.settings import Limits, Mode, ModelSettings, OnError, Previews, Sandbox
+from stepwell.schema.state import Blob, Commit, Output, Table
 
 Status = Literal["finished", "paused", "limit", "stalled", "cancelled", "aborted"]
 Purpose = Literal["step", "query", "summary", "title", "reflection"]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from stepwell.record import Record
+from stepwell.schema.record import Record
 
 
 class Image(Record):

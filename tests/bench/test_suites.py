@@ -7,7 +7,7 @@ import pytest
 
 from stepwell import ConfigError, InputError, ScriptedModel, bench, open_store
 from stepwell.bench.suites import humaneval, scorers
-from stepwell.bench.suites.dabench import DABench, Format, render
+from stepwell.bench.suites.dabench import AnswerFormat, DABench, render
 from stepwell.bench.suites.longctx import LongContext
 from support import suites
 from support.suites import cell, write_lines
@@ -77,10 +77,10 @@ async def test_dabench_scores_by_its_authors_rule(tmp_path, answer, right):
 
 
 def test_the_dabench_format_sends_back_what_cannot_be_right():
-    one = Format.of("@r[value], rounded to two decimal places, e.g. @r[0.5]")
+    one = AnswerFormat.of("@r[value], rounded to two decimal places, e.g. @r[0.5]")
     assert one.check(0.25) == one.check({"@r": 0.25}) == {"r": 0.25}
     assert one.check("so @other[1]") == "so @other[1]"
-    assert Format.of("Name each column with its mean").check({"age": 3.14159}) == {"age": 3.14159}
+    assert AnswerFormat.of("Name each column with its mean").check({"age": 3.14159}) == {"age": 3.14159}
     for answer, complaint in [
         (0.256, "round r"),
         (float("nan"), "NaN"),

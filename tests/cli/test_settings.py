@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from stepwell import ConfigError
-from stepwell.cli import settings
+from stepwell.cli import config
 from support.commands import SALES, failure, mail_server, stepwell
 
 PROJECT = Path("stepwell.toml")
@@ -13,7 +13,7 @@ PROJECT = Path("stepwell.toml")
 
 def load(**flags):
     said = []
-    return settings.load(flags, said.append), said
+    return config.load(flags, said.append), said
 
 
 def test_flags_beat_the_environment_which_beats_the_project_which_beats_the_user(user_settings, monkeypatch):

@@ -15,12 +15,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepwell import Image, InputError
-from stepwell.cli import figures, saving
-from stepwell.cli.approval import visible
-from stepwell.cli.repl import entries, variables
+from stepwell.cli import figures, saved_files
+from stepwell.cli.approval_prompt import visible
+from stepwell.cli.repl import entries, variable_files
 from stepwell.cli.screen import Screen
-from stepwell.cli.streams import Pieces, Reply
-from stepwell.cli.values import jsonable
+from stepwell.cli.streams import Pieces, ReplyStream
+from stepwell.display.json_values import jsonable
 
 
 class Tty(io.StringIO):
@@ -49,11 +49,11 @@ def streamed(kind, pieces, file=io.StringIO):
         (Pieces, "a\x1b[31mb\x1b]52;c;eA==\x07c\n[b]d[/b] :smile:", "abc\n[b]d[/b] :smile:\n"),
         (Pieces, "\r10%\r50%\r100%\ndone\r\n", "100%\ndone\n"),
         (
-            Reply,
+            ReplyStream,
             "So:\n\n```python\nx = 1\n\ny = 2\n```\n\nA `b`\n\nc\x1b[2J.",
             "So:\n│ x = 1\n│ \n│ y = 2\nA `b`\n\nc.\n",
         ),
-        (Reply, "Here ```py\r\nx```\r\n```sql\nSELECT\n```", "Here \n│ x\n```sql\nSELECT\n```\n"),
+        (ReplyStream, "Here ```py\r\nx```\r\n```sql\nSELECT\n```", "Here \n│ x\n```sql\nSELECT\n```\n"),
     ],
 )
 def test_text_is_shown_the_same_wherever_it_is_split(kind, text, expected, file):
@@ -65,15 +65,15 @@ def test_text_is_shown_the_same_wherever_it_is_split(kind, text, expected, file)
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(st.lists(st.text("\x1b[]\x07\x9b\x08\r\n0;m`py ", max_size=6), max_size=8))
 def test_no_control_character_gets_through(pieces):
-    for kind in (Pieces, Reply):
+    for kind in (Pieces, ReplyStream):
         assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", streamed(kind, pieces))
 
 
 def test_prose_breaks_between_words_on_a_terminal_only():
     text = "seventeen elephants " * 6
-    lines = streamed(Reply, text, Tty).splitlines()
+    lines = streamed(ReplyStream, text, Tty).splitlines()
     assert max(map(len, lines)) < 40 and " ".join(lines).split() == text.split()
-    assert streamed(Reply, text) == text + "\n"
+    assert streamed(ReplyStream, text) == text + "\n"
 
 
 def test_a_wide_table_keeps_both_ends_and_fits():
@@ -128,17 +128,17 @@ def test_a_name_that_a_cell_chose_cannot_lead_out_of_the_folder(folder):
     (folder / "link").symlink_to(folder.parent)
     for name in ("../up.txt", "link/up.txt", str(folder.parent / "up.txt")):
         with pytest.raises(InputError, match="outside"):
-            saving.unused(folder, name)
+            saved_files.unused(folder, name)
 
 
 def test_a_saved_table_reads_back_and_a_failure_replaces_nothing(folder):
     frame = pd.DataFrame({"text": ["=1+1", "é"], "n": [1, 2]})
     excel = functools.partial(pd.read_excel, engine="calamine")
     for name, read in {"a.csv": pd.read_csv, "a.XLSX": excel, "a.parquet": pd.read_parquet}.items():
-        variables.write(frame, folder / name)
+        variable_files.write(frame, folder / name)
         pd.testing.assert_frame_equal(read(folder / name), frame)
     with pytest.raises(InputError, match=r"\.json"):
-        variables.write({"a": 1}, folder / "a.csv")
+        variable_files.write({"a": 1}, folder / "a.csv")
     assert len(pd.read_csv(folder / "a.csv")) == 2 and len(list(folder.iterdir())) == 3
 
 

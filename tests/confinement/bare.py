@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from stepwell.errors import ConfinementError
-from stepwell.interpreter import launch
+from stepwell.worker import launch
 
 
 def needs(backend):

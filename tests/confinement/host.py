@@ -10,9 +10,9 @@ import tempfile
 from pathlib import Path
 
 from confinement.attempts import SECRET, Arena
-from stepwell.interpreter import Interpreter
-from stepwell.interpreter.contract import World
-from stepwell.settings import Limits, Sandbox
+from stepwell.schema.settings import Limits, Sandbox
+from stepwell.worker import Interpreter
+from stepwell.worker.operations import TargetState
 
 ORDINARY_WORK = """
 import json, os, resource, shutil
@@ -35,7 +35,7 @@ async def cells(backend, *, read=(), **limits):
     interpreter = Interpreter(limits=Limits(**limits), sandbox=sandbox, chunks=Chunks(), seed=0)
 
     async def run(code):
-        return (await interpreter.run(World(), os.urandom(8).hex(), code, None)).output
+        return (await interpreter.run(TargetState(), os.urandom(8).hex(), code, None)).output
 
     try:
         yield interpreter, run

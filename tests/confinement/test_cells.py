@@ -13,9 +13,9 @@ import pytest
 from confinement import as_user
 from confinement.attempts import ALL_TRACES, ATTEMPTS, SECRET
 from confinement.host import cells
-from stepwell.code.fences import find_cells
+from stepwell.cells.fences import find_cells
 from stepwell.errors import ConfinementError
-from stepwell.interpreter import launch
+from stepwell.worker import launch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tests the Linux backends")
 TESTS = str(Path(__file__).parents[1])

@@ -7,7 +7,7 @@ import pytest
 
 from confinement.bare import needs
 from stepwell.errors import ConfinementError
-from stepwell.interpreter import launch
+from stepwell.worker import launch
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from stepwell import ConfigError, InputError, Message, ScriptedModel, Session, Usage, tool
-from stepwell.display.text import plain
+from stepwell.display.plain_text import plain
 from stepwell.export import to_html, write
 from stepwell.models import Reply
 from support.script import call, cell
@@ -168,5 +168,5 @@ def test_plain_leaves_only_text(text, left):
 
 
 def test_importing_plain_loads_no_library():
-    code = "import sys, stepwell.display.text; print({'pydantic', 'jinja2', 'duckdb'} & {*sys.modules})"
+    code = "import sys, stepwell.display.plain_text; print({'pydantic', 'jinja2', 'duckdb'} & {*sys.modules})"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

@@ -110,14 +110,14 @@ async def test_a_deleted_profile_is_not_brought_back(ana, store, clock):
 
 OTHER_PROCESS = """
 import asyncio, sys
-from stepwell.memory import Knowledge
+from stepwell.memory import SessionMemory
 from stepwell.store import open_store
 
 async def complete(prompt):
     print("asked", flush=True)
     return await asyncio.to_thread(input)
 
-knowledge = Knowledge(store=open_store(sys.argv[1]), session="b", profile="ana", skills=None)
+knowledge = SessionMemory(store=open_store(sys.argv[1]), session="b", profile="ana", skills=None)
 asyncio.run(knowledge.reflect(complete))
 """
 

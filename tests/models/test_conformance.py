@@ -16,7 +16,7 @@ import pytest
 from stepwell.errors import ModelError
 from stepwell.messages import Image, Message, ToolCall
 from stepwell.models import Request
-from stepwell.models.history import NO_IMAGE
+from stepwell.models.message_history import NO_IMAGE
 from support.asking import WEATHER, ask, failure, results, user
 from support.dialects import (
     CALLING,

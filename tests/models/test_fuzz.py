@@ -11,7 +11,7 @@ from stepwell.messages import Message
 from stepwell.models import Request
 from stepwell.models.endpoint import Endpoint
 from stepwell.models.faults import Failure, rejected
-from stepwell.models.history import portable
+from stepwell.models.message_history import portable
 from stepwell.models.providers import PROVIDERS
 from stepwell.models.remote import FORMATS
 from stepwell.models.transport import EventSplitter

@@ -10,7 +10,7 @@ from stepwell.models import Request, resolve_model
 from stepwell.models.chat import Chat
 from stepwell.models.endpoint import Endpoint
 from stepwell.models.providers import PROVIDERS
-from stepwell.settings import ModelSettings
+from stepwell.schema.settings import ModelSettings
 from support.asking import ask, failure, results, user
 from support.dialects import ANTHROPIC, CALLING, CHAT, GEMINI, PLAIN, RESPONSES, SIGNATURE, THOUGHTFUL, Said
 from support.loopback import Response, chat_reply, chat_server, sse

@@ -9,7 +9,7 @@ from stepwell.errors import ConfigError
 from stepwell.models import ScriptedModel, local, resolve_model
 from stepwell.models.providers import configured_keys
 from stepwell.models.resolve import provider_status
-from stepwell.settings import ModelSettings
+from stepwell.schema.settings import ModelSettings
 from support.asking import WEATHER
 
 

@@ -1,6 +1,6 @@
 """What depends on the real worker: its confinement, its built-ins and a process that starts afresh."""
 
-from stepwell.interpreter.contract import Stop
+from stepwell.worker.operations import Stop
 from support.bench_top import BenchTop
 
 CELLS = [

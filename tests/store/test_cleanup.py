@@ -7,7 +7,7 @@ import pytest
 from stepwell.errors import ConfigError, NotFound, SessionBusy
 from stepwell.events import Assigned, CallFinished, Noticed
 from stepwell.messages import ToolCall
-from stepwell.state import Blob, Commit
+from stepwell.schema.state import Blob, Commit
 from support.logs import Script, chunk_contents, on_disk
 
 NOW = timedelta(0)

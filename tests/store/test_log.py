@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from stepwell.errors import ChunkError, ConfigError, NotFound, SessionBusy, StoreError
 from stepwell.events import CallStarted, InputAdded, Noticed, Titled
 from stepwell.messages import ToolCall
-from stepwell.state import Blob
+from stepwell.schema.state import Blob
 from stepwell.store import layout, open_store
 from support.logs import Script, run_python
 

@@ -9,7 +9,7 @@ from blake3 import blake3
 from stepwell.errors import ChunkError, NotFound, SessionBusy, StoreError
 from stepwell.events import CallFinished, InputAdded, Titled
 from stepwell.messages import ToolCall
-from stepwell.state import Blob
+from stepwell.schema.state import Blob
 from support.logs import Script, chunk_contents
 
 

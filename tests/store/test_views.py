@@ -18,7 +18,7 @@ from stepwell.events import (
     TurnStarted,
 )
 from stepwell.messages import ToolCall, Usage
-from stepwell.state import CellError, Output
+from stepwell.schema.state import CellError, Output
 from support.logs import Script
 
 MANUAL = Path(__file__).parents[2] / "docs" / "store.md"

@@ -5,7 +5,7 @@ import pytest
 from stepwell.errors import ModelError
 from stepwell.messages import Message, ToolSpec
 from stepwell.models import Request
-from stepwell.settings import ModelSettings
+from stepwell.schema.settings import ModelSettings
 
 WEATHER = ToolSpec(
     name="weather",

@@ -6,10 +6,10 @@ import inspect
 import itertools
 
 from stepwell.errors import ChunkError
-from stepwell.interpreter import Interpreter
-from stepwell.interpreter.contract import Assign, Function, Raise, Return, Run, Step, Stop, World
-from stepwell.settings import Limits, Sandbox
-from stepwell.state import Blob
+from stepwell.schema.settings import Limits, Sandbox
+from stepwell.schema.state import Blob
+from stepwell.worker import Interpreter
+from stepwell.worker.operations import Assign, HostFunction, Raise, Return, RunCell, Step, Stop, TargetState
 from stepwell_sandbox.wire.values import pack, unpack
 
 _steps = itertools.count(1)
@@ -48,7 +48,7 @@ class BenchTop:
         """Go back to an empty world. A function may be async, and may return a `Stop` or a `Raise`."""
         self.calls = []
         self.functions = functions or {}
-        self.world = World(functions=[Function(name) for name in self.functions])
+        self.world = TargetState(functions=[HostFunction(name) for name in self.functions])
 
     def change(self, **fields):
         self.world = dataclasses.replace(self.world, **fields)
@@ -80,7 +80,7 @@ class BenchTop:
 
         step = f"step{next(_steps)}"
         outcome = await self.interpreter.run(self.world, step, code, host, on_error=on_error, on_output=on_output)
-        return self._fold(step, Run(code, on_error, recorded), outcome)
+        return self._fold(step, RunCell(code, on_error, recorded), outcome)
 
     async def ok(self, *cells):
         """Run cells that must succeed, and give the value of the last."""

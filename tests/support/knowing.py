@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from stepwell.events import new_id
-from stepwell.memory import Knowledge
+from stepwell.memory import SessionMemory
 
 
 class Clock:
@@ -22,7 +22,7 @@ class Clock:
 
 
 async def knowing(store, clock, profile="ana", skills=None, session=None):
-    knowledge = Knowledge(store=store, session=session or new_id(), profile=profile, skills=skills, clock=clock)
+    knowledge = SessionMemory(store=store, session=session or new_id(), profile=profile, skills=skills, clock=clock)
     knowledge.notices = await knowledge.open(new=session is None)
     return knowledge
 

@@ -17,7 +17,7 @@ from stepwell.events import (
     new_id,
 )
 from stepwell.messages import Usage
-from stepwell.state import Commit, Entry, Output
+from stepwell.schema.state import Commit, Entry, Output
 
 
 class Script:

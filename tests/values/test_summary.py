@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from stepwell.state import Table, Variable
+from stepwell.schema.state import Table, Variable
 from stepwell_sandbox.summary import summarize, tabulate
 from support.wire_samples import FRAME, SAMPLES
 

@@ -5,7 +5,7 @@ import sys
 import weakref
 from typing import Any
 
-from stepwell_sandbox.cell.halt import Halt
+from stepwell_sandbox.cell.stopping import CellStopper
 from stepwell_sandbox.channel import Channel, Message
 from stepwell_sandbox.summary import tabulate
 
@@ -15,7 +15,7 @@ _IMAGE_BYTES = 20 << 20
 
 
 class Display:
-    def __init__(self, channel: Channel, halt: Halt, limits: Message) -> None:
+    def __init__(self, channel: Channel, halt: CellStopper, limits: Message) -> None:
         self._channel = channel
         self._halt = halt
         self._image_limit: int = limits["images_per_cell"]

@@ -7,15 +7,15 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from stepwell_sandbox.cell.frames import Frames
-from stepwell_sandbox.cell.halt import Halt
+from stepwell_sandbox.cell.continue_as import Frames
 from stepwell_sandbox.cell.namespace import Fixture, Function
+from stepwell_sandbox.cell.stopping import CellStopper
 from stepwell_sandbox.channel import Channel
 from stepwell_sandbox.wire.values import pack, unpack
 
 
 class Calls:
-    def __init__(self, channel: Channel, halt: Halt, value_mb: int) -> None:
+    def __init__(self, channel: Channel, halt: CellStopper, value_mb: int) -> None:
         self._channel = channel
         self._halt = halt
         self._value_mb = value_mb

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from stepwell_sandbox.cell import namespace
 from stepwell_sandbox.cell.display import Display
-from stepwell_sandbox.cell.halt import Halt, Stopped
 from stepwell_sandbox.cell.policy import Policy
 from stepwell_sandbox.cell.source import compile_cell
+from stepwell_sandbox.cell.stopping import CellStopper, Stopped
 from stepwell_sandbox.cell.threads import stop_threads, wait_for_threads
 from stepwell_sandbox.cell.tracebacks import describe
 from stepwell_sandbox.channel import Channel, Message
@@ -32,11 +32,11 @@ class Ending(NamedTuple):
     """The host or a limit ended the cell, so running it again would not get as far."""
 
 
-class Runner:
+class CellRunner:
     def __init__(
         self,
         channel: Channel,
-        halt: Halt,
+        halt: CellStopper,
         display: Display,
         policy: Policy,
         will_run: Callable[[CodeType], None],

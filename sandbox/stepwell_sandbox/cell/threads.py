@@ -6,8 +6,8 @@ import threading
 import time
 from types import FrameType
 
-from stepwell_sandbox.cell.halt import Stopped
 from stepwell_sandbox.cell.namespace import cell_frames
+from stepwell_sandbox.cell.stopping import Stopped
 
 
 def wait_for_threads(seconds: float) -> list[threading.Thread]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from stepwell_sandbox.cell.display import clip
-from stepwell_sandbox.cell.halt import Stopped
+from stepwell_sandbox.cell.stopping import Stopped
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MESSAGE_CHARS = 20_000

@@ -12,7 +12,7 @@ Pairs = list[tuple[Any, Any]] | None
 _LARGEST_SET_TO_MATCH = 200
 
 
-class Comparison:
+class EqualityCheck:
     """NaN equals NaN, objects are compared by state, functions by code, and classes from cells by name."""
 
     def __init__(self, *, ordered: bool = False) -> None:
@@ -61,7 +61,7 @@ class Comparison:
                 return None
             raise TypeError("too many to match one by one")
         for item in left:
-            at = next((at for at, other in enumerate(right) if Comparison().equal(item, other)), None)
+            at = next((at for at, other in enumerate(right) if EqualityCheck().equal(item, other)), None)
             if at is None:
                 return None
             del right[at]
@@ -136,48 +136,48 @@ class Comparison:
         return [(_state(a), _state(b))]
 
 
-_RULES: dict[str, Callable[[Comparison, Any, Any], Pairs]] = {
-    "builtins.type": Comparison._classes,
-    "builtins.module": Comparison._modules,
-    "builtins.function": Comparison._functions,
-    "builtins.code": Comparison._code,
+_RULES: dict[str, Callable[[EqualityCheck, Any, Any], Pairs]] = {
+    "builtins.type": EqualityCheck._classes,
+    "builtins.module": EqualityCheck._modules,
+    "builtins.function": EqualityCheck._functions,
+    "builtins.code": EqualityCheck._code,
     "builtins.cell": lambda _, a, b: _fields(a, b, "cell_contents"),
     "builtins.method": lambda _, a, b: _fields(a, b, "__func__", "__self__"),
-    "builtins.bytearray": Comparison._scalars,
+    "builtins.bytearray": EqualityCheck._scalars,
     "functools._lru_cache_wrapper": lambda _, a, b: _fields(a, b, "__wrapped__"),
     "enum.Enum": lambda _, a, b: _fields(a, b, "name", "value"),
-    "decimal.Decimal": Comparison._scalars,
-    "numpy.ndarray": Comparison._arrays,
-    "numpy.generic": Comparison._scalars,
-    "numpy.dtype": Comparison._scalars,
-    "pandas.DataFrame": Comparison._frames,
-    "pandas.Series": Comparison._series,
-    "pandas.Index": Comparison._indexes,
-    "pandas.ExtensionArray": Comparison._column,
+    "decimal.Decimal": EqualityCheck._scalars,
+    "numpy.ndarray": EqualityCheck._arrays,
+    "numpy.generic": EqualityCheck._scalars,
+    "numpy.dtype": EqualityCheck._scalars,
+    "pandas.DataFrame": EqualityCheck._frames,
+    "pandas.Series": EqualityCheck._series,
+    "pandas.Index": EqualityCheck._indexes,
+    "pandas.ExtensionArray": EqualityCheck._column,
     "pandas.StylerRenderer": lambda _, a, b: _fields(a, b, "data"),  # The rest holds a random id.
-    "polars.DataFrame": Comparison._polars,
-    "polars.Series": Comparison._polars,
-    "pyarrow._Tabular": Comparison._arrow,
-    "pyarrow.Array": Comparison._arrow,
-    "pyarrow.ChunkedArray": Comparison._arrow,
-    "torch.Tensor": Comparison._tensors,
-    "matplotlib.Artist": Comparison._unknowable,
-    "matplotlib.TransformNode": Comparison._unknowable,
+    "polars.DataFrame": EqualityCheck._polars,
+    "polars.Series": EqualityCheck._polars,
+    "pyarrow._Tabular": EqualityCheck._arrow,
+    "pyarrow.Array": EqualityCheck._arrow,
+    "pyarrow.ChunkedArray": EqualityCheck._arrow,
+    "torch.Tensor": EqualityCheck._tensors,
+    "matplotlib.Artist": EqualityCheck._unknowable,
+    "matplotlib.TransformNode": EqualityCheck._unknowable,
 }
-_EXACT = {list: Comparison._sequences, tuple: Comparison._sequences, dict: Comparison._mappings}
+_EXACT = {list: EqualityCheck._sequences, tuple: EqualityCheck._sequences, dict: EqualityCheck._mappings}
 
 
 @functools.lru_cache(maxsize=256)
-def _library_rule(kind: type) -> Callable[[Comparison, Any, Any], Pairs]:
+def _library_rule(kind: type) -> Callable[[EqualityCheck, Any, Any], Pairs]:
     if kind in _EXACT:
         return _EXACT[kind]
     if issubclass(kind, set | frozenset):
-        return Comparison._sets
+        return EqualityCheck._sets
     names = lineage(kind)
-    return next((rule for name, rule in _RULES.items() if name in names), Comparison._objects)
+    return next((rule for name, rule in _RULES.items() if name in names), EqualityCheck._objects)
 
 
-def _rule(kind: type) -> Callable[[Comparison, Any, Any], Pairs]:
+def _rule(kind: type) -> Callable[[EqualityCheck, Any, Any], Pairs]:
     # A class from a cell must not be kept alive by the cache.
     return _library_rule.__wrapped__(kind) if kind.__module__ == "__main__" else _library_rule(kind)
 

@@ -7,7 +7,7 @@ from stepwell_sandbox.snapshot import handles
 from stepwell_sandbox.snapshot.chunks import Shelf
 from stepwell_sandbox.snapshot.classes import class_name, is_class_key
 from stepwell_sandbox.snapshot.contract import Committed, Entry, Refused, reason
-from stepwell_sandbox.snapshot.equality import Comparison
+from stepwell_sandbox.snapshot.equality import EqualityCheck
 from stepwell_sandbox.snapshot.facts import Cluster, Facts
 from stepwell_sandbox.snapshot.ledger import Ledger, Saved, live_entries, variables
 from stepwell_sandbox.snapshot.pickling import Dump, load
@@ -152,7 +152,7 @@ class Plan:
             before = load(ledger.context, ledger.saved[name].entry, dry=True)[name]
         except Exception:
             return False
-        comparison = Comparison(ordered=True)
+        comparison = EqualityCheck(ordered=True)
         return comparison.equal(before, ledger.scope[name]) and comparison.certain
 
     def sources(self) -> set[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from stepwell_sandbox.snapshot import default_connection
-from stepwell_sandbox.snapshot import workspace as files
+from stepwell_sandbox.snapshot import workspace_files as files
 from stepwell_sandbox.snapshot.chunks import HostFailed
 from stepwell_sandbox.snapshot.classes import PREFIX as CLASS
 from stepwell_sandbox.snapshot.contract import (
@@ -21,12 +21,12 @@ from stepwell_sandbox.snapshot.contract import (
     Undone,
 )
 from stepwell_sandbox.snapshot.definitions import SOURCE, Definitions
-from stepwell_sandbox.snapshot.equality import Comparison
+from stepwell_sandbox.snapshot.equality import EqualityCheck
+from stepwell_sandbox.snapshot.interpreter_state import STATE, InterpreterState
 from stepwell_sandbox.snapshot.ledger import LIVE, VARIABLE, Ledger, variables
 from stepwell_sandbox.snapshot.loading import Restore, Undo
 from stepwell_sandbox.snapshot.pickling import Context, load
 from stepwell_sandbox.snapshot.saving import Plan
-from stepwell_sandbox.snapshot.settings import STATE, Settings
 from stepwell_sandbox.snapshot.touched import Touched
 
 
@@ -52,8 +52,8 @@ class Tracker:
         self._checking = checking
         self._ledger = Ledger(self._context)
         self._definitions = Definitions(self._ledger)
-        self._settings = Settings(self._context, seed)
-        self._files = files.Workspace(self._context.workspace, io, workspace_mb, workspace_files)
+        self._settings = InterpreterState(self._context, seed)
+        self._files = files.WorkspaceFiles(self._context.workspace, io, workspace_mb, workspace_files)
         self._duckdb = default_connection.DefaultConnection(self._ledger.scope)
         self._touched = Touched(self._ledger, "", frozenset())
         self._new_code = False
@@ -204,7 +204,7 @@ class Tracker:
             recorded = load(self._context, entry, dry=True)
         except Exception:
             return absent
-        return [name for name in names if name in absent or not Comparison().equal(recorded[name], scope[name])]
+        return [name for name in names if name in absent or not EqualityCheck().equal(recorded[name], scope[name])]
 
 
 def _only(delta: Delta, *prefixes: str) -> Delta:

@@ -5,8 +5,8 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from stepwell_sandbox.summary import grids, kinds, shapes, text
-from stepwell_sandbox.summary.kinds import clip, counted, type_name
+from stepwell_sandbox.summary import grids, shapes, value_text, value_types
+from stepwell_sandbox.summary.value_types import clip, counted, type_name
 
 WHOLE_CHARACTERS = 1024
 _PREVIEW_ROOM = 400
@@ -48,8 +48,8 @@ def _fill(summary: dict[str, Any], value: Any) -> None:
     else:
         summary |= {"size": _size(value), "shape": _shape(value)}
         # The quotes of a text are not among its characters.
-        whole = text.whole(value, WHOLE_CHARACTERS + (2 if kind is str else 0))
-        summary |= {"preview": whole or text.brief(value, _PREVIEW_ROOM), "whole": whole is not None}
+        whole = value_text.whole(value, WHOLE_CHARACTERS + (2 if kind is str else 0))
+        summary |= {"preview": whole or value_text.brief(value, _PREVIEW_ROOM), "whole": whole is not None}
 
 
 def _size(value: Any) -> str:
@@ -58,19 +58,21 @@ def _size(value: Any) -> str:
         return counted(len(value), "character") if len(value) > 80 else ""
     if issubclass(kind, bytes | bytearray):
         return counted(len(value), "byte")
-    if kinds.is_array(value) or kinds.is_a(value, "torch", "Tensor"):
+    if value_types.is_array(value) or value_types.is_a(value, "torch", "Tensor"):
         return f"shape {tuple(value.shape)}"
-    if issubclass(kind, (*kinds.MAPPINGS, *kinds.COLLECTIONS)) or kinds.is_a(value, "pandas", "Index"):
-        return counted(len(value), "key" if issubclass(kind, kinds.MAPPINGS) else "item")
+    if issubclass(kind, (*value_types.MAPPINGS, *value_types.COLLECTIONS)) or value_types.is_a(
+        value, "pandas", "Index"
+    ):
+        return counted(len(value), "key" if issubclass(kind, value_types.MAPPINGS) else "item")
     return ""
 
 
 def _shape(value: Any) -> str:
-    if kinds.is_array(value) or kinds.is_a(value, "pandas", "Index"):
+    if value_types.is_array(value) or value_types.is_a(value, "pandas", "Index"):
         return clip(f"dtype {value.dtype}", _SHAPE_ROOM)
-    if kinds.is_a(value, "duckdb", "DuckDBPyRelation"):
+    if value_types.is_a(value, "duckdb", "DuckDBPyRelation"):
         columns = (f"{name!r} {dtype}" for name, dtype in zip(value.columns, value.types, strict=True))
-        return "columns: " + kinds.listed(columns, len(value.columns), _SHAPE_ROOM)
+        return "columns: " + value_types.listed(columns, len(value.columns), _SHAPE_ROOM)
     return shapes.shape(value, _SHAPE_ROOM)
 
 
@@ -93,5 +95,5 @@ def _signature(function: Any) -> str:
     signature = signature.replace(parameters=parameters)
     if isinstance(function, type):
         signature = signature.replace(return_annotation=signature.empty)
-    shown = text.without_addresses(str(signature)).replace("__main__.", "")
+    shown = value_text.without_addresses(str(signature)).replace("__main__.", "")
     return clip(f"{'async ' * inspect.iscoroutinefunction(function)}{name}{shown}", 300)

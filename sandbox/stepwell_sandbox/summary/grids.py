@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell_sandbox.summary import kinds, text
-from stepwell_sandbox.summary.kinds import clip, counted
+from stepwell_sandbox.summary import value_text, value_types
+from stepwell_sandbox.summary.value_types import clip, counted
 
 _SHAPE_ROOM = 2400
 _WIDE_SHAPE_ROOM = 700
@@ -82,9 +82,9 @@ class _PandasGrid(Grid):
 
     def nulls(self, column: int, allowance: int) -> int | None:
         values = self._column(column)
-        if kinds.is_a(values, "pandas.arrays", "ArrowExtensionArray"):
+        if value_types.is_a(values, "pandas.arrays", "ArrowExtensionArray"):
             return int(values.__arrow_array__().null_count)
-        if kinds.is_a(values, "pandas.arrays", "NumpyExtensionArray"):
+        if value_types.is_a(values, "pandas.arrays", "NumpyExtensionArray"):
             if values.dtype.kind in "biu":
                 return 0
             allowance //= 20 if values.dtype.kind == "O" else 1
@@ -103,21 +103,21 @@ class _PandasGrid(Grid):
 
     def index_shape(self) -> str:
         index = self.frame.index
-        if kinds.is_a(index, "pandas", "RangeIndex") and (index.start, index.step, index.name) == (0, 1, None):
+        if value_types.is_a(index, "pandas", "RangeIndex") and (index.start, index.step, index.name) == (0, 1, None):
             return ""
-        dtypes = index.dtypes.tolist() if kinds.is_a(index, "pandas", "MultiIndex") else [index.dtype]
+        dtypes = index.dtypes.tolist() if value_types.is_a(index, "pandas", "MultiIndex") else [index.dtype]
         levels = (f"{'' if n is None else f'{n!r} '}{d}" for n, d in zip(index.names, dtypes, strict=True))
         return "index: " + clip(", ".join(levels), 200)
 
 
 def grid_of(value: Any) -> Grid | None:
-    if kinds.is_a(value, "pandas", "DataFrame", "Series"):
+    if value_types.is_a(value, "pandas", "DataFrame", "Series"):
         return _PandasGrid(value)
-    if kinds.is_a(value, "polars", "DataFrame"):
+    if value_types.is_a(value, "polars", "DataFrame"):
         return Grid(value)
-    if kinds.is_a(value, "polars", "Series"):
+    if value_types.is_a(value, "polars", "Series"):
         return Grid(value.to_frame(), series=True)
-    return _ArrowGrid(value) if kinds.is_grid(value) else None
+    return _ArrowGrid(value) if value_types.is_grid(value) else None
 
 
 def size(grid: Grid) -> str:
@@ -149,7 +149,7 @@ def shape(grid: Grid, room: int = _SHAPE_ROOM) -> str:
 
 
 def _name(name: Any) -> str:
-    return text.brief(name, 300)
+    return value_text.brief(name, 300)
 
 
 def _fitting(grid: Grid, dtypes: list[Any], room: int) -> tuple[list[int], range]:
@@ -233,8 +233,8 @@ def _cell(value: Any, room: int) -> tuple[str, bool]:
         return (f"{value:.7g}" if abs(value) < 1e5 or abs(value) > 1e15 else f"{value:.2f}"), False
     if type(value).__module__.startswith(("pandas", "datetime", "decimal")) and not hasattr(value, "__len__"):
         return str(value).removesuffix(" 00:00:00"), True
-    complete = text.whole(value, room)
-    return (text.brief(value, room), False) if complete is None else (complete, True)
+    complete = value_text.whole(value, room)
+    return (value_text.brief(value, room), False) if complete is None else (complete, True)
 
 
 def tabulate(value: Any) -> dict[str, Any] | None:

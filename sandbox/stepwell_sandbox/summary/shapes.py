@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from typing import Any
 
-from stepwell_sandbox.summary import grids, kinds
-from stepwell_sandbox.summary.kinds import listed, type_name
+from stepwell_sandbox.summary import grids, value_types
+from stepwell_sandbox.summary.value_types import listed, type_name
 
 _SAMPLE = 40
 _MAX_DEPTH = 4
@@ -15,11 +15,11 @@ _FIELD_NAME = re.compile(r"[$@#]?[^\W\d][\w .()/%-]{0,39}")
 
 def shape(value: Any, room: int) -> str:
     """Such as `list[{'id': int, 'tags': list[str]}]`; empty if that would only repeat the type."""
-    found = _Walk().union([value], room, 0)
-    return "" if found == type_name(value) else kinds.clip(found, 2 * room)
+    found = _ShapeWalk().union([value], room, 0)
+    return "" if found == type_name(value) else value_types.clip(found, 2 * room)
 
 
-class _Walk:
+class _ShapeWalk:
     def __init__(self) -> None:
         self.visits = 4000
 
@@ -39,17 +39,17 @@ class _Walk:
         if grid := grids.grid_of(first):
             size = f"{grids.size(grid)}; " if len(values) == 1 else "the first has "
             return f"{name}({size}{grids.shape(grid, room)})"
-        if kinds.is_array(first):
+        if value_types.is_array(first):
             return f"{name}[{first.dtype}]"
-        if kinds.fields_of(first) is not None:
-            fields = self._fields([kinds.fields_of(value) or {} for value in values], "{}", room, depth)
+        if value_types.fields_of(first) is not None:
+            fields = self._fields([value_types.fields_of(value) or {} for value in values], "{}", room, depth)
             return f"{name}({fields})"
-        if isinstance(first, kinds.MAPPINGS):
+        if isinstance(first, value_types.MAPPINGS):
             return self._mappings(values, name, room, depth)
         if type(first) is tuple and 0 < len(first) <= 6 and all(len(value) == len(first) for value in values):
             places = (self.union(list(place), room // 2, depth + 1) for place in zip(*values, strict=True))
             return f"tuple[{', '.join(places)}]"
-        if isinstance(first, kinds.COLLECTIONS) and (items := _pooled(values)):
+        if isinstance(first, value_types.COLLECTIONS) and (items := _pooled(values)):
             return f"{name}[{self.union(items, room, depth + 1)}]"
         return name
 
@@ -77,7 +77,7 @@ class _Walk:
 
 def _pooled(collections: list[Any]) -> list[Any]:
     each = max(_SAMPLE // len(collections), 2)
-    return [item for collection in collections for item in kinds.sample(collection, each)]
+    return [item for collection in collections for item in value_types.sample(collection, each)]
 
 
 def _are_records(mappings: list[Any]) -> bool:
@@ -88,7 +88,7 @@ def _are_records(mappings: list[Any]) -> bool:
     if not keys or not all(type(key) is str for key in keys):
         return False
     items = [item for item in mappings[0].values() if item is not None]
-    if len(mappings) == 1 and items and all(map(kinds.is_grid, items)):
+    if len(mappings) == 1 and items and all(map(value_types.is_grid, items)):
         return all(len(key) <= 60 for key in keys)  # The sheets of a workbook.
     if not all(map(_FIELD_NAME.fullmatch, keys)):
         return False

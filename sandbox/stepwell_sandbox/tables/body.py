@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stepwell_sandbox.summary.kinds import counted
+from stepwell_sandbox.summary.value_types import counted
 from stepwell_sandbox.tables import numbers
-from stepwell_sandbox.tables.cells import Column, as_text, columns_of, kind_of
 from stepwell_sandbox.tables.columns import typed_frame
 from stepwell_sandbox.tables.header import HEAD_ROWS, Header, clean_names, find_header
 from stepwell_sandbox.tables.reading import Reading, row_text, shown
+from stepwell_sandbox.tables.text_cells import Column, as_text, columns_of, kind_of
 
 Mask = np.ndarray[Any, Any]
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stepwell_sandbox.tables import dates, numbers
-from stepwell_sandbox.tables.cells import MISSING, NO_VALUE, Column, kind_of
 from stepwell_sandbox.tables.reading import Reading, several, shown
+from stepwell_sandbox.tables.text_cells import MISSING, NO_VALUE, Column, kind_of
 
 _GROUPED_BY_POINT = r"^[+-]?[1-9]\d{0,2}(\.\d{3})?$|^0$"
 _DATE_NAME = re.compile(

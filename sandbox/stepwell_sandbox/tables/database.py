@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from stepwell_sandbox.summary.kinds import counted, listed
+from stepwell_sandbox.summary.value_types import counted, listed
 from stepwell_sandbox.tables.reading import TableError, several
 
 _RESERVED = re.compile(

@@ -12,11 +12,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-from stepwell_sandbox.summary.kinds import counted
+from stepwell_sandbox.summary.value_types import counted
 from stepwell_sandbox.tables.body import frame_of, head_rows
-from stepwell_sandbox.tables.cells import Column, columns_of, kind_of
 from stepwell_sandbox.tables.header import Header, find_header
 from stepwell_sandbox.tables.reading import Reading, row_text
+from stepwell_sandbox.tables.text_cells import Column, columns_of, kind_of
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)

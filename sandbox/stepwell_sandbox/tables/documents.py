@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 from stepwell_sandbox.tables.body import frame_of_rows
-from stepwell_sandbox.tables.cells import column_of
 from stepwell_sandbox.tables.columns import typed_frame
 from stepwell_sandbox.tables.header import clean_names
 from stepwell_sandbox.tables.reading import Reading, TableError, several
+from stepwell_sandbox.tables.text_cells import column_of
 
 _GAP = re.compile(r"[\s,\x1e]*")
 _EXTRAS = re.compile(r'("(?:[^"\\]|\\.)*+")|//[^\r\n]*|/\*.*?\*/|,(?=\s*[\]}])', re.DOTALL)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, zip_longest
 
-from stepwell_sandbox.summary.kinds import counted
-from stepwell_sandbox.tables.cells import kind_of
+from stepwell_sandbox.summary.value_types import counted
 from stepwell_sandbox.tables.reading import Reading, TableError, row_text
+from stepwell_sandbox.tables.text_cells import kind_of
 
 HEAD_ROWS = 120
 _BENEATH = 8

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from stepwell_sandbox.tables.cells import MISSING
 from stepwell_sandbox.tables.decoding import decode, encoding_of
 from stepwell_sandbox.tables.delimited import find_layout, read_delimited
 from stepwell_sandbox.tables.reading import Reading, TableError
+from stepwell_sandbox.tables.text_cells import MISSING
 
 _ENCODINGS = {
     "utf-8": "utf-8",

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from stepwell_sandbox.summary.kinds import clip, listed
+from stepwell_sandbox.summary.value_types import clip, listed
 
 T = TypeVar("T")
 

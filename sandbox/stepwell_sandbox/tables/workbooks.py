@@ -7,7 +7,7 @@ from typing import Any
 
 from python_calamine import CalamineWorkbook, PasswordError, SheetTypeEnum
 
-from stepwell_sandbox.summary.kinds import counted
+from stepwell_sandbox.summary.value_types import counted
 from stepwell_sandbox.tables.body import frame_of_rows
 from stepwell_sandbox.tables.reading import Reading, TableError, several
 

@@ -18,7 +18,7 @@ class FrameError(Exception):
     """The bytes are not a frame, or the frame is too large."""
 
 
-class Frame(NamedTuple):
+class WireFrame(NamedTuple):
     header: bytearray
     payload: bytearray
 
@@ -55,13 +55,13 @@ class FrameParser:
             part += bytes(min(len(part), self._sizes[len(self._parts) - 1] - len(part)))
         return memoryview(part)[self._filled :]
 
-    def advance(self, count: int) -> Frame | None:
+    def advance(self, count: int) -> WireFrame | None:
         self._filled += count
         while self._filled == self._sizes[len(self._parts) - 1]:
             if len(self._parts) == 1:
                 self._sizes += self._read_prefix()
             elif len(self._parts) == 3:
-                frame = Frame(*self._parts[1:])
+                frame = WireFrame(*self._parts[1:])
                 self._begin()
                 return frame
             self._parts.append(bytearray(min(self._sizes[len(self._parts)], _FIRST_ALLOCATION)))

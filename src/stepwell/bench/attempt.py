@@ -9,9 +9,9 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from stepwell import AsyncSession, ConfigError, ConfinementError, ModelError, Result, SessionBusy, Store
-from stepwell.bench.budget import Budget, Metered
-from stepwell.bench.records import Attempt, Setup
-from stepwell.bench.suites.base import Task
+from stepwell.bench.cost_cap import CostCap, Metered
+from stepwell.bench.run_records import Attempt, Setup
+from stepwell.bench.suites.suite import Task
 from stepwell.events import LoggedEvent, TurnResumed, TurnStarted
 from stepwell.models import Model
 from stepwell.models.providers import configured_keys
@@ -21,7 +21,7 @@ _LASTING = ("auth", "quota")
 
 
 @dataclass(frozen=True)
-class Job:
+class AttemptJob:
     run: str
     task: Task
     repeat: int
@@ -35,7 +35,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Ending:
+class AttemptEnding:
     attempt: Attempt
     """An answer is not scored yet, and stands as `wrong`."""
     paused: bool = False
@@ -44,7 +44,7 @@ class Ending:
     """Its fault would meet every other task as well."""
 
 
-async def work_on(job: Job, model: Model, store: Store, budget: Budget) -> Ending:
+async def work_on(job: AttemptJob, model: Model, store: Store, budget: CostCap) -> AttemptEnding:
     session: AsyncSession = _session(job, Metered(model, budget, lambda: session.cancel()), store)
     fields: dict[str, Any] = {}
     paused = lasting = False
@@ -64,7 +64,7 @@ async def work_on(job: Job, model: Model, store: Store, budget: Budget) -> Endin
         lasting = fault in _LASTING
     if "session" in fields:
         fields["seconds"] = _working_seconds(await asyncio.to_thread(store.events, fields["session"]))
-    return Ending(job.attempt(**fields), paused, lasting)
+    return AttemptEnding(job.attempt(**fields), paused, lasting)
 
 
 def explain(error: BaseException, model: Model | None = None) -> str:
@@ -75,7 +75,7 @@ def explain(error: BaseException, model: Model | None = None) -> str:
     return " ".join(text.split())[:500]
 
 
-def _session(job: Job, model: Model, store: Store) -> AsyncSession:
+def _session(job: AttemptJob, model: Model, store: Store) -> AsyncSession:
     options: Any = {name: value for name, value in job.setup if name != "model"}
     if job.earlier:
         # The store keeps no copy of a folder, and this may be another machine.
@@ -88,7 +88,7 @@ def _session(job: Job, model: Model, store: Store) -> AsyncSession:
     return AsyncSession(model, store=store, labels=labels, **options)
 
 
-async def _answer(job: Job, session: AsyncSession) -> Result:
+async def _answer(job: AttemptJob, session: AsyncSession) -> Result:
     task = job.task
     if job.earlier:
         return await session.proceed(output=task.output)

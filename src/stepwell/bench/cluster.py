@@ -12,25 +12,25 @@ from urllib.parse import urlsplit
 
 import stepwell
 from stepwell import ConfigError, StepwellError, Store, open_store
-from stepwell.bench.attempt import Ending, Job, explain, work_on
-from stepwell.bench.budget import Budget
-from stepwell.bench.suites.base import Task, files_in
+from stepwell.bench.attempt import AttemptEnding, AttemptJob, explain, work_on
+from stepwell.bench.cost_cap import CostCap
+from stepwell.bench.suites.suite import Task, files_in
 from stepwell.models import Model
 
 
 @dataclass(frozen=True)
 class _Parcel:
-    job: Job
+    job: AttemptJob
     contents: dict[Path, dict[str, bytes]]
     """The files below each of the task's paths."""
     session: bytes | None
-    budget: Budget
+    budget: CostCap
     version: str
 
 
 @dataclass(frozen=True)
 class _Receipt:
-    ending: Ending
+    ending: AttemptEnding
     session: bytes | None
     spent: float
     unpriced: bool
@@ -65,7 +65,7 @@ def _knock(address: str) -> None:
         socket.create_connection((parts.hostname, parts.port), timeout=10).close()
 
 
-async def work_remotely(job: Job, model: Model, store: Store, budget: Budget) -> Ending:
+async def work_remotely(job: AttemptJob, model: Model, store: Store, budget: CostCap) -> AttemptEnding:
     """`work_on`, on some node. If the node is lost, Ray starts the job again on another."""
     import ray
 
@@ -83,7 +83,7 @@ async def work_remotely(job: Job, model: Model, store: Store, budget: Budget) ->
         ray.cancel(pending)
         raise
     except ray.exceptions.RayError as error:
-        return Ending(job.attempt(outcome="fault", reason=explain(getattr(error, "cause", error), model)))
+        return AttemptEnding(job.attempt(outcome="fault", reason=explain(getattr(error, "cause", error), model)))
     if isinstance(receipt, StepwellError):
         raise receipt
     budget.spent += receipt.spent
@@ -92,7 +92,7 @@ async def work_remotely(job: Job, model: Model, store: Store, budget: Budget) ->
     return receipt.ending
 
 
-def _wrap(job: Job, store: Store, budget: Budget) -> _Parcel:
+def _wrap(job: AttemptJob, store: Store, budget: CostCap) -> _Parcel:
     paths = (*job.task.data.values(), *job.task.files)
     contents = {path: {name: file.read_bytes() for name, file in files_in(path).items()} for path in paths}
     return _Parcel(job, contents, _pack(store, job.earlier), budget, stepwell.__version__)

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 from stepwell import InputError, NotFound, Store, Transcript
 from stepwell.bench import tables
-from stepwell.bench.records import Attempt
 from stepwell.bench.reports import Comparison, Report, Score
+from stepwell.bench.run_records import Attempt
 
 _BINS = 12
 _OUTCOMES = ("correct", "wrong", "unanswered", "fault")

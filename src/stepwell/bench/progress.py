@@ -4,7 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from stepwell.bench.records import Attempt, Run
+from stepwell.bench.run_records import Attempt, Run
 from stepwell.bench.tables import clean
 
 

@@ -11,7 +11,7 @@ from pydantic import PrivateAttr
 
 from stepwell import ConfigError, Store, Usage, open_store
 from stepwell.bench import statistics
-from stepwell.bench.records import Attempt, Frozen, Run, Setup, StrPath, all_runs, find_run
+from stepwell.bench.run_records import Attempt, Frozen, Run, Setup, StrPath, all_runs, find_run
 
 _LEVELS = ("easy", "medium", "hard")
 

@@ -17,14 +17,14 @@ import stepwell
 from stepwell import ConfigError, Limits, ModelSettings, Sandbox, SessionBusy, Store, open_store
 from stepwell.bench import cluster
 from stepwell.bench.attempt import work_on
-from stepwell.bench.budget import Budget
+from stepwell.bench.cost_cap import CostCap
 from stepwell.bench.progress import showing
-from stepwell.bench.records import RUNS, Attempt, Mode, Previews, Run, Setup, StrPath, find_run
 from stepwell.bench.reports import Report, report_of
-from stepwell.bench.runner import Runner, each, scored
+from stepwell.bench.run_records import RUNS, Attempt, Mode, Previews, Run, Setup, StrPath, find_run
+from stepwell.bench.scheduler import Scheduler, each, scored
 from stepwell.bench.suites import NAMES, open_suite, scorers
-from stepwell.bench.suites.base import Suite, digest
 from stepwell.bench.suites.scorers import Scorer
+from stepwell.bench.suites.suite import Suite, digest
 from stepwell.models import Model, resolve_model
 
 _LIBRARIES = ("pandas", "numpy", "scipy", "scikit-learn", "statsmodels", "duckdb")
@@ -80,7 +80,7 @@ def run(
         todo = [(id, repeat) for repeat in range(repeats) for id in ids if (id, repeat) not in done]
         with showing(plan, kept, on_attempt, visible=progress) as tell:
             work = cluster.work_remotely if ray else work_on
-            runner = Runner(plan, tasks, chosen, opened, Budget(max_cost), work, tell)
+            runner = Scheduler(plan, tasks, chosen, opened, CostCap(max_cost), work, tell)
             _wait_for(runner.finish(todo, concurrency))
     return report_of(plan, opened, runner.stopped)
 

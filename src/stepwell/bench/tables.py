@@ -5,22 +5,22 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stepwell.bench.records import Attempt
 from stepwell.bench.reports import Comparison, Difference, Report, Score, options_of
-from stepwell.display.text import plain
+from stepwell.bench.run_records import Attempt
+from stepwell.display.plain_text import plain
 
 _MOST_REASONS = 5
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     words: tuple[int, ...] = (0,)
     """The columns that hold text rather than figures."""
 
 
-Block = str | Table
+Block = str | TextTable
 
 
 def clean(text: str) -> str:
@@ -38,7 +38,7 @@ def of_report(report: Report) -> list[Block]:
     setup = options_of(report, defaults=False) | {"mode": report.setup.mode, "previews": report.setup.previews}
     return [
         title(report),
-        Table(["Level", "Correct", "Accuracy", "95% interval"], rows),
+        TextTable(["Level", "Correct", "Accuracy", "95% interval"], rows),
         _totals([report], ["Run"]),
         *_warnings(report),
         "Setup: " + ", ".join(f"{name}={value}" for name, value in setup.items() if name != "model"),
@@ -54,10 +54,10 @@ def of_comparison(comparison: Comparison) -> list[Block]:
     return [
         f"A: {title(first)}",
         f"B: {title(second)}",
-        Table(header, [[name, *_difference(part)] for name, part in parts]),
+        TextTable(header, [[name, *_difference(part)] for name, part in parts]),
         _verdict(comparison),
         _totals(comparison.runs, ["A", "B"]),
-        *([Table(["Differs in", "A", "B"], changes, words=(0, 1, 2))] if changes else []),
+        *([TextTable(["Differs in", "A", "B"], changes, words=(0, 1, 2))] if changes else []),
         *(f"{side}: {line}" for side, report in zip("AB", comparison.runs, strict=True) for line in _warnings(report)),
     ]
 
@@ -69,12 +69,14 @@ def of_runs(reports: Sequence[Report]) -> list[Block]:
         for r in reports
     ]  # fmt: skip
     header = ["Run", "Name", "Started", "Suite", "Model", "Done", "Accuracy"]
-    return [Table(header, rows, words=(0, 1, 2, 3, 4)) if rows else "No run yet; start one with `stepwell bench run`."]
+    return [
+        TextTable(header, rows, words=(0, 1, 2, 3, 4)) if rows else "No run yet; start one with `stepwell bench run`."
+    ]
 
 
-def of_attempts(report: Report) -> Table:
+def of_attempts(report: Report) -> TextTable:
     rows = [[m.task, m.outcome, (m.session or "")[:8], str(m.usage.steps), said(m, 60)] for m in report.attempts]
-    return Table(["Task", "Outcome", "Session", "Steps", "Answer"], rows, words=(0, 1, 2, 4))
+    return TextTable(["Task", "Outcome", "Session", "Steps", "Answer"], rows, words=(0, 1, 2, 4))
 
 
 def said(attempt: Attempt, most: int) -> str:
@@ -89,7 +91,7 @@ def as_text(blocks: Sequence[Block]) -> str:
     return "\n".join(lines).replace("\n\n\n", "\n\n").strip("\n")
 
 
-def _lines(table: Table) -> list[str]:
+def _lines(table: TextTable) -> list[str]:
     from rich.cells import cell_len
 
     rows = [[clean(cell) for cell in row] for row in (table.header, *table.rows)]
@@ -117,7 +119,7 @@ def _verdict(comparison: Comparison) -> str:
     return f"{counts}: {'more than' if comparison.p_value < 0.05 else 'no more than'} chance would explain, at 5%."
 
 
-def _totals(reports: Sequence[Report], names: Sequence[str]) -> Table:
+def _totals(reports: Sequence[Report], names: Sequence[str]) -> TextTable:
     rows = []
     for name, r in zip(names, reports, strict=True):
         made = len(r.attempts) or 1
@@ -125,7 +127,7 @@ def _totals(reports: Sequence[Report], names: Sequence[str]) -> Table:
         rows.append([name, *counts, _dollars(r.cost), f"{r.seconds:,.0f}"])
         means = [f"{r.tokens / made:,.0f}", f"{r.steps / made:.1f}", _dollars(r.cost, made), f"{r.seconds / made:,.1f}"]
         rows.append(["each", "", "", "", "", *means])
-    return Table(["", "Correct", "Wrong", "Unanswered", "Faults", "Tokens", "Steps", "Cost", "Seconds"], rows)
+    return TextTable(["", "Correct", "Wrong", "Unanswered", "Faults", "Tokens", "Steps", "Cost", "Seconds"], rows)
 
 
 def _dollars(cost: float | None, among: int = 1) -> str:

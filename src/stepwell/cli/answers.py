@@ -1,8 +1,8 @@
 """Telling how a turn ended."""
 
 from stepwell import Result, ToolCall
-from stepwell.cli.approval import visible
-from stepwell.cli.progress import Progress, spelled
+from stepwell.cli.approval_prompt import visible
+from stepwell.cli.event_printer import Progress, spelled
 from stepwell.cli.screen import Screen
 
 

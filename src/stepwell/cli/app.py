@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from stepwell import StepwellError, __version__
-from stepwell.display.text import plain
+from stepwell.display.plain_text import plain
 
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
@@ -24,23 +24,23 @@ _SECTIONS = {
         "proceed": ("asking", "Go on with a paused or interrupted question."),
     },
     "Look back": {
-        "sessions": ("reading", "List sessions."),
-        "show": ("reading", "Show a session, its checkpoints, or what the model saw."),
-        "files": ("reading", "List or save the files and figures that cells made."),
-        "export": ("reading", "Write a session as a notebook, a script or a report."),
-        "replay": ("keeping", "Run a session again, to check it or on new data."),
-        "sql": ("reading", "Query the log."),
+        "sessions": ("inspection", "List sessions."),
+        "show": ("inspection", "Show a session, its checkpoints, or what the model saw."),
+        "files": ("inspection", "List or save the files and figures that cells made."),
+        "export": ("inspection", "Write a session as a notebook, a script or a report."),
+        "replay": ("maintenance", "Run a session again, to check it or on new data."),
+        "sql": ("inspection", "Query the log."),
     },
     "Keep the store": {
-        "rm": ("keeping", "Remove sessions."),
-        "gc": ("keeping", "Free disk space."),
-        "pack": ("keeping", "Write a session into one file."),
-        "unpack": ("keeping", "Add packed sessions to the store."),
+        "rm": ("maintenance", "Remove sessions."),
+        "gc": ("maintenance", "Free disk space."),
+        "pack": ("maintenance", "Write a session into one file."),
+        "unpack": ("maintenance", "Add packed sessions to the store."),
     },
     "Teach": {
         "profile": ("profiles", "Profiles, with their instructions, lessons and tasks."),
         "memory": ("profiles", "What a profile remembers."),
-        "skills": ("skills", "Skills and rulebooks."),
+        "skills": ("skill_commands", "Skills and rulebooks."),
     },
     "Set up and measure": {
         "doctor": ("setup", "Check confinement, models and settings."),

@@ -9,11 +9,11 @@ from typing import Any
 import click
 
 from stepwell import Cell, ConfigError, ModelError, Result, Session
-from stepwell.cli import answers, opening, saving
-from stepwell.cli.progress import Progress
+from stepwell.cli import answers, saved_files, session_flags
+from stepwell.cli.event_printer import Progress
 from stepwell.cli.screen import Screen, spend, stderr, stdout
-from stepwell.cli.values import output_type, print_json
-from stepwell.display.text import counted
+from stepwell.display.json_values import output_type, print_json
+from stepwell.display.plain_text import counted
 
 NO_ANSWER = 3
 
@@ -23,14 +23,14 @@ _quiet_flag = click.option("--quiet", "-q", is_flag=True, help="Show no progress
 @click.command()
 @click.argument("question", required=False)
 @click.option("--output", "-o", metavar="TYPE", help="int, float, str, bool, list[str] ..., or a JSON Schema.")
-@opening.json_flag
-@saving.save_flag
+@session_flags.json_flag
+@saved_files.save_flag
 @_quiet_flag
-@opening.resume_flag
-@opening.session_flags
+@session_flags.resume_flag
+@session_flags.session_flags
 def ask(question: str | None, output: str | None, resume: str | None, **flags: Any) -> None:
     """Ask QUESTION, or what stdin holds. The answer goes to stdout, and the work to stderr."""
-    question, resume = opening.unswallowed(question, resume)
+    question, resume = session_flags.unswallowed(question, resume)
     question = _stdin(question) if question in (None, "-") else question
     if not question or not question.strip():
         hint = " To go on with an unfinished one, use `stepwell proceed`." if resume else ""
@@ -40,12 +40,12 @@ def ask(question: str | None, output: str | None, resume: str | None, **flags: A
 
 
 @click.command()
-@opening.session_argument
+@session_flags.session_argument
 @click.option("--approve/--deny", default=None, help="Decide the calls that are waiting.")
-@opening.json_flag
-@saving.save_flag
+@session_flags.json_flag
+@saved_files.save_flag
 @_quiet_flag
-@opening.session_flags
+@session_flags.session_flags
 def proceed(session: str, approve: bool | None, **flags: Any) -> None:
     """Go on with the paused, interrupted or failed question of SESSION, by default the latest."""
     _turn(lambda opened: opened.proceed(approve=approve), session, flags)
@@ -53,8 +53,8 @@ def proceed(session: str, approve: bool | None, **flags: Any) -> None:
 
 def _turn(work: Callable[[Session], Result], resume: str | None, flags: dict[str, Any]) -> None:
     progress = Progress(stdout(), Screen(sys.stderr, quiet=flags["quiet"]))
-    with opening.opened(flags, resume, progress, asks=True) as session:
-        handle = opening.handle(session, flags)
+    with session_flags.opened(flags, resume, progress, asks=True) as session:
+        handle = session_flags.handle(session, flags)
         try:
             result = work(session)
         except KeyboardInterrupt:
@@ -96,20 +96,20 @@ def _report(session: Session, result: Result) -> dict[str, Any]:
 @click.command()
 @click.argument("script", required=False)
 @click.option("--code", "-c", metavar="CODE", help="The cell, in place of SCRIPT.")
-@saving.save_flag
-@opening.resume_flag
-@opening.session_flags
+@saved_files.save_flag
+@session_flags.resume_flag
+@session_flags.session_flags
 def run(script: str | None, code: str | None, resume: str | None, **flags: Any) -> None:
     """Run CODE, SCRIPT or stdin as one cell. It needs no model. If it fails, it is undone."""
     if code is None:
-        script, resume = opening.unswallowed(script, resume)
+        script, resume = session_flags.unswallowed(script, resume)
         code = _stdin(script) if script in (None, "-") else _source(str(script))
     elif script is not None:
         raise click.UsageError("Give either -c CODE or a script, not both.")
     if code is None:
         raise click.UsageError("Give the cell as -c CODE, as a script, or on stdin.")
     progress = Progress(stdout(), stderr())
-    with opening.opened(flags, resume, progress) as session:
+    with session_flags.opened(flags, resume, progress) as session:
         try:
             cell = session.run(code)
         except KeyboardInterrupt:
@@ -130,10 +130,12 @@ def run(script: str | None, code: str | None, resume: str | None, **flags: Any) 
 
 def _hand_over(session: Session, made: Result | Cell, flags: dict[str, Any], screen: Screen) -> None:
     if flags["save"]:
-        saving.save_all(session, made.images, flags["save"], screen)
+        saved_files.save_all(session, made.images, flags["save"], screen)
     elif names := session.files():
         listed = ", ".join(names[:5]) + (", …" if len(names) > 5 else "")
-        screen.note(f"Cells wrote {listed}; `stepwell files {opening.handle(session, flags)} --save DIR` copies them.")
+        screen.note(
+            f"Cells wrote {listed}; `stepwell files {session_flags.handle(session, flags)} --save DIR` copies them."
+        )
 
 
 def _stdin(argument: str | None) -> str | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stepwell.cli import opening, settings
+from stepwell.cli import config, session_flags
 from stepwell.cli.screen import stderr
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _concurrency = click.option("--concurrency", type=_COUNT, default=4, show_defaul
 
 def _outputs(command: Callable[..., None]) -> Callable[..., None]:
     html = click.option("--html", type=click.Path(dir_okay=False), help="Also write a page with plots and transcripts.")
-    return opening.store_flag(opening.json_flag(html(command)))
+    return session_flags.store_flag(session_flags.json_flag(html(command)))
 
 
 @click.group()
@@ -63,7 +63,7 @@ def bench() -> None:
 @click.option("--temperature", type=float, help="The sampling temperature.")
 @click.option("--reasoning-effort", help="Such as low or high.")
 @click.option("--allow-import", multiple=True, metavar="MODULE", help="Let cells import this as well.")
-@opening.unconfined_flag
+@session_flags.unconfined_flag
 @_outputs
 def run(suite: str, as_json: bool, html: str | None, **options: Any) -> None:
     """Run SUITE: dabench, gsm8k, humaneval, longctx, or a .jsonl file of your own.
@@ -121,8 +121,8 @@ def rescore(run: str | None, store: str | None, as_json: bool, html: str | None,
 
 
 @bench.command("list")
-@opening.store_flag
-@opening.json_flag
+@session_flags.store_flag
+@session_flags.json_flag
 def list_runs(store: str | None, as_json: bool) -> None:
     """List the runs, the latest first."""
     import stepwell.bench
@@ -142,15 +142,15 @@ def _settled(flags: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name in names if (value := flags.pop(name)) is not None}
 
     layer = taken(_PLAIN) | {"limits": taken(_LIMITS), "model_settings": taken(_SETTINGS)}
-    layer["sandbox"] = opening.sandbox_layer(flags.pop("allow_import"), flags.pop("unconfined"))
-    chosen = settings.load(settings.checked(layer, lambda key: key), stderr().warn)
-    opening.warn_if_unconfined(chosen.sandbox, stderr())
+    layer["sandbox"] = session_flags.sandbox_layer(flags.pop("allow_import"), flags.pop("unconfined"))
+    chosen = config.load(config.checked(layer, lambda key: key), stderr().warn)
+    session_flags.warn_if_unconfined(chosen.sandbox, stderr())
     options = {name: getattr(chosen, name) for name in (*_PLAIN, "limits", "sandbox")}
     return flags | options | {"settings": chosen.model_settings}
 
 
 def _store_at(folder: str | None) -> str | None:
-    return folder or opening.settings_for({}).store
+    return folder or session_flags.settings_for({}).store
 
 
 def _show(subject: "Report | Comparison", as_json: bool, html: str | None) -> None:

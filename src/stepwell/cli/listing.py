@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from stepwell.cli.screen import stderr, stdout
-from stepwell.cli.values import print_json
+from stepwell.display.json_values import print_json
 
 
 def show_listing(items: Sequence[Any], fields: Sequence[str], as_json: bool, noun: str) -> None:

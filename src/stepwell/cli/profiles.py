@@ -7,17 +7,17 @@ from typing import Any
 import click
 
 from stepwell import ConfigError, NotFound, Profile
-from stepwell.cli import opening
+from stepwell.cli import session_flags
 from stepwell.cli.listing import show_listing
 from stepwell.cli.screen import stdout
-from stepwell.cli.values import print_json
-from stepwell.display.text import counted
+from stepwell.display.json_values import print_json
+from stepwell.display.plain_text import counted
 
 _profile_flag = click.option("--profile", "-p", "name", metavar="NAME", help="By default, the one in the settings.")
 
 
 def _profile(name: str | None, store: str | None, *, create: bool = False) -> Profile:
-    chosen = opening.settings_for({"profile": name, "store": store})
+    chosen = session_flags.settings_for({"profile": name, "store": store})
     names = Profile.names(chosen.store)
     known = f"The store has: {', '.join(names)}." if names else "Make one with `stepwell profile add NAME`."
     if chosen.profile is None:
@@ -36,19 +36,19 @@ def profile() -> None:
 
 
 @profile.command("list")
-@opening.json_flag
-@opening.store_flag
+@session_flags.json_flag
+@session_flags.store_flag
 def list_profiles(as_json: bool, store: str | None) -> None:
     """List the profiles."""
-    opened = opening.store_at(store)
+    opened = session_flags.store_at(store)
     found = [Profile(name, opened).show() for name in Profile.names(opened)]
     show_listing(found, ("name", "sessions", "messages", "score"), as_json, "profiles")
 
 
 @profile.command("show")
 @click.argument("name", required=False)
-@opening.json_flag
-@opening.store_flag
+@session_flags.json_flag
+@session_flags.store_flag
 def show_profile(name: str | None, as_json: bool, store: str | None) -> None:
     """Show all that a profile holds."""
     found, screen = _profile(name, store), stdout()
@@ -78,7 +78,7 @@ def show_profile(name: str | None, as_json: bool, store: str | None) -> None:
 @click.option("--lesson", "lessons", multiple=True, metavar="TEXT", help="Add a lesson.")
 @click.option("--task", "tasks", multiple=True, metavar="TEXT", help="Add a standing task.")
 @click.option("--every", type=click.Choice(["session", "once", "hourly", "daily"]), help="When the task is due.")
-@opening.store_flag
+@session_flags.store_flag
 def add_to_profile(
     name: str, instructions: str | None, lessons: Sequence[str], tasks: Sequence[str], every: Any, store: str | None
 ) -> None:
@@ -104,7 +104,7 @@ def add_to_profile(
 @click.option("--instructions", is_flag=True, help="Remove only its instructions.")
 @click.option("--lesson", "lessons", multiple=True, metavar="ID", help="Remove only this lesson.")
 @click.option("--task", "tasks", multiple=True, metavar="ID", help="Remove only this task.")
-@opening.store_flag
+@session_flags.store_flag
 def remove_from_profile(
     name: str, instructions: bool, lessons: Sequence[str], tasks: Sequence[str], store: str | None
 ) -> None:
@@ -135,8 +135,8 @@ def memory() -> None:
 @memory.command("list")
 @click.argument("query", required=False)
 @_profile_flag
-@opening.json_flag
-@opening.store_flag
+@session_flags.json_flag
+@session_flags.store_flag
 def list_memories(query: str | None, name: str | None, as_json: bool, store: str | None) -> None:
     """List the memories, or those that match QUERY."""
     noun = "memories" if query is None else "such memories"
@@ -146,8 +146,8 @@ def list_memories(query: str | None, name: str | None, as_json: bool, store: str
 @memory.command("show")
 @click.argument("key")
 @_profile_flag
-@opening.json_flag
-@opening.store_flag
+@session_flags.json_flag
+@session_flags.store_flag
 def show_memory(key: str, name: str | None, as_json: bool, store: str | None) -> None:
     """Show a memory, and where it came from."""
     found = next((each for each in _profile(name, store).memories() if each.key == key), None)
@@ -164,7 +164,7 @@ def show_memory(key: str, name: str | None, as_json: bool, store: str | None) ->
 @click.argument("key")
 @click.argument("text")
 @_profile_flag
-@opening.store_flag
+@session_flags.store_flag
 def add_memory(key: str, text: str, name: str | None, store: str | None) -> None:
     """State a fact. It never fades."""
     found = _profile(name, store, create=True)
@@ -174,7 +174,7 @@ def add_memory(key: str, text: str, name: str | None, store: str | None) -> None
 @memory.command("remove")
 @click.argument("key")
 @_profile_flag
-@opening.store_flag
+@session_flags.store_flag
 def remove_memory(key: str, name: str | None, store: str | None) -> None:
     """Forget a memory."""
     _profile(name, store).forget(key)

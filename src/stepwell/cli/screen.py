@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stepwell import Usage
-from stepwell.display.text import counted, dollars, plain
+from stepwell.display.plain_text import counted, dollars, plain
 
 _GUTTER = "│ "
 _UNBOUNDED = 100_000

@@ -10,20 +10,20 @@ import click
 
 import stepwell
 from stepwell import ConfigError, StepwellError
-from stepwell.cli import opening, settings
+from stepwell.cli import config, session_flags
 from stepwell.cli import trust as trusted
+from stepwell.cli.config import PROJECT_FILE, Settings
 from stepwell.cli.screen import stdout
-from stepwell.cli.settings import PROJECT_FILE, Settings
-from stepwell.cli.values import print_json
+from stepwell.display.json_values import print_json
 
 
 @click.command()
-@opening.store_flag
-@opening.unconfined_flag
-@opening.json_flag
+@session_flags.store_flag
+@session_flags.unconfined_flag
+@session_flags.json_flag
 def doctor(as_json: bool, **flags: Any) -> None:
     """Start a real worker and say what confines it, and which models are usable. Contacts no server."""
-    chosen = opening.settings_for(flags)
+    chosen = session_flags.settings_for(flags)
     report = {"confinement": _confinement(chosen), "models": _models(chosen), "setup": _setup(chosen)}
     if as_json:
         print_json(report)
@@ -66,7 +66,7 @@ def _models(chosen: Settings) -> dict[str, str]:
 
 def _setup(chosen: Settings) -> dict[str, str]:
     facts = {"version": f"stepwell {stepwell.__version__} on Python {platform.python_version()}"}
-    user, project = settings.user_file(), Path(PROJECT_FILE).absolute()
+    user, project = config.user_file(), Path(PROJECT_FILE).absolute()
     facts["settings"] = f"{user}{'' if user.is_file() else ' (absent)'}"
     if project.is_file():
         facts["project"] = f"{project} ({'' if trusted.is_trusted(project, project.read_bytes()) else 'not '}trusted)"
@@ -93,7 +93,7 @@ def trust(revoke: bool) -> None:
         return
     if not path.is_file():
         raise ConfigError(f"There is no {PROJECT_FILE} in {path.parent}.")
-    layer, content = settings.read(path)
-    _, unlocked = settings.restricted(layer, settings.read(settings.user_file())[0])
+    layer, content = config.read(path)
+    _, unlocked = config.restricted(layer, config.read(config.user_file())[0])
     trusted.grant(path, content)
     screen.line(f"Trusted {path} until it changes." + (f" Now in effect: {', '.join(unlocked)}." if unlocked else ""))

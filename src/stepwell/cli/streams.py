@@ -3,7 +3,7 @@
 import re
 
 from stepwell.cli.screen import Screen
-from stepwell.display.text import counted
+from stepwell.display.plain_text import counted
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _OPENING = re.compile(r"(?:^\s*|(?<=[^`]))(```+|~~~+)\s*(?:python3?|py|repl|ipython)\s*$", re.IGNORECASE)
@@ -57,7 +57,7 @@ def _settled(text: str) -> str:
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
 
 
-class Reply:
+class ReplyStream:
     """Shows prose as it comes, and Python blocks line by line, as code."""
 
     def __init__(self, screen: Screen) -> None:

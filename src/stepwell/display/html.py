@@ -8,10 +8,10 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from stepwell.display.text import counted, dollars, plain, printed, value_table
+from stepwell.display.plain_text import counted, dollars, plain, printed, value_table
 from stepwell.messages import Image, Usage
-from stepwell.state import Table
-from stepwell.text import clip
+from stepwell.schema.state import Table
+from stepwell.util.text import clip
 from stepwell_sandbox.summary import tabulate
 
 _CHARS = 6000

@@ -10,11 +10,11 @@ from typing import Any
 import nbformat
 
 from stepwell.display.html import table_html
-from stepwell.display.text import plain, printed, value_table
+from stepwell.display.plain_text import plain, printed, value_table
 from stepwell.export.program import Code, Program, Text
+from stepwell.schema.state import Table
 from stepwell.session.results import Cell
-from stepwell.state import Table
-from stepwell.text import printable
+from stepwell.util.text import printable
 
 _V4: Any = nbformat.v4
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}

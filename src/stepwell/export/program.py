@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepwell.display.text import plain
+from stepwell.display.plain_text import plain
 from stepwell.events import Assigned, CallFinished, InputAdded, OptionsChanged, SessionStarted, TurnStarted
-from stepwell.export import source
-from stepwell.export.cells import Translator, runs
-from stepwell.export.folder import Folder
-from stepwell.export.story import Entry, Notice, Prose, Ran, Story
+from stepwell.export import source_edits
+from stepwell.export.data_folder import ExportFolder
+from stepwell.export.story import Entry, Notice, Prose, RanCell, Story
+from stepwell.export.translation import Translator, runs
 from stepwell.session.results import Cell, Result
-from stepwell.text import clip, parse
+from stepwell.util.text import clip, parse
 
 _FUNCTIONS = ("continue_as", "display", "load_table", "note", "submit")
 _HELPERS = "CellEnded Recording expected_error fix_hash_seed may_end_early run_async save_figures_in"
@@ -55,17 +55,17 @@ def _is_name(name: str) -> bool:
 class Program:
     def __init__(self, story: Story, path: Path, *, script: bool) -> None:
         self.story = story
-        self.folder = Folder(path.with_name(f"{path.name}.data"), story.transcript.store.chunks)
+        self.folder = ExportFolder(path.with_name(f"{path.name}.data"), story.transcript.store.chunks)
         self._script = script
-        self._cells = [entry for entry in story.entries if isinstance(entry, Ran) and runs(entry)]
+        self._cells = [entry for entry in story.entries if isinstance(entry, RanCell) and runs(entry)]
         # Words, not names: `eval` and `query` reach variables through text.
         self._words = {word for ran in self._cells for word in re.findall(r"\w+", ran.cell.code)}
         self._translator = Translator(self._cells, self._free, script=script)
-        self._names = {name for tree in self._translator.trees.values() for name in source.names_in(tree)}
+        self._names = {name for tree in self._translator.trees.values() for name in source_edits.names_in(tree)}
         self._recorded = self._free("recorded")
         self._stand_ins = self._find_stand_ins()
         self._readers = self._translator.reaching("history") if "history" in self._stand_ins else set()
-        self._callers: dict[int, Ran] = {}
+        self._callers: dict[int, RanCell] = {}
         self.needs_folder = False
         self.parts = [part for entry in story.entries for part in self._parts(entry)]
         self._add_recordings()
@@ -75,7 +75,7 @@ class Program:
     def uses_sets(self) -> bool:
         """Whether a result may follow the order of a set of text."""
         return bool(self._names & {"set", "frozenset", "hash"}) or any(
-            map(source.has_set, self._translator.trees.values())
+            map(source_edits.has_set, self._translator.trees.values())
         )
 
     def _free(self, name: str) -> str:
@@ -112,9 +112,9 @@ class Program:
                 yield Code(self._input(entry))
             case Assigned() if code := "\n".join(self._assignments(entry)):
                 yield Code(code)
-            case Ran() if runs(entry):
+            case RanCell() if runs(entry):
                 yield Code("\n".join(self._cell(entry)), entry.cell)
-            case Ran():
+            case RanCell():
                 yield _not_run(entry.cell)
 
     def _input(self, added: InputAdded) -> str:
@@ -134,8 +134,8 @@ class Program:
                 literal = self.folder.literal(blob)
                 yield f"{name} = {literal or f'{self._recorded}.value({quoted(self.folder.add_value(name, blob))})'}"
 
-    def _cell(self, ran: Ran) -> Iterator[str]:
-        if ran.record.calls or source.names_in(self._translator.trees[ran.number]) & self._readers:
+    def _cell(self, ran: RanCell) -> Iterator[str]:
+        if ran.record.calls or source_edits.names_in(self._translator.trees[ran.number]) & self._readers:
             self._callers[ran.number] = ran
             yield f"{self._recorded}.at_cell({ran.number})"
         yield self._translator.code(ran)
@@ -157,9 +157,9 @@ class Program:
 
     def _setup(self) -> str:
         body = "\n".join(part.source for part in self.parts if isinstance(part, Code))
-        used = source.names_in(parse(body))
+        used = source_edits.names_in(parse(body))
         start = "\n".join(self._start(used))
-        used |= source.names_in(parse(start))
+        used |= source_edits.names_in(parse(start))
         sections = ["\n".join(self._imports(used)), start, "\n".join(self._stand_in_lines({*self._stand_ins}))]
         return "\n\n".join(filter(None, [*sections, *self._settings()]))
 
@@ -218,7 +218,7 @@ class Program:
     def _skill_folders(self) -> list[Path]:
         """The log does not say where a skill's helper came from, so it is looked for as a resume would."""
         options = self.story.view.options
-        imported = {name for tree in self._translator.trees.values() for name in source.imports_of(tree)}
+        imported = {name for tree in self._translator.trees.values() for name in source_edits.imports_of(tree)}
         absent = {name for name in imported - {"", "__main__"} if importlib.util.find_spec(name) is None}
         if not absent or (options.skills is None and options.profile is None):
             return []

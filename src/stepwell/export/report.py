@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from stepwell.display.html import environment, style
 from stepwell.errors import NotFound
 from stepwell.events import Assigned, CallFinished, ModelFinished, TurnStarted
-from stepwell.export.story import Entry, Ran, Story
+from stepwell.export.story import Entry, RanCell, Story
 from stepwell.session.results import Result
 from stepwell.session.transcript import Transcript
 
@@ -29,7 +29,7 @@ class Page:
         self.usage = transcript.usage
         self.ancestors = ancestors
         self.sections = _sections(self.story.entries)
-        self.cell_count = sum(isinstance(entry, Ran) for entry in self.story.entries)
+        self.cell_count = sum(isinstance(entry, RanCell) for entry in self.story.entries)
 
     @property
     def byline(self) -> str:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from stepwell.errors import InputError, NotFound
-from stepwell.text import digest
+from stepwell.util.text import digest
 from stepwell_sandbox.cell.functions import cell_functions, host_error
 from stepwell_sandbox.tables import load_table
 from stepwell_sandbox.wire.values import pack, unpack

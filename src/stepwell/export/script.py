@@ -1,9 +1,9 @@
 """A program as a Python script, in the cells that editors know by `# %%`."""
 
 from stepwell.export.program import Code, Program, Text
-from stepwell.export.source import comment
+from stepwell.export.source_edits import comment
 from stepwell.session.results import Cell
-from stepwell.text import clip
+from stepwell.util.text import clip
 
 _OUTPUT_CHARS = 2000
 # Behind this, no line can pass for a cell marker or a directive.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from stepwell.code.expectation import Expectation
+from stepwell.cells.output_spec import OutputSpec
 from stepwell.events import (
     Assigned,
     CallFinished,
@@ -18,9 +18,9 @@ from stepwell.events import (
     TurnResumed,
     TurnStarted,
 )
+from stepwell.log import CellRecord, View
 from stepwell.session.results import Cell, Result, cell_of, result_of
 from stepwell.session.transcript import Transcript
-from stepwell.views import CellRecord, View
 
 _FENCE = r"(?:`{3,}|~{3,})"
 
@@ -37,13 +37,13 @@ class Notice:
 
 
 @dataclass(frozen=True)
-class Ran:
+class RanCell:
     number: int
     record: CellRecord
     cell: Cell
 
 
-Entry = TurnStarted | Prose | Ran | CallFinished | Result | Notice | InputAdded | Assigned
+Entry = TurnStarted | Prose | RanCell | CallFinished | Result | Notice | InputAdded | Assigned
 
 
 class Story:
@@ -69,7 +69,7 @@ class Story:
             case CellFinished(suspended=False):
                 self._count += 1
                 record = self.view.history.cells[event.cell]
-                yield Ran(self._count, record, cell_of(record))
+                yield RanCell(self._count, record, cell_of(record))
                 if event.frame:
                     yield Notice(f"The model went on afresh, with this task: {event.frame.task}")
             case CallFinished(cell=None) if event.call.id not in self.view.history.attempts:
@@ -85,7 +85,7 @@ class Story:
 
     def _end(self, event: TurnEnded) -> None:
         """The answer takes the place of the words that gave it, before the turn's bindings are released."""
-        result = result_of(self.view, self.transcript.store.chunks, Expectation())
+        result = result_of(self.view, self.transcript.store.chunks, OutputSpec())
         released = [self.entries.pop()] if self.entries and isinstance(self.entries[-1], Assigned) else []
         if self.entries[-1:] == [Prose(event.text.strip())]:
             self.entries.pop()

@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from stepwell.aio import call_user
 from stepwell.errors import ConfigError
 from stepwell.hooks import Deny, Pause
 from stepwell.loop.halt import Halt
 from stepwell.messages import ToolCall
+from stepwell.util.aio import call_user
 
 Decision = Literal["approve", "deny", "pause", "quit"] | bool | Deny | Pause
 Approve = Callable[[ToolCall], Decision | Awaitable[Decision]]

@@ -10,12 +10,12 @@ from typing import Any
 from stepwell.errors import StoreError, ToolError, WorkerError
 from stepwell.events import CallDecided, CallFinished, CallStarted
 from stepwell.hooks import Deny, Pause, Skip, ToolResult
-from stepwell.journal import Journal
+from stepwell.log.journal import Journal
 from stepwell.loop.approval import Approver, interpret, rule_for
 from stepwell.loop.halt import Halt
-from stepwell.loop.hooking import HookRunner
+from stepwell.loop.hook_runner import HookRunner
 from stepwell.messages import ToolCall
-from stepwell.text import loggable, printable
+from stepwell.util.text import loggable, printable
 
 log = logging.getLogger("stepwell")
 Deliver = Callable[[CallFinished, ToolResult], CallFinished]
@@ -23,7 +23,7 @@ Deliver = Callable[[CallFinished, ToolResult], CallFinished]
 
 
 @dataclass(frozen=True)
-class Target:
+class CallTarget:
     """Something that can be called."""
 
     run: Callable[[ToolCall], Awaitable[Any]]
@@ -35,12 +35,12 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Call:
+class GatedCall:
     """`key` is a digest of the tool and the arguments as they were asked for, before any hook."""
 
     call: ToolCall
     key: str
-    target: Target
+    target: CallTarget
     cell: str | None = None
 
 
@@ -54,19 +54,19 @@ class Gate:
         self._decision = decision
         self._halt: Halt | None = None
 
-    async def call(self, asked: Call) -> CallFinished:
+    async def call(self, asked: GatedCall) -> CallFinished:
         """Run a call and log its result. Raises `Halt`; unless the tool had run, the call stays unanswered."""
         try:
             admitted = await self._admit(asked)
             if isinstance(admitted, ToolResult):
                 return await self.finish(asked, admitted)
-            return await self._perform(Call(admitted, asked.key, asked.target, asked.cell))
+            return await self._perform(GatedCall(admitted, asked.key, asked.target, asked.cell))
         except Halt as halt:
             if halt.status != "paused":
                 self._halt = self._halt or halt
             raise
 
-    async def finish(self, asked: Call, result: ToolResult, seconds: float = 0, **fields: Any) -> CallFinished:
+    async def finish(self, asked: GatedCall, result: ToolResult, seconds: float = 0, **fields: Any) -> CallFinished:
         event = CallFinished(
             call=_for_the_log(asked),
             key=asked.key,
@@ -77,11 +77,11 @@ class Gate:
         )
         return await self._journal.commit(asked.target.deliver(event, result).model_copy(update=fields))
 
-    async def _admit(self, asked: Call) -> ToolCall | ToolResult:
+    async def _admit(self, asked: GatedCall) -> ToolCall | ToolResult:
         call, actions = await self._hooks.run("before_tool", asked.call, edit=_with_arguments)
         if skip := next((action for action in actions if isinstance(action, Skip)), None):
             return ToolResult(skip.value)
-        edited = Call(call, asked.key, asked.target, asked.cell)
+        edited = GatedCall(call, asked.key, asked.target, asked.cell)
         pause = next((action for action in actions if isinstance(action, Pause)), None)
         verdict = await self._decide(edited, pause)
         if self._halt:
@@ -97,7 +97,7 @@ class Gate:
             return ToolResult(f"The call to {call.name} was denied{why}.", "denied", "PermissionError")
         return call
 
-    async def _decide(self, asked: Call, pause: Pause | None) -> Deny | Pause | None:
+    async def _decide(self, asked: GatedCall, pause: Pause | None) -> Deny | Pause | None:
         view = self._journal.view
         rule = rule_for(asked.call.name, view.options.approval, asked.target.approval)
         if rule == "deny":
@@ -120,7 +120,7 @@ class Gate:
             )
         return verdict
 
-    async def _perform(self, asked: Call) -> CallFinished:
+    async def _perform(self, asked: GatedCall) -> CallFinished:
         began = time.monotonic()
         try:
             if not asked.target.atomic:
@@ -152,7 +152,7 @@ class _Interrupted(Exception):
         self.halt = halt
 
 
-async def _attempt(asked: Call) -> ToolResult:
+async def _attempt(asked: GatedCall) -> ToolResult:
     name, clock = asked.call.name, asyncio.timeout(asked.target.timeout)
     try:
         async with clock:
@@ -182,6 +182,6 @@ def _with_value(result: ToolResult, value: Any) -> ToolResult:
     return ToolResult(value if result.ok else printable(str(value)), result.outcome, result.error_type)
 
 
-def _for_the_log(asked: Call) -> ToolCall:
+def _for_the_log(asked: GatedCall) -> ToolCall:
     """A cell can pass any value, so the log holds a readable likeness and the key holds the identity."""
     return asked.call.model_copy(update={"arguments": loggable(asked.call.arguments)})

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from stepwell.log import TurnState
 from stepwell.loop.halt import Halt
 from stepwell.messages import Usage
-from stepwell.settings import Limits
-from stepwell.views import TurnState
+from stepwell.schema.settings import Limits
 
 WARN_AT = 3
 BLOCK_AT = 5

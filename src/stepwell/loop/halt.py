@@ -1,4 +1,4 @@
-"""Stopping work: from inside with `Halt`, from outside with a `Brake`."""
+"""Stopping work: from inside with `Halt`, from outside with a `CancelScope`."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -19,7 +19,7 @@ class Halt(Exception):
         self.text = text
 
 
-class Brake:
+class CancelScope:
     """Stops one piece of work by cancelling it, and turns that cancellation into a `Halt`."""
 
     def __init__(self) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 
 from stepwell.errors import ModelError
 from stepwell.events import ModelDelta, ModelFinished, ModelStarted, Purpose, Retrying, Spent
-from stepwell.journal import Journal
+from stepwell.log.journal import Journal
 from stepwell.loop.guard import Budget
 from stepwell.loop.halt import Halt
 from stepwell.messages import Message
 from stepwell.models.base import Emit, Model, Reply, Request
 from stepwell.models.retry import with_retries
-from stepwell.text import printable
+from stepwell.util.text import printable
 
 log = logging.getLogger("stepwell")
 Review = Callable[[Reply], Awaitable[dict[str, Any]]]

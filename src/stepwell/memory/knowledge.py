@@ -12,7 +12,7 @@ from stepwell.memory import reflection
 from stepwell.memory.profile import Clock, Memory, Profile, State, utc_now
 from stepwell.memory.skill import Skill
 from stepwell.memory.skills import Skills
-from stepwell.memory.text import excerpt, line, quoted, restated, words
+from stepwell.memory.word_matching import excerpt, line, quoted, restated, words
 from stepwell.messages import Message
 from stepwell.store import Store
 from stepwell.tools import Tool, tool
@@ -23,7 +23,7 @@ _RECALLED = 10
 _INDEX_CHARS = 8000
 
 
-class Knowledge:
+class SessionMemory:
     """One session's skills and profile. With neither, it does nothing and adds nothing."""
 
     def __init__(

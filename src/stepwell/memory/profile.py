@@ -8,10 +8,10 @@ from typing import Any, Literal, Self, get_args
 
 from stepwell.errors import ConfigError, NotFound
 from stepwell.events import new_id
-from stepwell.masking import Masker
-from stepwell.memory.text import line, rank, words
-from stepwell.record import Record
+from stepwell.memory.word_matching import line, rank, words
+from stepwell.schema.record import Record
 from stepwell.store import Store, open_store
+from stepwell.util.masking import Masker
 
 Clock = Callable[[], datetime]
 Where = Store | str | PathLike[str] | None
@@ -59,7 +59,7 @@ class Lesson(_Belief):
     times: int = 1
 
 
-class Task(Record):
+class StandingTask(Record):
     """Work that is put to the model whenever it is due."""
 
     id: str
@@ -87,7 +87,7 @@ class ProfileInfo(Record):
     score: float = 0.5
 
 
-class Job(Record):
+class ReflectionJob(Record):
     """A turn that awaits reflection."""
 
     id: str
@@ -102,8 +102,8 @@ class State(ProfileInfo):
     """One record, so that a reflection's lessons arrive in the same step in which it leaves the queue."""
 
     lessons: tuple[Lesson, ...] = ()
-    tasks: tuple[Task, ...] = ()
-    jobs: tuple[Job, ...] = ()
+    tasks: tuple[StandingTask, ...] = ()
+    jobs: tuple[ReflectionJob, ...] = ()
 
 
 class Profile:
@@ -175,13 +175,13 @@ class Profile:
     def remove_lesson(self, id: str) -> None:
         self._change(lambda state: {"lessons": _without(state.lessons, id, "lesson")})
 
-    def tasks(self) -> list[Task]:
+    def tasks(self) -> list[StandingTask]:
         return list(self._state().tasks)
 
-    def add_task(self, text: str, every: Every = "session") -> Task:
+    def add_task(self, text: str, every: Every = "session") -> StandingTask:
         if every not in get_args(Every):
             raise ConfigError(f"A task cannot be due {every!r}. Use one of: {', '.join(get_args(Every))}.")
-        task = Task(id=_short_id(), text=_checked(text, "A task"), every=every)
+        task = StandingTask(id=_short_id(), text=_checked(text, "A task"), every=every)
         self._change(lambda state: {"tasks": (*state.tasks, task)})
         return task
 
@@ -248,7 +248,7 @@ class Profile:
             _without(state.tasks, id, "task")
             return {"tasks": tuple(done(task) if task.id == id else task for task in state.tasks)}
 
-        def done(task: Task) -> Task:
+        def done(task: StandingTask) -> StandingTask:
             return task.model_copy(update={"done": self._now(), "done_in": (*task.done_in[-199:], session)})
 
         self._change(finish)

@@ -15,11 +15,11 @@ from pydantic import Field, ValidationError
 
 from stepwell.errors import ModelError
 from stepwell.events import new_id
-from stepwell.masking import Masker
-from stepwell.memory.profile import Job, Profile, State, learn
-from stepwell.memory.text import line, quoted, words
+from stepwell.memory.profile import Profile, ReflectionJob, State, learn
+from stepwell.memory.word_matching import line, quoted, words
 from stepwell.messages import Message
-from stepwell.record import Record
+from stepwell.schema.record import Record
+from stepwell.util.masking import Masker
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ def enqueue(profile: Profile, session: str, question: str, messages: Sequence[Me
     """Count a turn's messages and queue its reflection, in one step."""
     recent = [f"[{message.role}] {_excerpt(message)}" for message in messages[-_MESSAGES:]]
     recent.insert(max(0, len(recent) - new), "(The latest turn starts here.)")
-    job = Job(
+    job = ReflectionJob(
         id=new_id(),
         session=session,
         time=profile._now(),
@@ -125,7 +125,7 @@ def _claim(path: Path) -> Iterator[bool]:
                 path.unlink(missing_ok=True)
 
 
-async def _reflect(profile: Profile, job: Job, complete: Complete) -> None:
+async def _reflect(profile: Profile, job: ReflectionJob, complete: Complete) -> None:
     prompt = await asyncio.to_thread(_prompt, profile, job)
     if prompt is None:
         return
@@ -140,7 +140,7 @@ async def _reflect(profile: Profile, job: Job, complete: Complete) -> None:
         await asyncio.to_thread(_apply, profile, job, verdict)
 
 
-def _prompt(profile: Profile, job: Job) -> str | None:
+def _prompt(profile: Profile, job: ReflectionJob) -> str | None:
     if not _is_queued(profile._state(), job):
         return None
     return _PROMPT.format(
@@ -159,7 +159,7 @@ def _parse(reply: str) -> _Verdict:
     raise ValueError("the reply holds no JSON verdict")
 
 
-def _apply(profile: Profile, job: Job, verdict: _Verdict) -> None:
+def _apply(profile: Profile, job: ReflectionJob, verdict: _Verdict) -> None:
     drawn = verdict.drawn()
     # Memories go first: storing one again after a crash changes nothing.
     for lesson in drawn if _is_queued(profile._state(), job) else ():
@@ -181,12 +181,12 @@ def _apply(profile: Profile, job: Job, verdict: _Verdict) -> None:
     profile._change(finish, create=False)
 
 
-def _failed(state: State, job: Job) -> dict[str, Any]:
+def _failed(state: State, job: ReflectionJob) -> dict[str, Any]:
     jobs = (j.model_copy(update={"failures": j.failures + 1}) if j.id == job.id else j for j in state.jobs)
     return {"jobs": tuple(j for j in jobs if j.failures < _MOST_FAILURES)}
 
 
-def _is_queued(state: State, job: Job) -> bool:
+def _is_queued(state: State, job: ReflectionJob) -> bool:
     return any(other.id == job.id for other in state.jobs)
 
 

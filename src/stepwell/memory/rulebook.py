@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, unquote, urlencode, urljoin, urlsplit
 from stepwell.errors import ConfigError, InputError, NotFound
 from stepwell.memory.profile import Clock
 from stepwell.memory.skill import MOST_BYTES, Scope, Skill, parse_yaml
-from stepwell.memory.text import line
+from stepwell.memory.word_matching import line
 from stepwell.store import Store
 
 _SECONDS = 5.0

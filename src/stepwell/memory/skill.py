@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from stepwell.errors import InputError, NotFound
-from stepwell.memory.text import line
+from stepwell.memory.word_matching import line
 
 Scope = Literal["workspace", "user", "bundled"]
 

@@ -12,7 +12,7 @@ from stepwell.errors import ConfigError, InputError, NotFound
 from stepwell.memory.profile import Clock, Where, utc_now
 from stepwell.memory.rulebook import Cache, Rulebook, load_rulebook
 from stepwell.memory.skill import MANIFEST, FolderSkill, Scope, Skill, is_inside, load_skill
-from stepwell.memory.text import rank
+from stepwell.memory.word_matching import rank
 from stepwell.store import open_store
 
 Source = str | PathLike[str]

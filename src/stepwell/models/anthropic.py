@@ -7,7 +7,7 @@ from urllib.parse import quote
 from stepwell.messages import Message, ToolCall, Usage
 from stepwell.models.base import Request
 from stepwell.models.faults import Failure
-from stepwell.models.history import turns, user_first
+from stepwell.models.message_history import turns, user_first
 from stepwell.models.windows import llama_window
 from stepwell.models.wire import Decoder, Fetch, Format, Json, Stop, count, encoded, given
 

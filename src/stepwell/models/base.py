@@ -7,7 +7,7 @@ from typing import Literal
 
 from stepwell.events import ModelDelta
 from stepwell.messages import Message, ToolSpec, Usage
-from stepwell.settings import ModelSettings
+from stepwell.schema.settings import ModelSettings
 
 Emit = Callable[[ModelDelta], Awaitable[None]]
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from stepwell.messages import Image, Message, Usage
 from stepwell.models.base import Request
 from stepwell.models.faults import Failure, reported
-from stepwell.models.history import turns
+from stepwell.models.message_history import turns
 from stepwell.models.windows import compatible_window, ollama_window
 from stepwell.models.wire import (
     Decoder,

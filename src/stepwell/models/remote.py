@@ -18,11 +18,11 @@ from stepwell.models.chat import Chat
 from stepwell.models.endpoint import Endpoint
 from stepwell.models.faults import Failure
 from stepwell.models.gemini import Gemini
-from stepwell.models.history import NO_IMAGE, alternating, portable
+from stepwell.models.message_history import NO_IMAGE, alternating, portable
 from stepwell.models.responses import Responses
 from stepwell.models.support import problems
 from stepwell.models.wire import Decoder, Format, Json
-from stepwell.settings import ModelSettings
+from stepwell.schema.settings import ModelSettings
 
 logger = logging.getLogger(__name__)
 

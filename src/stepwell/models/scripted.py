@@ -13,7 +13,7 @@ from stepwell.errors import ConfigError, ModelError
 from stepwell.events import CallDelta, ModelDelta, TextDelta
 from stepwell.messages import Message, ToolCall, Usage
 from stepwell.models.base import Emit, Model, Reply, Request
-from stepwell.models.history import with_unique_ids
+from stepwell.models.message_history import with_unique_ids
 
 Scripted = str | ToolCall | Sequence[ToolCall] | Message | Reply | BaseException | Callable[[Request], Any]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from stepwell.messages import ToolSpec
 from stepwell.models.endpoint import Endpoint
-from stepwell.settings import ModelSettings
+from stepwell.schema.settings import ModelSettings
 
 # What OpenAI's own server rejects, by the pattern of a model's name.
 _OPENAI_LACKS = {r"": "top_k", r"gpt-6\.3-astra|gpt-6-luna|o3|o4": "stop"}

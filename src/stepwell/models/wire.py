@@ -13,7 +13,7 @@ from stepwell.messages import Image, Message, Native, ToolCall, Usage
 from stepwell.models.base import Reply, Request
 from stepwell.models.endpoint import Endpoint
 from stepwell.models.faults import Failure, reported
-from stepwell.models.history import with_unique_ids
+from stepwell.models.message_history import with_unique_ids
 
 Json = dict[str, Any]
 Fetch = Callable[[str, Json | None], Awaitable[Any]]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stepwell.log import Conversation
+from stepwell.log.conversation import size_of
 from stepwell.messages import Message
-from stepwell.views import Conversation
-from stepwell.views.conversation import size_of
 
 TELL_FROM = 0.6
 COMPACT_FROM = 0.85

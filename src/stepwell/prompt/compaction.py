@@ -4,11 +4,11 @@ import json
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from stepwell.log import Conversation
+from stepwell.log.conversation import PASSING, without_reasoning
 from stepwell.messages import Message
 from stepwell.prompt.render import paragraphs
-from stepwell.text import clip
-from stepwell.views import Conversation
-from stepwell.views.conversation import PASSING, without_reasoning
+from stepwell.util.text import clip
 
 LATEST_STEPS = 3
 _WORTH_A_HANDLE = 120

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 
 from stepwell.events import CallFinished
+from stepwell.log import CellRecord, View
 from stepwell.prompt import variables
 from stepwell.prompt.render import paragraphs
-from stepwell.text import clip
-from stepwell.views import CellRecord, View
+from stepwell.util.text import clip
 
 _LISTED = 8
 _HAD_EFFECT = ("ok", "error", "unknown", "cancelled")

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from textwrap import indent
 
+from stepwell.log import Namespace
 from stepwell.prompt.render import paragraphs
-from stepwell.settings import Previews
-from stepwell.state import Variable
-from stepwell.text import clip
-from stepwell.views import Namespace
+from stepwell.schema.settings import Previews
+from stepwell.schema.state import Variable
+from stepwell.util.text import clip
 
 _READ_ONLY = "Read-only variables, already loaded; use them by name:\n"
 _VALUES, _SCHEMA, _TYPES = range(3)

@@ -9,15 +9,15 @@ from typing import Any, TypedDict
 
 from pydantic import ValidationError
 
-from stepwell.code.inputs import locate
+from stepwell.cells.inputs import locate
 from stepwell.errors import ConfigError
 from stepwell.events import Options, OptionsChanged, SessionStarted
 from stepwell.hooks import Hooks
-from stepwell.journal import Observer
+from stepwell.log.journal import Observer
 from stepwell.loop.approval import Approve, Rules, parse_rules
 from stepwell.messages import Message
 from stepwell.models.base import Model
-from stepwell.settings import Limits, Mode, ModelSettings, OnError, Previews, Sandbox
+from stepwell.schema.settings import Limits, Mode, ModelSettings, OnError, Previews, Sandbox
 from stepwell.store import Store
 
 StrPath = str | os.PathLike[str]

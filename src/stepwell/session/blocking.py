@@ -15,8 +15,8 @@ from stepwell.errors import SessionBusy, StepwellError
 from stepwell.events import Event
 from stepwell.models.base import Model
 from stepwell.session.arguments import Arguments
-from stepwell.session.core import AsyncSession, SessionState
-from stepwell.session.runtime import Runtime
+from stepwell.session.async_session import AsyncSession, SessionState
+from stepwell.session.wiring import Runtime
 
 T = TypeVar("T")
 P = ParamSpec("P")

@@ -4,36 +4,37 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any
 
-from stepwell.aio import uninterrupted
-from stepwell.code.calls import Callee, binder, deliver_value
-from stepwell.code.expectation import Expectation
+from stepwell.agent import turn
+from stepwell.agent.run_scope import RunScope
+from stepwell.cells.calls import Callee, binder, deliver_value
+from stepwell.cells.output_spec import OutputSpec
 from stepwell.errors import ConfigError, ModelError, ToolError, TransferError, WorkerError
 from stepwell.events import CallFinished, new_id
 from stepwell.hooks import ToolResult
-from stepwell.loop.gate import Target
-from stepwell.loop.halt import Brake, Halt
-from stepwell.session import opening, turns
-from stepwell.session.activity import Activity
-from stepwell.session.runtime import Runtime
+from stepwell.loop.gate import CallTarget
+from stepwell.loop.halt import CancelScope, Halt
+from stepwell.session import opening
+from stepwell.session.wiring import Runtime
+from stepwell.util.aio import uninterrupted
 
 
 class ChildError(ToolError):
     """A child session gave no answer."""
 
 
-def spawner(activity: Activity) -> Callee:
+def spawner(activity: RunScope) -> Callee:
     """For one cell. Each cell bounds its own children, so that a waiting parent cannot starve them."""
     slots = asyncio.Semaphore(activity.runtime.options.limits.concurrency)
 
-    def target() -> Target:
+    def target() -> CallTarget:
         child = _Child(activity, slots)
-        return Target(lambda call: child.spawn(**call.arguments), child.deliver)
+        return CallTarget(lambda call: child.spawn(**call.arguments), child.deliver)
 
     return Callee(binder(_Child(activity, slots).spawn), target)
 
 
 class _Child:
-    def __init__(self, activity: Activity, slots: asyncio.Semaphore) -> None:
+    def __init__(self, activity: RunScope, slots: asyncio.Semaphore) -> None:
         self._activity = activity
         self._parent = activity.runtime
         self._slots = slots
@@ -44,7 +45,7 @@ class _Child:
         if self._parent.depth >= limit:
             raise ChildError(f"children may nest only {limit} deep (Limits.depth); do this task here")
         try:
-            Expectation(output)
+            OutputSpec(output)
             async with self._slots:
                 if reason := self._activity.budget.exhausted():
                     raise ChildError(reason)
@@ -68,7 +69,7 @@ class _Child:
             child.depth, child.budget = parent.depth + 1, self._activity.budget
             child.hooks, child.approver = parent.hooks.for_child(), parent.approver
             child.hide(parent.keys)
-            result = await turns.ask(child, Brake(), spawner, task, output, {})
+            result = await turn.ask(child, CancelScope(), spawner, task, output, {})
         finally:
             await uninterrupted(child.aclose())
         if result.status in ("cancelled", "aborted"):

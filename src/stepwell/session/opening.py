@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import stepwell
-from stepwell.aio import uninterrupted
-from stepwell.code.bindings import Lazy
-from stepwell.code.calls import deliver_value
+from stepwell.cells.bindings import Lazy
+from stepwell.cells.calls import deliver_value
 from stepwell.errors import ConfigError, NotFound, StoreError
 from stepwell.events import (
     CallFinished,
@@ -23,18 +22,19 @@ from stepwell.events import (
     SessionStarted,
 )
 from stepwell.hooks import ToolResult
-from stepwell.interpreter import warm_up
-from stepwell.journal import Journal
-from stepwell.masking import Masker
+from stepwell.log.journal import Journal
+from stepwell.log.tree import Tree
 from stepwell.prompt import repair
 from stepwell.prompt.render import paragraphs
-from stepwell.session import loading
+from stepwell.schema.state import CellError, Output
+from stepwell.session import input_loading
 from stepwell.session.arguments import options_from, trusted_options
-from stepwell.session.runtime import Runtime
-from stepwell.state import CellError, Output
+from stepwell.session.wiring import Runtime
 from stepwell.store import Store, open_store
-from stepwell.text import digest
-from stepwell.views.tree import Tree
+from stepwell.util.aio import uninterrupted
+from stepwell.util.masking import Masker
+from stepwell.util.text import digest
+from stepwell.worker import warm_up
 
 STARTING_ONLY = ("data", "files", "bindings", "variables", "messages", "labels")
 
@@ -57,7 +57,7 @@ async def start(session: str, passed: dict[str, Any], origin: Origin | None = No
     messages = repair.repair(passed.get("messages", ()))
     if system := repair.system_text(passed.get("messages", ())):
         options = options.model_copy(update={"instructions": paragraphs(options.instructions, system)})
-    sources = loading.sources(passed.get("data"), passed.get("files"))
+    sources = input_loading.sources(passed.get("data"), passed.get("files"))
     if options.mode == "tools" and (sources or passed.get("bindings") or passed.get("variables")):
         raise ConfigError('mode="tools" has no interpreter, so it takes no data, files, bindings or variables')
     store = await asyncio.to_thread(_open_store, passed, options.mode)
@@ -79,7 +79,7 @@ async def start(session: str, passed: dict[str, Any], origin: Origin | None = No
         if messages:
             await journal.commit(ContextReset(cause="import", messages=tuple(messages)))
         await _wake(runtime, new=True)
-        await loading.load(runtime, sources)
+        await input_loading.load(runtime, sources)
         await runtime.bindings.set(passed.get("variables", {}))
         await runtime.bindings.bind(passed.get("bindings", {}))
     return runtime
@@ -88,7 +88,7 @@ async def start(session: str, passed: dict[str, Any], origin: Origin | None = No
 async def resume(prefix: str | None, passed: dict[str, Any]) -> Runtime:
     if "messages" in passed or "labels" in passed:
         raise ConfigError("messages= and labels= are for a new session; edit_messages() changes an old one's")
-    sources = loading.sources(passed.get("data"), passed.get("files"))
+    sources = input_loading.sources(passed.get("data"), passed.get("files"))
     store = await asyncio.to_thread(_open_store, passed, passed.get("mode"))
     session = await asyncio.to_thread(store.find_session, prefix)
     writer = store.writer(session)
@@ -101,7 +101,7 @@ async def resume(prefix: str | None, passed: dict[str, Any]) -> Runtime:
     async with _runtime(store, journal, options, passed, journal.view.seed, new=False) as runtime:
         await runtime.open_tools(keep_absent=True)
         await _wake(runtime, new=False)
-        await loading.load(runtime, loading.not_yet_loaded(runtime, sources))
+        await input_loading.load(runtime, input_loading.not_yet_loaded(runtime, sources))
         given = runtime.view.namespace.given
         seeds = {name: value for name, value in passed.get("variables", {}).items() if name not in given}
         await runtime.bindings.set_defaults(seeds)

@@ -7,23 +7,23 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any, Literal
 
-from stepwell.aio import uninterrupted
-from stepwell.code.inputs import Inputs, change_of
-from stepwell.code.recording import recorded_host
-from stepwell.code.scratch import scratch_chunks
-from stepwell.code.showing import masked_output
-from stepwell.code.world import world_of
+from stepwell.cells.inputs import Inputs, change_of
+from stepwell.cells.masked_output import masked_output
+from stepwell.cells.recording import recorded_host
+from stepwell.cells.scratch_chunks import scratch_chunks
+from stepwell.cells.target_state import world_of
 from stepwell.errors import ChunkError
 from stepwell.events import Assigned, CellFinished, InputAdded, LoggedEvent, OptionsChanged, SessionStarted
-from stepwell.interpreter import Interpreter
-from stepwell.interpreter.contract import Assign, Outcome, Run, Step, World
-from stepwell.interpreter.recovery import behind_live_values, names_in
+from stepwell.log import CellRecord, Namespace, View
+from stepwell.log.tree import Tree
+from stepwell.schema.state import FILE_PREFIX, Chunks, Entry, Output
 from stepwell.session.arguments import trusted_options
-from stepwell.session.runtime import Runtime
-from stepwell.state import FILE_PREFIX, Chunks, Entry, Output
-from stepwell.text import clip
-from stepwell.views import CellRecord, Namespace, View
-from stepwell.views.tree import Tree
+from stepwell.session.wiring import Runtime
+from stepwell.util.aio import uninterrupted
+from stepwell.util.text import clip
+from stepwell.worker import Interpreter
+from stepwell.worker.operations import Assign, Outcome, RunCell, Step, TargetState
+from stepwell.worker.recovery import behind_live_values, names_in
 
 _NOT_THE_CELLS_DOING = frozenset(
     (
@@ -116,7 +116,7 @@ class _Replay:
         return [child for cell in self._view.history.cells.values() for call in cell.calls for child in call.children]
 
     async def _follow(self, event: LoggedEvent) -> None:
-        before = self._world() if isinstance(event, Assigned | CellFinished) else World()
+        before = self._world() if isinstance(event, Assigned | CellFinished) else TargetState()
         self._view.apply(event)
         match event:
             case SessionStarted() | OptionsChanged():
@@ -145,12 +145,12 @@ class _Replay:
         sandbox = then.sandbox.model_copy(update={"confinement": now.sandbox.confinement})
         return Interpreter(limits=then.limits, sandbox=sandbox, chunks=self._chunks, seed=self._view.seed)
 
-    def _world(self) -> World:
+    def _world(self) -> TargetState:
         inputs = self._inputs.paths(self._view.namespace.inputs)
         logged = world_of(self._view, self._chunks, inputs, self._runtime.notebook.libraries)
         return replace(logged, id=self._replayed.step_id, manifest=self._replayed.manifest, steps=lambda: self._steps)
 
-    def _keep(self, step: str, action: Run | Assign, outcome: Outcome) -> None:
+    def _keep(self, step: str, action: RunCell | Assign, outcome: Outcome) -> None:
         if outcome.commit:
             self._replayed.advance(step, outcome.commit)
             self._steps.append(Step(step, action, outcome.commit.delta))
@@ -165,9 +165,9 @@ class _Replay:
             detail = f"{added.name} at {added.path} {'has changed' if change == 'changed' else 'is missing'}; {used}"
             self._report.divergences.append(Divergence("input", detail, self._session, added.id))
 
-    async def _rerun(self, world: World, cell: CellRecord) -> None:
+    async def _rerun(self, world: TargetState, cell: CellRecord) -> None:
         started, items = cell.started, self._view.history.items
-        action = Run(started.code, started.on_error, lambda: recorded_host(cell, items, self._chunks))
+        action = RunCell(started.code, started.on_error, lambda: recorded_host(cell, items, self._chunks))
         outcome = await self._interpreter.run(
             world, started.id, started.code, action.recorded(), on_error=started.on_error
         )

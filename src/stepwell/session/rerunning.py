@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stepwell.aio import uninterrupted
-from stepwell.code.calls import Reach
-from stepwell.code.values import load
+from stepwell.cells.calls import CellCapabilities
+from stepwell.cells.transfer import load
 from stepwell.errors import ConfigError
 from stepwell.events import Assigned, CellFinished, CellStarted, InputAdded, new_id
-from stepwell.session import loading, opening
+from stepwell.log import CellRecord, View
+from stepwell.session import input_loading, opening
 from stepwell.session.arguments import listed
-from stepwell.session.loading import Source
+from stepwell.session.input_loading import InputFile
 from stepwell.session.replaying import Divergence, ReplayReport, lasting_cells
-from stepwell.session.runtime import Runtime
-from stepwell.views import CellRecord, View
+from stepwell.session.wiring import Runtime
+from stepwell.util.aio import uninterrupted
 
 
 async def rerun(original: Runtime, data: Any) -> ReplayReport:
@@ -40,13 +40,13 @@ async def rerun(original: Runtime, data: Any) -> ReplayReport:
     return report
 
 
-def _matched(inputs: Mapping[str, InputAdded], data: Any) -> dict[str, Source]:
+def _matched(inputs: Mapping[str, InputAdded], data: Any) -> dict[str, InputFile]:
     """Each new file by the name of the input that it replaces."""
     known = {name: name for name in inputs} | {added.variable: name for name, added in inputs.items() if added.variable}
     if isinstance(data, Mapping):
-        pairs = [(key, loading.table(path)) for key, path in data.items()]
+        pairs = [(key, input_loading.table(path)) for key, path in data.items()]
     else:
-        new = [loading.table(path) for path in listed(data)]
+        new = [input_loading.table(path) for path in listed(data)]
         tables = [name for name, added in inputs.items() if added.variable] or list(inputs)
         by_position = len(new) == len(tables) and not any(source.name in inputs for source in new)
         pairs = [(tables[at] if by_position else source.name, source) for at, source in enumerate(new)]
@@ -57,14 +57,14 @@ def _matched(inputs: Mapping[str, InputAdded], data: Any) -> dict[str, Source]:
     return {known[key]: source for key, source in pairs}
 
 
-async def _add(runtime: Runtime, added: InputAdded, source: Source | None) -> str:
+async def _add(runtime: Runtime, added: InputAdded, source: InputFile | None) -> str:
     """The new file goes under the old name, which cells may use, unless that would hide its format."""
     if source is None:
         await runtime.journal.commit(InputAdded(**dict(added) | {"id": new_id()}))
         return added.name
     same_format = source.name.lower().split(".")[-1] == added.name.lower().split(".")[-1]
     name = added.name if same_format or not added.variable else source.name
-    await loading.add(runtime, name, source.path, added.variable)
+    await input_loading.add(runtime, name, source.path, added.variable)
     return name
 
 
@@ -72,9 +72,9 @@ async def _run(runtime: Runtime, old: CellRecord, renamed: Mapping[str, str], re
     code, author = old.started.code, old.started.author
     if author == "host":
         for name, new_name in renamed.items():
-            code = code.replace(f"({loading.quoted(name)}", f"({loading.quoted(new_name)}")
+            code = code.replace(f"({input_loading.quoted(name)}", f"({input_loading.quoted(new_name)}")
     started = CellStarted(code=code, author="host" if author == "host" else "user", on_error=old.started.on_error)
-    cell = await runtime.notebook.run(started, Reach(recorded=old.calls, may_note=True))
+    cell = await runtime.notebook.run(started, CellCapabilities(recorded=old.calls, may_note=True))
     report.cells += 1
     if reused := sorted({call.call.name for call in cell.calls if call.reused and call.outcome == "ok"}):
         report.notices.append(f"Calls of {', '.join(reused)} got their recorded results, which may be out of date.")

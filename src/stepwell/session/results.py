@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepwell.code.expectation import Expectation
-from stepwell.code.values import load
+from stepwell.agent.evidence import doubt
+from stepwell.cells.output_spec import OutputSpec
+from stepwell.cells.transfer import load
 from stepwell.errors import NoAnswer
 from stepwell.events import Status
+from stepwell.log import CellRecord, View
 from stepwell.messages import Image, Usage
-from stepwell.session.evidence import doubt
-from stepwell.state import CellError, Chunks, Table, Variable
-from stepwell.views import CellRecord, View
+from stepwell.schema.state import CellError, Chunks, Table, Variable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +99,7 @@ class Result:
         return result_html(self)
 
 
-def result_of(view: View, chunks: Chunks, expectation: Expectation) -> Result | None:
+def result_of(view: View, chunks: Chunks, expectation: OutputSpec) -> Result | None:
     """That of the latest turn, if it has come to an end or a pause."""
     turn = view.turn
     if turn is None or turn.ended is None or turn.ended.status == "failed":

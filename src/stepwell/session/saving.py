@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path, PurePosixPath
 
 from stepwell.errors import InputError
-from stepwell.state import Blob, Chunks
+from stepwell.schema.state import Blob, Chunks
 
 
 def save(content: Blob, chunks: Chunks, name: str, path: Path) -> Path:

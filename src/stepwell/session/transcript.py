@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from stepwell.code.values import load
+from stepwell.cells.transfer import load
 from stepwell.events import (
     Assigned,
     CellFinished,
@@ -15,15 +15,15 @@ from stepwell.events import (
     TurnEnded,
     TurnStarted,
 )
+from stepwell.log import View
+from stepwell.log.tree import Tree
 from stepwell.messages import Message, Usage
 from stepwell.models.base import Request
+from stepwell.schema.state import Blob, Variable
 from stepwell.session.arguments import StrPath
 from stepwell.session.opening import checkpoint_in
 from stepwell.session.results import Cell, cell_of
-from stepwell.state import Blob, Variable
 from stepwell.store import Store, open_store
-from stepwell.views import View
-from stepwell.views.tree import Tree
 
 
 @dataclass(frozen=True)

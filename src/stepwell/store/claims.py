@@ -15,8 +15,8 @@ from pathlib import Path
 
 from stepwell.errors import SessionBusy, StoreError
 from stepwell.events import new_id
-from stepwell.store import files, layout
-from stepwell.store.chunks import Buffer, ChunkFolder, key_of
+from stepwell.store import layout, private_files
+from stepwell.store.chunk_folder import Buffer, ChunkFolder, key_of
 
 _CLAIM = os.O_RDWR | os.O_CREAT | os.O_APPEND
 
@@ -37,7 +37,7 @@ def live(store: Path) -> Live:
 def frozen(store: Path) -> Iterator[Live]:
     """The claims, to which none is added during the block. Those of dead processes are cleared."""
     found = Live()
-    with files.explained(store), files.locked(store / layout.WRITERS):
+    with private_files.explained(store), private_files.locked(store / layout.WRITERS):
         for path in (store / layout.WRITERS).iterdir():
             if _abandoned(path):
                 path.unlink()
@@ -49,7 +49,7 @@ def frozen(store: Path) -> Iterator[Live]:
 
 
 def _abandoned(path: Path) -> bool:
-    lock = files.Lock(path)
+    lock = private_files.Lock(path)
     try:
         return lock.take()
     finally:
@@ -66,8 +66,8 @@ class Stage:
         self._pins: set[str] = set()
         self._unsynced: set[str] = set()
         writers = folder.store / layout.WRITERS
-        with folder.steady(), files.locked(writers):
-            lock = files.Lock(writers / key_of(self._header if session else new_id().encode())[:32], _CLAIM)
+        with folder.steady(), private_files.locked(writers):
+            lock = private_files.Lock(writers / key_of(self._header if session else new_id().encode())[:32], _CLAIM)
             try:
                 if not lock.take():
                     raise SessionBusy(
@@ -97,7 +97,7 @@ class Stage:
 
     def sync(self) -> None:
         self.check_open()
-        with self._mutex, files.explained(self._folder.store):
+        with self._mutex, private_files.explained(self._folder.store):
             if self._unsynced:
                 self._folder.sync(self._unsynced)
                 self._unsynced.clear()
@@ -127,7 +127,7 @@ class Stage:
             return
         with self._mutex:
             try:
-                with files.locked(self._lock.path.parent):
+                with private_files.locked(self._lock.path.parent):
                     if not self._lock.closed and os.fstat(self._lock.descriptor).st_nlink:
                         self._lock.path.unlink()
             except OSError:

@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 
 from stepwell.errors import ChunkError, ConfigError, SessionBusy
 from stepwell.events import LoggedEvent, Rewound
-from stepwell.state import Commit, Entry
-from stepwell.store import claims, files, layout, rows, views
-from stepwell.store.engine import literal, literals
+from stepwell.schema.state import Commit, Entry
+from stepwell.store import claims, layout, private_files, rows, views
+from stepwell.store.duckdb_setup import literal, literals
 from stepwell.store.log import Log
 
 
@@ -113,7 +113,7 @@ def _free(log: Log, snapshots: "_Snapshots | None", *, sessions: int = 0, events
 
 
 def _log_size(log: Log) -> int:
-    return sum(files.size(log.folder / name) for name in (layout.LOG, layout.WAL))
+    return sum(private_files.size(log.folder / name) for name in (layout.LOG, layout.WAL))
 
 
 def _keys(log: Log, lists: str, condition: str = "true") -> set[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stepwell.errors import StoreError
 from stepwell.events import new_id
-from stepwell.store import engine, files
+from stepwell.store import duckdb_setup, private_files
 
 FORMAT = 1
 
@@ -75,7 +75,7 @@ def prepare(folder: Path) -> Marker:
     if "?" in str(folder):
         raise StoreError(f"DuckDB cannot write to a path with a question mark; rename {folder}.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with files.locked(folder):
+    with private_files.locked(folder):
         return _migrate(folder, read_marker(folder) or _create(folder))
 
 
@@ -86,9 +86,9 @@ def discard_new_log(folder: Path) -> None:
 
 def install_new_log(folder: Path) -> None:
     (folder / NEW_LOG).chmod(0o600)
-    files.sync(folder / NEW_LOG)
+    private_files.sync(folder / NEW_LOG)
     os.replace(folder / NEW_LOG, folder / LOG)
-    files.sync(folder)
+    private_files.sync(folder)
 
 
 def _create(folder: Path) -> Marker:
@@ -109,7 +109,7 @@ def _create(folder: Path) -> Marker:
     if LOG not in names:
         _create_log(folder)
     marker = _write_marker(folder, Marker(new_id(), FORMAT))
-    files.sync(folder.parent)
+    private_files.sync(folder.parent)
     return marker
 
 
@@ -118,19 +118,19 @@ def _create_log(folder: Path) -> None:
 
     discard_new_log(folder)
     try:
-        connection = engine.open_log(folder / NEW_LOG)
+        connection = duckdb_setup.open_log(folder / NEW_LOG)
         try:
             connection.execute(f"BEGIN; {_SCHEMA} COMMIT; CHECKPOINT log")
         finally:
-            engine.close_log(connection)
+            duckdb_setup.close_log(connection)
     except duckdb.Error as error:
         discard_new_log(folder)
-        raise files.disk_error(folder, error) from error
+        raise private_files.disk_error(folder, error) from error
     install_new_log(folder)
 
 
 def _migrate(folder: Path, marker: Marker) -> Marker:
-    with files.locked(folder / QUEUE), files.locked(folder / LEASE):
+    with private_files.locked(folder / QUEUE), private_files.locked(folder / LEASE):
         while marker.format < FORMAT:
             if marker.format not in MIGRATIONS:
                 raise StoreError(f"{folder} has the unknown format {marker.format}; use another folder.")
@@ -140,9 +140,9 @@ def _migrate(folder: Path, marker: Marker) -> Marker:
 
 
 def _write_marker(folder: Path, marker: Marker) -> Marker:
-    with open(folder / _NEW_MARKER, "w", opener=files.private) as file:
+    with open(folder / _NEW_MARKER, "w", opener=private_files.private) as file:
         json.dump({"id": marker.id, "format": marker.format}, file)
-    files.sync(folder / _NEW_MARKER)
+    private_files.sync(folder / _NEW_MARKER)
     os.replace(folder / _NEW_MARKER, folder / MARKER)
-    files.sync(folder)
+    private_files.sync(folder)
     return marker

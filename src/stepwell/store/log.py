@@ -9,9 +9,9 @@ from pathlib import Path
 from stepwell.errors import NotFound, StoreError
 from stepwell.events import LoggedEvent
 from stepwell.store import layout, rows
-from stepwell.store.chunks import ChunkFolder
-from stepwell.store.database import Database
-from stepwell.store.engine import literal, literals
+from stepwell.store.chunk_folder import ChunkFolder
+from stepwell.store.duckdb_setup import literal, literals
+from stepwell.store.log_database import LogDatabase
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Log:
     def __init__(self, folder: Path, marker: layout.Marker) -> None:
         self.folder = folder
         self.id = marker.id
-        self.database = Database(folder, marker)
+        self.database = LogDatabase(folder, marker)
         self.chunks = ChunkFolder(folder)
         self._waiting: deque[_Commit] = deque()
 

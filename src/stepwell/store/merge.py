@@ -9,8 +9,8 @@ from graphlib import CycleError, TopologicalSorter
 from stepwell.errors import SessionBusy, StoreError
 from stepwell.events import LoggedEvent, SessionStarted
 from stepwell.store import claims, rows
-from stepwell.store.chunks import KEY
-from stepwell.store.engine import literal, literals
+from stepwell.store.chunk_folder import KEY
+from stepwell.store.duckdb_setup import literal, literals
 from stepwell.store.log import Log
 from stepwell.store.packs import Bundle
 

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from stepwell.errors import StoreError
 from stepwell.events import CallFinished, LoggedEvent
-from stepwell.record import Record
-from stepwell.store import cleanup, files, layout, rows
-from stepwell.store.chunks import key_of
-from stepwell.store.engine import literal
+from stepwell.schema.record import Record
+from stepwell.store import cleanup, layout, private_files, rows
+from stepwell.store.chunk_folder import key_of
+from stepwell.store.duckdb_setup import literal
 from stepwell.store.log import Log
 
 _INDEX = "pack.json"
@@ -94,12 +94,12 @@ def write(bundle: Bundle, path: Path) -> None:
     index = _Index(format=layout.FORMAT, digest=key_of(events), hidden=bundle.hidden, chunks=keys)
     draft = path.parent / f".stepwell-{secrets.token_hex(4)}"
     try:
-        with open(draft, "xb", opener=files.private) as file, zipfile.ZipFile(file, "w") as archive:
+        with open(draft, "xb", opener=private_files.private) as file, zipfile.ZipFile(file, "w") as archive:
             archive.writestr(_INDEX, index.model_dump_json())
             archive.writestr(_EVENTS, events)
             for key in keys:
                 archive.writestr(f"chunks/{key}", bundle.read(key))
-        files.sync(draft)
+        private_files.sync(draft)
         os.replace(draft, path)
     except OSError as error:
         raise StoreError(f"{path} cannot be written ({error.strerror}); choose another path.") from error
@@ -117,7 +117,7 @@ def opened(path: Path) -> Iterator[Bundle]:
     def member(name: str) -> bytes:
         with _reading(path):
             info = archive.getinfo(name)
-            if info.compress_type != zipfile.ZIP_STORED or info.compress_size > files.size(path):
+            if info.compress_type != zipfile.ZIP_STORED or info.compress_size > private_files.size(path):
                 raise ValueError(f"{name} is not stored plainly")
             return archive.read(info)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stepwell.errors import ConfigError, StoreError
-from stepwell.store import claims, engine, files, layout, views
+from stepwell.store import claims, duckdb_setup, layout, private_files, views
 from stepwell.store.log import Log
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class QueryResult:
 def run_query(log: Log, query: str) -> QueryResult:
     import duckdb
 
-    with engine.connect() as connection:
+    with duckdb_setup.connect() as connection:
         try:
             _open_copy(log, connection)
             _check_reads(connection, query)
@@ -72,7 +72,7 @@ def _open_copy(log: Log, connection: "DuckDBPyConnection") -> None:
     try:
         with tempfile.TemporaryDirectory(prefix="stepwell-sql-") as name:
             live = _copy(log, Path(name))
-            connection.execute(f"ATTACH {engine.literal(f'{name}/{layout.LOG}')} AS log (READ_ONLY)")
+            connection.execute(f"ATTACH {duckdb_setup.literal(f'{name}/{layout.LOG}')} AS log (READ_ONLY)")
     except OSError as error:
         raise StoreError(
             f"The log cannot be copied for the query ({error}); check the store, and the room in TMPDIR."
@@ -101,7 +101,7 @@ def _copy(log: Log, target: Path) -> set[str]:
                 shutil.copyfile(source, target / layout.LOG)
             elif _version(source) != before:
                 continue
-            if files.size(log.folder / layout.WAL):
+            if private_files.size(log.folder / layout.WAL):
                 shutil.copyfile(log.folder / layout.WAL, target / layout.WAL)
             break
     return claims.live(log.folder).sessions

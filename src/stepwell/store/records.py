@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 from stepwell.errors import StoreError
-from stepwell.store.database import Database
-from stepwell.store.engine import literal, literals
+from stepwell.store.duckdb_setup import literal, literals
+from stepwell.store.log_database import LogDatabase
 
 
 class Records:
     """JSON values by collection and key. Each change is durable, and atomic across processes."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: LogDatabase) -> None:
         self._database = database
 
     def get(self, collection: str, key: str) -> Any:

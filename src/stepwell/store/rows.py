@@ -12,8 +12,8 @@ from pydantic_core import PydanticSerializationError
 
 from stepwell.errors import StoreError
 from stepwell.events import LoggedEvent, TurnEnded, TurnResumed, TurnStarted
-from stepwell.state import Blob, Chunks, Entry
-from stepwell.store.engine import Value, literals
+from stepwell.schema.state import Blob, Chunks, Entry
+from stepwell.store.duckdb_setup import Value, literals
 
 SPILL_BYTES = 32 << 10
 """A larger payload goes into chunks, and the row keeps an abridged copy for queries."""

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from stepwell.store import views
-from stepwell.store.engine import literal
+from stepwell.store.duckdb_setup import literal
 from stepwell.store.log import Log
 from stepwell.store.sessions import check_limit
 

@@ -9,7 +9,7 @@ from stepwell.errors import ConfigError, NotFound
 from stepwell.events import Status
 from stepwell.messages import Usage
 from stepwell.store import claims, views
-from stepwell.store.engine import literal
+from stepwell.store.duckdb_setup import literal
 from stepwell.store.log import Log
 
 _TOP_LEVEL = "spawned_by IS NULL AND labels['bench'] IS NULL"

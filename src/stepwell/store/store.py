@@ -9,8 +9,8 @@ from weakref import WeakValueDictionary
 
 from stepwell.errors import ConfigError, NotFound, SessionBusy, StoreError
 from stepwell.events import LoggedEvent
-from stepwell.state import Chunks
-from stepwell.store import claims, cleanup, database, files, layout, merge, packs, search, sessions
+from stepwell.schema.state import Chunks
+from stepwell.store import claims, cleanup, layout, log_database, merge, packs, private_files, search, sessions
 from stepwell.store.cleanup import Freed
 from stepwell.store.log import Log
 from stepwell.store.query import QueryResult, run_query
@@ -31,11 +31,11 @@ def open_store(path: "str | PathLike[str] | Store | None" = None) -> "Store":
     if isinstance(path, Store):
         return path
     folder = _resolve(_default_folder() if path is None else path)
-    with database.process_guard(), files.explained(folder):
+    with log_database.process_guard(), private_files.explained(folder):
         store = _stores.get(folder)
         marker = layout.read_marker(folder)
         if store is None or marker is None or marker.id != store.id:
-            database.release_all(folder)
+            log_database.release_all(folder)
             store = _stores[folder] = Store(Log(folder, layout.prepare(folder)))
         return store
 
@@ -140,7 +140,7 @@ class Store:
         if path.is_file():
             with packs.opened(path) as bundle:
                 return merge.merge(self._log, bundle)
-        with files.explained(path):
+        with private_files.explained(path):
             if layout.read_marker(path) is None:
                 raise StoreError(f"{path} is not a stepwell store; name a store's folder or a packed session.")
         other = open_store(path)._log

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from stepwell.store.engine import literals
+from stepwell.store.duckdb_setup import literals
 
 TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 TITLE_CHARS = 200

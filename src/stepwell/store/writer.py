@@ -8,10 +8,10 @@ from weakref import finalize
 
 from stepwell.errors import StoreError
 from stepwell.events import LoggedEvent, SessionStarted
-from stepwell.state import Chunks
+from stepwell.schema.state import Chunks
 from stepwell.store import rows
 from stepwell.store.claims import Stage
-from stepwell.store.engine import literal
+from stepwell.store.duckdb_setup import literal
 from stepwell.store.log import Log
 
 

@@ -12,9 +12,9 @@ from pydantic import PydanticUserError
 
 from stepwell.errors import ConfigError
 from stepwell.messages import ToolSpec
-from stepwell.tools.base import Tool
 from stepwell.tools.calling import call
 from stepwell.tools.parameters import BadArguments, Parameters, origin
+from stepwell.tools.tool_interface import Tool
 
 P = ParamSpec("P")
 R = TypeVar("R")

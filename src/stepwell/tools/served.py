@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from stepwell.errors import ToolError
 from stepwell.messages import Image, ToolSpec
-from stepwell.tools.base import LONGEST_NAME, RUNTIME_NAMES, Tool
+from stepwell.tools.tool_interface import LONGEST_NAME, RUNTIME_NAMES, Tool
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, ContentBlock

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, TextIO
 from urllib.parse import urlsplit
 
 from stepwell.errors import ConfigError, ToolError
-from stepwell.masking import Masker
-from stepwell.tools.base import Tool
 from stepwell.tools.served import ServedTool
+from stepwell.tools.tool_interface import Tool
+from stepwell.util.masking import Masker
 
 if TYPE_CHECKING:
     from mcp import Client

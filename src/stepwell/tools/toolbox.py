@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from stepwell.errors import ConfigError
-from stepwell.tools.base import RUNTIME_NAMES, Tool
 from stepwell.tools.function import FunctionTool
 from stepwell.tools.servers import Connection, MCPServer
+from stepwell.tools.tool_interface import RUNTIME_NAMES, Tool
 
 
 class Toolbox:

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from stepwell import ConfigError
-from stepwell.bench.suites.base import Suite
 from stepwell.bench.suites.custom import Custom
 from stepwell.bench.suites.dabench import DABench
 from stepwell.bench.suites.gsm8k import GSM8K
 from stepwell.bench.suites.humaneval import HumanEval
 from stepwell.bench.suites.longctx import LongContext
 from stepwell.bench.suites.scorers import Scorer
+from stepwell.bench.suites.suite import Suite
 
 NAMES = ("dabench", "gsm8k", "humaneval", "longctx", "jsonl")
 _TAKEN_BY = {"size": "longctx", "scorer": "jsonl"}

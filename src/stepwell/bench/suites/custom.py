@@ -8,11 +8,11 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from stepwell import InputError
 from stepwell.bench.suites import scorers
-from stepwell.bench.suites.base import Suite, Task, by_id, read_lines
 from stepwell.bench.suites.scorers import Scorer
+from stepwell.bench.suites.suite import Suite, Task, by_id, read_lines
 
 
-class _Row(BaseModel):
+class _TaskLine(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     question: str = Field(pattern=r"\S", validation_alias=AliasChoices("question", "prompt"))
@@ -63,9 +63,9 @@ def _only_file(folder: Path) -> Path:
     return found[0]
 
 
-def _row(path: Path, id: str, fields: dict[str, Any]) -> _Row:
+def _row(path: Path, id: str, fields: dict[str, Any]) -> _TaskLine:
     try:
-        row = _Row.model_validate(fields)
+        row = _TaskLine.model_validate(fields)
     except ValidationError as error:
         fault = error.errors()[0]
         raise InputError(f"Task {id} in {path} cannot be used. {fault['loc'][0]}: {fault['msg']}.") from None

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, WithJsonSchema
 
 from stepwell import InputError
-from stepwell.bench.suites.base import Suite, Task, by_id, read_lines
 from stepwell.bench.suites.download import locate
+from stepwell.bench.suites.suite import Suite, Task, by_id, read_lines
 
 QUESTIONS, LABELS, TABLES = "da-dev-questions.jsonl", "da-dev-labels.jsonl", "da-dev-tables"
 _ORIGIN = "InfiAgent/InfiAgent/main/examples/DA-Agent/data"
@@ -46,7 +46,7 @@ class DABench(Suite):
             id=id,
             prompt=_PROMPT.format_map(row),
             level=str(row.get("level", "")),
-            output=Format.of(row["format"]).output(),
+            output=AnswerFormat.of(row["format"]).output(),
             data={"df": locate(self._folder, _ORIGIN, table)},
         )
 
@@ -77,7 +77,7 @@ def _spelled(name: str, value: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Format:
+class AnswerFormat:
     """What a question's format text asks for. It is made without the labels, so its complaints reveal nothing."""
 
     names: tuple[str, ...]
@@ -85,7 +85,7 @@ class Format:
     """The most decimal places that the text mentions."""
 
     @classmethod
-    def of(cls, text: str) -> "Format":
+    def of(cls, text: str) -> "AnswerFormat":
         places = [int(word) if word.isdigit() else _COUNTS.index(word.lower()) for word in _PLACES.findall(text)]
         return cls(tuple(dict.fromkeys(re.findall(r"@(\w+)\[", text))), max(places, default=None))
 

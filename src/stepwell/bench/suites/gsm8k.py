@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from stepwell import InputError
-from stepwell.bench.suites.base import Suite, Task, by_id, read_lines
 from stepwell.bench.suites.download import locate
 from stepwell.bench.suites.scorers import Number, as_number, number
+from stepwell.bench.suites.suite import Suite, Task, by_id, read_lines
 
 _ORIGIN = "openai/grade-school-math/master/grade_school_math/data"
 

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, WithJsonSchema
 
 from stepwell import AsyncSession, Limits, Sandbox, ScriptedModel, ToolError
-from stepwell.bench.suites.base import Suite, Task, by_id, read_lines
 from stepwell.bench.suites.download import locate
+from stepwell.bench.suites.suite import Suite, Task, by_id, read_lines
 
 _ORIGIN = "openai/human-eval/master/data"
 SECONDS = 10.0
@@ -50,7 +50,7 @@ class HumanEval(Suite):
     def task(self, id: str) -> Task:
         row = self._rows[id]
         prompt = _PROMPT.format(prompt=row["prompt"].strip())
-        check, schema = AfterValidator(_Source(row["entry_point"]).check), WithJsonSchema({"type": "string"})
+        check, schema = AfterValidator(_Solution(row["entry_point"]).check), WithJsonSchema({"type": "string"})
         return Task(id=id, prompt=prompt, output=Annotated[str, check, schema])
 
     async def score(self, id: str, answer: Any) -> bool:
@@ -62,7 +62,7 @@ class HumanEval(Suite):
 
 
 @dataclass(frozen=True)
-class _Source:
+class _Solution:
     name: str
 
     def check(self, text: str) -> str:

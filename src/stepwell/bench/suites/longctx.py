@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stepwell.bench.suites.base import Suite, Task, digest
 from stepwell.bench.suites.scorers import Number, match
+from stepwell.bench.suites.suite import Suite, Task, digest
 
 COUNT, SIZE = 30, 200_000
 _CITIES = ("Accra", "Bergen", "Cusco", "Dakar", "Essen", "Fukuoka", "Gdansk", "Hanoi", "Izmir", "Jaipur", "Kigali")

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from stepwell import ConfigError, InputError, NotFound, events
-from stepwell.cli import saving
-from stepwell.cli.reading import show_steps
-from stepwell.cli.repl import variables
-from stepwell.cli.repl.notebook import UNFINISHED, Notebook
+from stepwell.cli import saved_files
+from stepwell.cli.checkpoint_tree import show_tree
+from stepwell.cli.inspection import show_steps
+from stepwell.cli.repl import variable_files
+from stepwell.cli.repl.repl import UNFINISHED, Repl
 from stepwell.cli.screen import one_line
-from stepwell.cli.tree import show_tree
 
 _KEYS = """\
 Type Python, or begin with ? to ask the model, which shares your variables.
@@ -43,7 +43,7 @@ def _command(usage: str, summary: str) -> Callable[[Callable[..., None]], None]:
 
 
 @_command("vars [NAME]", "List the variables, or describe one")
-def _variables(book: Notebook, name: str | None = None) -> None:
+def _variables(book: Repl, name: str | None = None) -> None:
     found = book.session.variables()
     if name is not None:
         if name not in found:
@@ -58,7 +58,7 @@ def _variables(book: Notebook, name: str | None = None) -> None:
 
 
 @_command("load FILE [NAME] [OPTION=VALUE]", "Load a table into a variable")
-def _load(book: Notebook, path: str, *words: str) -> None:
+def _load(book: Repl, path: str, *words: str) -> None:
     names = [word for word in words if "=" not in word]
     if len(names) > 1:
         raise ConfigError("A table gets one name. Put a path that has spaces in quotes.")
@@ -76,28 +76,28 @@ def _literal(text: str) -> Any:
 
 
 @_command("file PATH", "Let cells read a file or folder")
-def _file(book: Notebook, path: str) -> None:
+def _file(book: Repl, path: str) -> None:
     book.session.add_files(path)
     book.out.line(f"Cells can now read {_path(path).absolute().name}.")
 
 
 @_command("files", "List the files and figures that cells made")
-def _files(book: Notebook) -> None:
-    names = [*book.session.files(), *saving.figure_names(saving.figures_of(book.session))]
+def _files(book: Repl) -> None:
+    names = [*book.session.files(), *saved_files.figure_names(saved_files.figures_of(book.session))]
     book.out.line("\n".join(names) or "No cell has made a file or a figure.")
 
 
 @_command("save NAME [PATH]", "Save a variable, a file or a figure")
-def _save(book: Notebook, name: str, path: str | None = None) -> None:
+def _save(book: Repl, name: str, path: str | None = None) -> None:
     session = book.session
-    images = saving.figure_names(saving.figures_of(session))
+    images = saved_files.figure_names(saved_files.figures_of(session))
     if name in session.files():
         target = session.save(name, _target(path, Path(name).name))
     elif image := images.get(name) or images.get(f"{name}.png"):
         image.save(target := _target(path, name if name in images else f"{name}.png"))
     elif name in session.variables():
         value = session.get(name)
-        variables.write(value, target := _target(path, name + variables.suffix(value)))
+        variable_files.write(value, target := _target(path, name + variable_files.suffix(value)))
     else:
         raise NotFound(f"{name} is no variable, file or figure; /vars and /files list them.")
     book.out.line(f"Saved {target}")
@@ -113,13 +113,13 @@ def _path(text: str) -> Path:
 def _target(path: str | None, name: str) -> Path:
     """Only a file that the person named is replaced."""
     place = _path(path or ".")
-    target = saving.unused(place, name) if place.is_dir() or str(path).endswith("/") else place
+    target = saved_files.unused(place, name) if place.is_dir() or str(path).endswith("/") else place
     target.parent.mkdir(parents=True, exist_ok=True)
     return target
 
 
 @_command("undo", "Take back the last cell, question or file")
-def _undo(book: Notebook) -> None:
+def _undo(book: Repl) -> None:
     path = book.session.transcript().events
     for event in reversed(path):
         if (what := _undoable(event)) and event.parent:
@@ -145,30 +145,30 @@ def _undoable(event: events.LoggedEvent) -> str | None:
 
 
 @_command("tree", "Show the checkpoints of all branches")
-def _tree(book: Notebook) -> None:
+def _tree(book: Repl) -> None:
     show_tree(book.session.transcript(), book.out)
 
 
 @_command("rewind CHECKPOINT", "Go back, or across; the branch that you leave is kept")
-def _rewind(book: Notebook, checkpoint: str) -> None:
+def _rewind(book: Repl, checkpoint: str) -> None:
     book.session.rewind(checkpoint)
     book.out.line(f"Now at {book.session.head[:8]}.")
 
 
 @_command("fork [CHECKPOINT]", "Go on in a new session, and leave this one as it is")
-def _fork(book: Notebook, checkpoint: str | None = None) -> None:
+def _fork(book: Repl, checkpoint: str | None = None) -> None:
     left = book.session.id[:8]
     book.switch_to(book.session.fork(checkpoint))
     book.out.line(f"Now in session {book.session.id[:8]}. `stepwell --resume {left}` opens the one that you left.")
 
 
 @_command("history", "Show the steps so far")
-def _history(book: Notebook) -> None:
+def _history(book: Repl) -> None:
     show_steps(book.session.transcript(), book.out, full=False)
 
 
 @_command("proceed [approve|deny]", "Go on with a question that was stopped")
-def _proceed(book: Notebook, decision: str | None = None) -> None:
+def _proceed(book: Repl, decision: str | None = None) -> None:
     if decision not in (None, "approve", "deny"):
         raise ConfigError("Write /proceed, /proceed approve or /proceed deny.")
     if book.session.status not in UNFINISHED:
@@ -177,7 +177,7 @@ def _proceed(book: Notebook, decision: str | None = None) -> None:
 
 
 @_command("model [PROVIDER:NAME]", "Show or switch the model")
-def _model(book: Notebook, name: str | None = None) -> None:
+def _model(book: Repl, name: str | None = None) -> None:
     if name:
         book.session.configure(model=name)
     book.out.line(
@@ -186,7 +186,7 @@ def _model(book: Notebook, name: str | None = None) -> None:
 
 
 @_command("export FILE", "Write a notebook (.ipynb), script (.py) or report (.html)")
-def _export(book: Notebook, path: str) -> None:
+def _export(book: Repl, path: str) -> None:
     from stepwell.export import write
 
     for written in write(book.session.transcript(), _path(path)):
@@ -194,22 +194,22 @@ def _export(book: Notebook, path: str) -> None:
 
 
 @_command("status", "Show the model, tokens, cost and session")
-def _status(book: Notebook) -> None:
+def _status(book: Repl) -> None:
     book.out.line(book.status())
 
 
 @_command("help", "Show this")
-def _help(book: Notebook) -> None:
+def _help(book: Repl) -> None:
     book.out.line(_KEYS + "\n\n")
     book.out.table(("", ""), [(command.usage, command.summary) for command in COMMANDS.values()], wrap=True)
 
 
 @_command("quit", "Leave; everything is already saved")
-def _quit(book: Notebook) -> None:
+def _quit(book: Repl) -> None:
     book.leaving = True
 
 
-def perform(book: Notebook, line: str) -> None:
+def perform(book: Repl, line: str) -> None:
     try:
         name, *words = shlex.split(line.removeprefix("/").replace("\0", "")) or ["help"]
     except ValueError as error:

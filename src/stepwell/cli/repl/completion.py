@@ -11,7 +11,7 @@ from prompt_toolkit.document import Document
 
 from stepwell.cli.repl.commands import COMMANDS
 from stepwell.cli.repl.entries import COMMAND, is_python
-from stepwell.cli.repl.notebook import Notebook
+from stepwell.cli.repl.repl import Repl
 from stepwell.cli.screen import one_line
 
 _IN_CELLS = ("display", "load_table", "history", "llm_query", "llm_query_batch", "spawn")
@@ -21,7 +21,7 @@ _WORD = re.compile(r"\w*$")
 
 
 class NotebookCompleter(Completer):
-    def __init__(self, book: Notebook) -> None:
+    def __init__(self, book: Repl) -> None:
         self._book = book
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:

@@ -20,7 +20,7 @@ from pygments.lexers.python import PythonLexer
 
 from stepwell.cli.repl import entries
 from stepwell.cli.repl.completion import NotebookCompleter
-from stepwell.cli.repl.notebook import Notebook
+from stepwell.cli.repl.repl import Repl
 from stepwell.cli.screen import one_line
 
 _ASKING = f"{entries.QUESTION} "
@@ -45,7 +45,7 @@ _STYLE = {
 class Editor:
     """The mode only decides whether a new entry begins with `?`, so an entry always means what it shows."""
 
-    def __init__(self, book: Notebook) -> None:
+    def __init__(self, book: Repl) -> None:
         self._book = book
         self._asking = False
         self._status = ""
@@ -167,7 +167,7 @@ class _EntryLexer(Lexer):
         return lambda number: [(style, line) for line in document.lines[number : number + 1]]
 
 
-def _history(book: Notebook) -> History:
+def _history(book: Repl) -> History:
     path = user_data_path("stepwell", appauthor=False) / "history"
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

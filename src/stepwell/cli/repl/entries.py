@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 
-from stepwell.text import parse
+from stepwell.util.text import parse
 
 QUESTION, COMMAND = "?", "/"
 _GOES_ON = re.compile(r"\s|#|(else|elif|except|finally)\b")

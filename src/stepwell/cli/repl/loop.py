@@ -11,21 +11,21 @@ from typing import Any
 import click
 
 from stepwell import StepwellError, __version__, events
-from stepwell.cli import opening
+from stepwell.cli import session_flags
 from stepwell.cli.app import reason
-from stepwell.cli.progress import Progress
+from stepwell.cli.event_printer import Progress
 from stepwell.cli.repl import commands, entries
-from stepwell.cli.repl.notebook import UNFINISHED, Notebook
+from stepwell.cli.repl.repl import UNFINISHED, Repl
 from stepwell.cli.screen import stderr, stdout
-from stepwell.display.text import counted
+from stepwell.display.plain_text import counted
 
 _OWN_LINES = 2000
 _HABITS = {"exit": "/quit", "quit": "/quit", "exit()": "/quit", "quit()": "/quit", "help": "/help"}
 
 
 @click.command()
-@opening.resume_flag
-@opening.session_flags
+@session_flags.resume_flag
+@session_flags.session_flags
 def repl(resume: str | None, **flags: Any) -> None:
     """A notebook in the terminal, in which you and the model share variables. It also works with no model."""
     out = stdout()
@@ -37,8 +37,8 @@ def repl(resume: str | None, **flags: Any) -> None:
         out.line(f"stepwell {__version__}", "bold")
         out.note("Type Python, or begin with ? to ask the model. /help lists commands.")
         out.show_waiting("starting…")
-    with opening.opened(flags, resume, progress) as session:
-        book = Notebook(session, progress, _default_model())
+    with session_flags.opened(flags, resume, progress) as session:
+        book = Repl(session, progress, _default_model())
         try:
             if interactive and resume:
                 _recall(book)
@@ -46,7 +46,7 @@ def repl(resume: str | None, **flags: Any) -> None:
         finally:
             book.session.close()
     if resume or book.session is not session or _was_used(book):
-        err.note(f"`stepwell --resume {opening.handle(book.session, flags)}` opens this session again.")
+        err.note(f"`stepwell --resume {session_flags.handle(book.session, flags)}` opens this session again.")
     else:  # It would only stand in front of the session that `--resume` is meant to find.
         session.store.remove(session.id)
 
@@ -59,7 +59,7 @@ def _default_model() -> str | None:
     return None
 
 
-def _recall(book: Notebook) -> None:
+def _recall(book: Repl) -> None:
     session = book.session
     names = list(session.variables())
     held = f"{counted(len(names), 'variable')}: {', '.join(names[:10])}{', …' * (len(names) > 10)}"
@@ -68,7 +68,7 @@ def _recall(book: Notebook) -> None:
         book.out.warn(f"Its last question has no answer ({session.status}); /proceed goes on with it.")
 
 
-def _typed(book: Notebook) -> Iterator[str]:
+def _typed(book: Repl) -> Iterator[str]:
     from stepwell.cli.repl.editor import Editor
 
     editor = Editor(book)
@@ -84,7 +84,7 @@ def _piped() -> Iterator[str]:
     return entries.from_lines(sys.stdin)
 
 
-def _serve(book: Notebook, typed: Iterator[str], interactive: bool) -> None:
+def _serve(book: Repl, typed: Iterator[str], interactive: bool) -> None:
     for entry in typed:
         try:
             _perform(book, entry)
@@ -112,7 +112,7 @@ def _serve(book: Notebook, typed: Iterator[str], interactive: bool) -> None:
             return
 
 
-def _perform(book: Notebook, entry: str) -> None:
+def _perform(book: Repl, entry: str) -> None:
     text = entry.strip()
     if text in _HABITS and text not in book.session.variables():
         text = _HABITS[text]
@@ -124,6 +124,6 @@ def _perform(book: Notebook, entry: str) -> None:
         book.run(textwrap.dedent(entry).strip())
 
 
-def _was_used(book: Notebook) -> bool:
+def _was_used(book: Repl) -> bool:
     logged = book.session.store.events(book.session.id)
     return any(isinstance(event, events.CellStarted | events.TurnStarted | events.InputAdded) for event in logged)

@@ -9,7 +9,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwell.models.local.source import chat_template, end_tokens, read_json
+from stepwell.models.local.model_source import chat_template, end_tokens, read_json
 
 _ARCHITECTURES = {
     "LlamaForCausalLM": "LLAMA",

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from stepwell.models.local.engine import Engine, Logits
-from stepwell.settings import ModelSettings
+from stepwell.schema.settings import ModelSettings
 
 _WORTH_KEEPING = 48  # tokens
 _MOST_KEPT = 32  # sequences
 
 
-class Decoder:
+class TokenDecoder:
     """An engine, the tokens that it holds, and copies of the sequences that it held before."""
 
     def __init__(self, engine: Engine) -> None:

@@ -14,12 +14,12 @@ from stepwell.errors import ConfigError, ModelError, StepwellError
 from stepwell.events import ModelDelta
 from stepwell.messages import ToolSpec
 from stepwell.models.base import Emit, Model, Reply, Request
-from stepwell.models.local import loading
-from stepwell.models.local.source import first_line, locate
-from stepwell.settings import ModelSettings
+from stepwell.models.local import engine_choice
+from stepwell.models.local.model_source import first_line, locate
+from stepwell.schema.settings import ModelSettings
 
 if TYPE_CHECKING:
-    from stepwell.models.local.runner import Runner
+    from stepwell.models.local.loaded_model import LoadedModel
 
 T = TypeVar("T")
 
@@ -38,14 +38,14 @@ class LocalModel(Model):
             raise ConfigError("top_k cannot be negative; use 0 to switch it off.")
         if not 0 <= (settings.top_p or 0) <= 1:
             raise ConfigError(f"top_p is {settings.top_p}; give a number from 0 to 1.")
-        loading.engines()
-        loading.threads()
-        loading.largest_window()
+        engine_choice.engines()
+        engine_choice.threads()
+        engine_choice.largest_window()
 
     async def window(self) -> int:
         thread = _thread_for(self._model)
         if thread.window is None:
-            loading.engines()
+            engine_choice.engines()
             thread.window = await asyncio.wrap_future(thread.submit(thread.find_window))
         return thread.window
 
@@ -78,7 +78,7 @@ class _ModelThread:
         self.window: int | None = None
         self.exiting = False
         self._name = name
-        self._runner: Runner | None = None
+        self._runner: LoadedModel | None = None
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         self._busy = threading.Lock()
         threading.Thread(target=self._serve, name=f"stepwell local:{name}", daemon=True).start()
@@ -89,17 +89,17 @@ class _ModelThread:
         self._jobs.put((job, future))
         return future
 
-    def runner(self) -> "Runner":
+    def runner(self) -> "LoadedModel":
         if self._runner is None:
-            from stepwell.models.local.runner import Runner
+            from stepwell.models.local.loaded_model import LoadedModel
 
-            self._runner = Runner(loading.load(self._name))
+            self._runner = LoadedModel(engine_choice.load(self._name))
             self.window = self._runner.engine.window
         return self._runner
 
     def find_window(self) -> int:
         source = locate(self._name)
-        return self.runner().engine.window if source.is_gguf else loading.stated_window(source)
+        return self.runner().engine.window if source.is_gguf else engine_choice.stated_window(source)
 
     def _serve(self) -> None:
         while True:

@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from stepwell.models.local.engine import Logits
-from stepwell.models.local.source import chat_template, end_tokens
+from stepwell.models.local.model_source import chat_template, end_tokens
 
 
 def _placement() -> tuple[str, Any]:

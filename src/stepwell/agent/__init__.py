@@ -1,0 +1,1 @@
+"""A turn: its modes, its context window and its children."""

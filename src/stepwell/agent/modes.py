@@ -1,0 +1,161 @@
+"""How each mode turns replies into calls, and results into text."""
+
+from typing import Any
+
+from stepwell.agent.context_window import PYTHON, READ_RESULT, ContextWindow
+from stepwell.agent.run_scope import RunScope
+from stepwell.cells import fences, history_items
+from stepwell.cells.output_spec import Mismatch
+from stepwell.cells.transfer import encode, load
+from stepwell.errors import ModelError, ToolError
+from stepwell.events import CallFinished, CellStarted, new_id
+from stepwell.hooks import ToolResult
+from stepwell.log import CellRecord, View
+from stepwell.loop.gate import CallTarget
+from stepwell.messages import Message, ToolCall
+from stepwell.models.base import Request
+from stepwell.prompt.observation import observe
+from stepwell.schema.state import Blob
+from stepwell.tools import as_text
+from stepwell.util.text import clip, digest, printable
+
+_IMAGES_SHOWN = 4
+_ANSWER_CHARS = 100_000
+_CUT_CELL = (
+    "Your cell has no closing ```, so it was probably cut off by the token limit, and it did not run. "
+    "Write a shorter cell, and split the work over several steps."
+)
+
+
+class SessionDialect:
+    def __init__(self, activity: RunScope) -> None:
+        self.context = ContextWindow(activity.runtime, activity.requests)
+        self._activity = activity
+        self._journal = activity.runtime.journal
+        self._mode = activity.runtime.options.mode
+        if activity.expectation.schema is not None:
+            how = "Reply with JSON alone:" if self._mode == "tools" else "End with submit(value), where value is"
+            self.context.demand = f"{how} {activity.expectation.describe()}"
+
+    @property
+    def _view(self) -> View:
+        return self._journal.view
+
+    async def request(self) -> Request:
+        return await self.context.request()
+
+    async def make_room(self, refusal: ModelError) -> None:
+        if not await self.context.make_room():
+            advice = "Nothing more can be compacted; pass long text as a binding rather than in the question."
+            raise ModelError(f"{refusal} {advice}", "overflow") from refusal
+
+    async def enter_frame(self) -> None:
+        assert self._view.turn and self._view.turn.frame
+        await self.context.enter_frame(self._view.turn.frame.task)
+
+    def calls_in(self, reply: Message) -> tuple[ToolCall, ...]:
+        if reply.calls or self._mode != "fenced":
+            return reply.calls
+        blocks = fences.find_cells(reply.text)
+        if not blocks and (code := fences.bare_submit(reply.text)):
+            blocks = [fences.Block(code, closed=True)]
+        return tuple(
+            ToolCall(id=new_id(), name=PYTHON.name, arguments={"code": block.code})
+            if block.closed
+            else ToolCall(id=new_id(), name=PYTHON.name, malformed=block.code)
+            for block in blocks
+        )
+
+    def malformed(self, call: ToolCall) -> str:
+        if self._mode == "fenced":
+            return _CUT_CELL
+        return f"The arguments of {call.name} were not a JSON object, so it did not run. Call it again."
+
+    def judge(self, text: str) -> Blob | str | None:
+        expectation = self._activity.expectation
+        if expectation.schema is None and (self._mode == "tools" or not fences.mentions_submit(text)):
+            return None
+        if self._mode != "tools":
+            how = "a ```python block" if self._mode == "fenced" else "a cell"
+            return f"That reply ran no code, so nothing was submitted. Write {how}. {self.context.demand}".strip()
+        try:
+            return Blob.of(encode(expectation.parse(text), "the answer"), self._journal.chunks)
+        except Mismatch as mismatch:
+            return f"That is not what was asked for:\n{mismatch}\n{self.context.demand}"
+
+    def text_of(self, answer: Blob) -> str:
+        value = load(answer, self._journal.chunks)
+        try:
+            text = str(_readable(value))
+        except ValueError:
+            text = f"<a {type(value).__name__} too long to write out>"
+        return self._journal.masker.mask(printable(clip(text, _ANSWER_CHARS)))
+
+    def target(self, name: str) -> CallTarget:
+        if name == PYTHON.name and self._mode != "tools":
+            return CallTarget(self._run_cell, self._deliver, atomic=True)
+        if name == READ_RESULT.name and self._mode == "tools" and name not in self._activity.runtime.tools:
+            return CallTarget(self._read_result, self._deliver)
+        return self._activity.tool_target(name, self._deliver)
+
+    def result_so_far(self, call: ToolCall) -> ToolResult | None:
+        attempts = self._view.history.attempts.get(call.id)
+        if not attempts:
+            return None
+        result = self._observed(attempts[-1])
+        return result if attempts[-1].finished.commit else ToolResult(result.value, "cancelled")
+
+    async def _run_cell(self, call: ToolCall) -> ToolResult:
+        attempts = self._view.history.attempts.get(call.id, [])
+        if attempts and not attempts[-1].finished.suspended:
+            return self._observed(attempts[-1])
+        code = call.arguments.get("code")
+        if not isinstance(code, str):
+            raise ToolError("python takes one argument, code, as a string.")
+        started = CellStarted(code=code, author="model", call=call.id, on_error=self._view.options.on_error)
+        return self._observed(await self._activity.run_cell(started, attempts))
+
+    def _observed(self, cell: CellRecord) -> ToolResult:
+        text = observe(cell, self._view, self.context.result_cap())
+        if not text.isascii():
+            text = observe(cell, self._view, self.context.result_cap(text))
+        return ToolResult(text, "error" if cell.finished.output.error else "ok")
+
+    async def _read_result(self, call: ToolCall) -> str:
+        items = self._view.history.items
+        handle, offset = call.arguments.get("handle"), call.arguments.get("offset") or 0
+        if not (isinstance(handle, int) and 0 <= handle < len(items) and isinstance(offset, int) and offset >= 0):
+            raise ToolError("read_result takes the handle that a cut result names, and an offset of 0 or more.")
+        text = history_items.as_dict(items[handle])["text"]
+        # Sized for the densest character, so that no part is cut again on its way to the model.
+        room = self.context.result_cap(max(text[offset : offset + self.context.result_cap()], default=""))
+        end = min(offset + max(room - 100, 100), len(text))
+        return f"{text[offset:end]}\n[characters {min(offset, end)} to {end} of {len(text)}]"
+
+    def _deliver(self, event: CallFinished, result: ToolResult) -> CallFinished:
+        """A result as the model gets it: masked, and cut to its share of the window."""
+        text, images = as_text(result.value)
+        if result.outcome == "error" and result.error_type not in (None, "ToolError"):
+            text = f"{result.error_type}: {text}"
+        whole = self._journal.masker.mask(text) or "(no output)"
+        if attempts := self._view.history.attempts.get(event.call.id):
+            output = attempts[-1].finished.output
+            images = output.images if self._view.options.previews == "values" else ()
+            mark = digest(output.stdout, output.value or "", output.error.message if output.error else "")
+            text = clip(whole, self.context.result_cap() + 200, self.context.where(attempts[-1].handle))
+        else:
+            mark = digest(whole, *(image.data for image in images))
+            where = self.context.where(len(self._view.history.items))
+            text = clip(whole, self.context.result_cap(whole), where if self._mode == "tools" else f"{where}.text")
+        fields = {"text": text, "whole": None if text == whole else whole, "images": images[-_IMAGES_SHOWN:]}
+        return event.model_copy(update=fields | {"digest": mark})
+
+
+def _readable(value: Any) -> Any:
+    """A dict or list spells its items with `repr`, which would show a number as `np.float64(1.5)`."""
+    if isinstance(value, dict):
+        return {_readable(key): _readable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_readable, value))
+    kind = getattr(getattr(value, "dtype", None), "kind", "?")
+    return value.item() if kind in "biufU" and getattr(value, "ndim", None) == 0 else value

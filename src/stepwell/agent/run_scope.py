@@ -1,0 +1,94 @@
+"""One `run`, `ask` or `proceed`: its budget, its gate, and what its cells can reach."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
+
+from stepwell.cells.calls import Callee, CellCapabilities, binder, deliver_value
+from stepwell.cells.output_spec import OutputSpec
+from stepwell.cells.queries import Queries
+from stepwell.errors import InputError, ToolError, TransferError
+from stepwell.events import CallFinished, CellStarted
+from stepwell.log import CellRecord
+from stepwell.loop.gate import CallTarget, Deliver, Gate
+from stepwell.loop.guard import Budget
+from stepwell.loop.halt import CancelScope
+from stepwell.loop.requests import Requests
+from stepwell.messages import ToolCall, Usage
+from stepwell.schema.state import CellError
+from stepwell.session.wiring import Runtime
+
+_FREE_TO_REPEAT = ("llm_query", "llm_query_batch")
+Spawner = Callable[["RunScope"], Callee]
+
+
+class RunScope:
+    def __init__(
+        self,
+        runtime: Runtime,
+        brake: CancelScope,
+        spawner: Spawner,
+        *,
+        expectation: OutputSpec | None = None,
+        spent: Usage | None = None,
+        decision: object = None,
+    ) -> None:
+        self.runtime = runtime
+        self.brake = brake
+        self.expectation = expectation or OutputSpec()
+        self.budget = Budget(runtime.options.limits, spent or Usage(), runtime.budget)
+        self.requests = Requests(runtime.journal, runtime.roles, self.budget)
+        self.gate = Gate(runtime.journal, runtime.hooks, runtime.approver, decision)
+        self._spawner = spawner
+
+    async def run_cell(self, started: CellStarted, attempts: Sequence[CellRecord] = ()) -> CellRecord:
+        """`attempts` are earlier runs of the same cell, which a pause or the end of the host undid."""
+        runtime = self.runtime
+        try:
+            await runtime.bindings.resolve_for(started.code)
+        except (InputError, TransferError) as error:
+            return await runtime.notebook.fail(started, CellError(type="BindingError", message=str(error)))
+        recorded = [done for attempt in attempts for done in attempt.calls if _must_not_repeat(done)]
+        waiting = runtime.view.turn.waiting.values() if attempts and runtime.view.turn else ()
+        awaited = {paused.key: paused.call.name for paused in waiting if paused.cell}
+        reach = CellCapabilities(
+            self.gate, self._callees(), self.expectation, recorded, awaited, started.author == "model"
+        )
+        return await runtime.notebook.run(started, reach)
+
+    def tool_target(self, name: str, deliver: Deliver) -> CallTarget:
+        tool = self.runtime.tools.get(name)
+        if tool is None:
+            return CallTarget(partial(self._absent, name), deliver)
+        timeout = tool.timeout or self.runtime.options.limits.tool_seconds
+        return CallTarget(lambda call: tool.run(call.arguments), deliver, tool.approval, timeout)
+
+    async def _absent(self, name: str, call: ToolCall) -> None:
+        if any(spec.name == name for spec in self.runtime.options.tools):
+            raise ToolError(f"{name} is not available: it was not passed in tools= when the session was resumed.")
+        known = [*self.runtime.tools, *(["python"] if self.runtime.options.mode == "native" else [])]
+        raise ToolError(f"There is no tool named {name}. The tools are: {', '.join(known) or 'none'}.")
+
+    def _callees(self) -> dict[str, Callee]:
+        deliver = partial(deliver_value, self.runtime.journal)
+
+        def builtin(function: Callable[..., Awaitable[Any]]) -> Callee:
+            return Callee(binder(function), lambda: CallTarget(lambda call: function(**call.arguments), deliver))
+
+        def host_tool(name: str) -> Callee:
+            tool = self.runtime.tools.get(name)
+            return Callee(tool.bind if tool else lambda args, kwargs: {}, partial(self.tool_target, name, deliver))
+
+        queries = Queries(self.runtime.journal, self.requests)
+        return {
+            "llm_query": builtin(queries.llm_query),
+            "llm_query_batch": builtin(queries.llm_query_batch),
+            "spawn": self._spawner(self),
+            **{spec.name: host_tool(spec.name) for spec in self.runtime.options.tools},
+        }
+
+
+def _must_not_repeat(done: CallFinished) -> bool:
+    """A sub-query that was cut short has no effect to fear, and its finished parts are reused."""
+    cut_short = done.outcome in ("unknown", "cancelled") and done.call.name in _FREE_TO_REPEAT
+    return not (done.reused or done.outcome == "skipped" or cut_short)

@@ -1,0 +1,110 @@
+"""Finding cells in a reply."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from stepwell.util.text import parse
+
+_LANGUAGES = frozenset(("python", "py", "repl", "python3", "ipython"))
+_LINE_END = re.compile(r"\r\n|\r|\n")
+_OPENING = re.compile(r"(?P<indent>[ \t]*)(?P<fence>`{3,}|~{3,})[ \t]*(?P<tag>[\w+-]*)[^`]*")
+_AFTER_PROSE = re.compile(r"(?P<indent>)[^`]*(?:`[^`]+`[^`]+)*(?P<fence>```)(?P<tag>\w+)[ \t]*")
+_SUBMIT = re.compile(r"(?m)^[ \t`]*submit\(")
+_PYTHON_TOKEN = re.compile(r'''\\.|"""|\'\'\'|["'#]''')
+
+
+@dataclass(frozen=True)
+class Block:
+    code: str
+    closed: bool
+    """An unclosed block may have been cut anywhere, so it never runs."""
+
+
+def find_cells(text: str) -> list[Block]:
+    return [block for tag, block in _blocks(text) if tag in _LANGUAGES and (block.code or not block.closed)]
+
+
+def has_closed_a_cell(text: str) -> bool:
+    """Where a small model should stop. Left to go on, it makes up the cell's output and then believes it."""
+    return "```" in text[-40:] and any(block.closed for block in find_cells(text.rpartition("\n")[0]))
+
+
+def unfenced(text: str) -> str:
+    """The content of the last fenced block, or else the text: where a model puts the JSON that it was asked for."""
+    blocks = [block.code for _, block in _blocks(text)]
+    return blocks[-1] if blocks else text.strip()
+
+
+def bare_submit(text: str) -> str | None:
+    """The code of a reply that is nothing but Python which calls `submit`. Small models forget the fence there."""
+    code = text.strip().strip("`").strip()
+    try:
+        statements = parse(code).body if mentions_submit(code) else []
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    return code if statements else None
+
+
+def mentions_submit(text: str) -> bool:
+    """Whether a line starts with a call of `submit`, so that the reply is not meant as prose."""
+    return _SUBMIT.search(text) is not None
+
+
+def _blocks(text: str) -> Iterator[tuple[str, Block]]:
+    lines, at = _LINE_END.split(text), 0
+    strings_can_close = True
+    while at < len(lines):
+        opening = _OPENING.fullmatch(lines[at]) or ("```" in lines[at] and _AFTER_PROSE.fullmatch(lines[at]))
+        at += 1
+        if not opening:
+            continue
+        tag, fence = opening["tag"].lower(), opening["fence"]
+        is_python = tag in _LANGUAGES
+        end = _closing(lines, at, fence, is_python and strings_can_close)
+        if end is None and is_python and strings_can_close and _ends_with_fence(lines, at, fence):
+            # A string that never ends is a syntax error, and the model should hear it as one.
+            strings_can_close, end = False, _closing(lines, at, fence, False)
+        body = lines[at:] if end is None else [*lines[at:end], lines[end].rstrip().rstrip(fence[0])]
+        yield tag, Block(_dedented(body, opening["indent"]), closed=end is not None)
+        at = len(lines) if end is None else end + 1
+
+
+def _closing(lines: list[str], start: int, fence: str, is_python: bool) -> int | None:
+    """The line that closes a block. A fence inside a Python string does not."""
+    quote = ""
+    for at in range(start, len(lines)):
+        bare = lines[at].strip()
+        if not quote and bare.startswith(fence) and not bare.strip(fence[0]):
+            return at
+        if is_python:
+            quote, commented = _open_string(lines[at], quote)
+            if not quote and not commented and fence[0] == "`" and bare.endswith(fence):
+                return at
+    return None
+
+
+def _open_string(line: str, quote: str) -> tuple[str, bool]:
+    """The quote of the string that is open after this line, and whether the line ends in a comment."""
+    at = 0
+    while token := _PYTHON_TOKEN.search(line, at):
+        at = token.end()
+        if not quote and token[0] == "#":
+            return "", True
+        if not quote and token[0][0] != "\\":
+            quote = token[0]
+        elif quote and token[0].startswith(quote):
+            at, quote = token.start() + len(quote), ""
+    return (quote if len(quote) == 3 or line.endswith("\\") else ""), False
+
+
+def _ends_with_fence(lines: list[str], start: int, fence: str) -> bool:
+    """Whether the fences from here on pair up as if no string held one."""
+    fences = [line.strip() for line in lines[start:] if line.lstrip().startswith(fence)]
+    return len(fences) % 2 == 1 and not any(line.strip(fence[0]) for line in fences[::2])
+
+
+def _dedented(lines: list[str], indent: str) -> str:
+    code = "\n".join(line.removeprefix(indent) for line in lines).strip("\n").rstrip()
+    return textwrap.dedent(code) if code[:1].isspace() else code

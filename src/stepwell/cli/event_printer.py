@@ -1,0 +1,229 @@
+"""Shows a session's events, as they happen or from the log."""
+
+import asyncio
+import contextlib
+import json
+import logging
+from collections.abc import Callable, Iterator
+
+from stepwell import ToolCall, events
+from stepwell.cli import figures
+from stepwell.cli.screen import Screen, one_line
+from stepwell.cli.streams import Pieces, ReplyStream
+from stepwell.display.plain_text import counted, printed, value_table
+from stepwell.schema.state import Table
+
+_PATIENCE_SECONDS = 0.5
+_MODEL_LINES = 40
+
+
+class Progress:
+    """An observer. What the person's own cells print goes to `out`, and all else to `err`.
+
+    A cell's output is held back for a moment, so that a quick cell is done before a closed pipe can stop it.
+    """
+
+    def __init__(self, out: Screen, err: Screen, *, own_lines: int | None = None, live: bool = True) -> None:
+        self.out, self.err = out, err
+        self.model_lines: int | None = _MODEL_LINES
+        self.said = ""
+        """The model's latest reply, as it was shown."""
+        self.pipe_closed = False
+        self.on_pipe_closed: Callable[[], None] = lambda: None
+        self.own_lines = own_lines
+        self._live = live
+        self._reply = ReplyStream(err)
+        self._reasoning = Pieces(err, "dim italic", prose=True)
+        self._requests = 0
+        self._author = "user"
+        self._streams: dict[str, Pieces] = {}
+        self._held: list[events.OutputDelta] | None = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._clock: asyncio.TimerHandle | None = None
+
+    def __call__(self, event: events.Event) -> None:
+        with self._watching_the_pipe():
+            self._show(event)
+
+    @contextlib.contextmanager
+    def _watching_the_pipe(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            self.pipe_closed = True
+            self.on_pipe_closed()
+
+    def _show(self, event: events.Event) -> None:
+        self._requests += isinstance(event, events.ModelStarted) - isinstance(event, events.ModelFinished)
+        match event:
+            case events.ModelStarted(purpose="step"):
+                self._reply, self.said = ReplyStream(self.err), ""
+                self._waiting(f"waiting for {event.model}…")
+            case events.ReasoningDelta():
+                self._reasoning.feed(event.text)
+            case events.TextDelta():
+                if not self._reply.text:
+                    self._reasoning.close()
+                self._reply.feed(event.text)
+            case events.Retrying():
+                self._retrying(event)
+            case events.ModelFinished(purpose="step"):
+                self._replied(event)
+            case events.CellStarted():
+                self._cell_started(event)
+            case events.OutputDelta():
+                self._printed(event)
+            case events.CellFinished():
+                self._cell_finished(event)
+            case events.CallStarted() if event.call.name != "llm_query":
+                self.flush()
+                self.err.note(f"→ {spelled(event.call, 200)}")
+                self._waiting("running…")
+            case events.CallFinished() if not event.cell and event.call.name != "python":
+                self.err.line(f"← {one_line(event.text[:300])}", "dim" if event.outcome == "ok" else "red")
+            case events.ContextReset(cause="compaction"):
+                self.err.note("Older steps were summarised, to fit the model's window.")
+
+    def _waiting(self, text: str, seconds: int = 0) -> None:
+        """The remark counts the seconds, until something takes its place."""
+        if not (self._live and self.err.is_terminal) or (seconds and not self.err.is_waiting):
+            return
+        if self._clock:
+            self._clock.cancel()
+        self.err.show_waiting(f"{text} {seconds} s" if seconds > 1 else text)
+        self._clock = asyncio.get_running_loop().call_later(1, self._waiting, text, seconds + 1)
+
+    def _retrying(self, event: events.Retrying) -> None:
+        self._reply.close()
+        self._reasoning.close()
+        self._reply = ReplyStream(self.err)
+        if not self._requests:  # Between two requests, it tells that another model takes over.
+            self.err.warn(event.error)
+        else:  # A server that is down should leave one line, not one for each attempt.
+            self._waiting(f"trying again in {event.seconds:.0f} s: {event.error}")
+
+    def _replied(self, event: events.ModelFinished) -> None:
+        if not self._reply.text:
+            self._reasoning.close()
+            self._reply.feed(event.message.text if event.message else "")
+        self._reply.close()
+        self.said = self._reply.text
+
+    # Cells
+
+    def _cell_started(self, event: events.CellStarted) -> None:
+        self._author, self._held = event.author, []
+        own = event.author == "user"
+        if (event.author == "model" and event.code not in self.said) or (event.author != "model" and not self._live):
+            self.err.code(event.code)
+        elif event.author == "model" and self._reply.ends_in_prose:
+            self.err.note("The cell runs:")  # A model may make up output, which must not pass for the real one.
+        most = self.own_lines if own else self.model_lines
+        self._streams = {"stdout": Pieces(self._results, "", most), "stderr": Pieces(self.err, "yellow", most)}
+        if self._live:
+            self._soon(lambda: self._waiting("running…"))
+
+    @property
+    def _results(self) -> Screen:
+        return self.out if self._author == "user" else self.err
+
+    def _soon(self, action: Callable[[], None] | None) -> None:
+        """Do this after a moment, in place of whatever was planned."""
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, action) if action else None
+
+    def _printed(self, delta: events.OutputDelta) -> None:
+        if self._held is None:
+            self.err.erase_waiting()
+            if delta.table and self._results.is_terminal:
+                self._show_table(delta.table)
+            else:
+                self._streams[delta.stream].feed(delta.text)
+            return
+        if not self._held:
+            self._soon(self._release)
+        self._held.append(delta)
+
+    def _release(self) -> None:
+        held, self._held = self._held or [], None
+        with self._watching_the_pipe():
+            for delta in held:
+                self._printed(delta)
+
+    def flush(self) -> None:
+        """Show all that a running cell has printed, so that something else can be said in its turn."""
+        self._soon(None)
+        if self._held:
+            self._release()
+        self.out.end_line()
+
+    def _cell_finished(self, event: events.CellFinished) -> None:
+        self._soon(None)
+        self.err.erase_waiting()
+        output, drawn = event.output, self._results.is_terminal
+        if self._held is not None:
+            self._show_stdout(event, drawn)
+            self._streams["stderr"].feed(output.stderr)
+        self._held = []
+        for stream in self._streams.values():
+            stream.close()
+        if drawn and (table := value_table(output.tables)):
+            self._show_table(table)
+        elif output.value is not None:
+            value = Pieces(self._results, "", self.own_lines if self._author == "user" else self.model_lines)
+            value.feed(output.value)
+            value.close()
+        figures.show(event, self.err)
+        self._show_outcome(event)
+
+    def _show_stdout(self, event: events.CellFinished, drawn: bool) -> None:
+        stream = self._streams.get("stdout") or Pieces(self.err)
+        for text, table in printed(event.output.stdout, event.output.tables if drawn else ()):
+            self._show_table(table) if table else stream.feed(text)
+        stream.close()
+
+    def _show_table(self, table: Table) -> None:
+        left_out = self._results.frame(table.columns, table.rows, table.index_columns)
+        rows, columns = table.shape
+        if left_out or rows != len(table.rows) or columns != len(table.columns) - table.index_columns:
+            self._results.note(f"{counted(rows, 'row')} × {counted(columns, 'column')}")
+
+    def _show_outcome(self, event: events.CellFinished) -> None:
+        error = event.output.error
+        stopped = error is not None and error.type in ("Cancelled", "Paused")
+        if self._author == "host":  # Its failure is raised, and told by whoever asked for the file.
+            for name, variable in (event.commit.variables if event.commit else {}).items():
+                if variable:
+                    self.err.note(f"{name}: {', '.join(filter(None, (variable.type, variable.size)))}")
+        elif error and not stopped:
+            self.err.line(error.traceback or f"{error.type}: {error.message}", "red")
+        if event.undone and not stopped and self._author != "host":
+            self.err.note(f"The cell was undone, with its changes to {', '.join(event.undone)}.")
+        for notice in event.notices:
+            self.err.warn(notice)
+
+
+def spelled(call: ToolCall, most: int | None = None) -> str:
+    arguments = ", ".join(
+        f"{name}={json.dumps(value, ensure_ascii=False, default=repr)}" for name, value in call.arguments.items()
+    )
+    return f"{call.name}({arguments if most is None or len(arguments) <= most else arguments[:most] + '…'})"
+
+
+@contextlib.contextmanager
+def warnings_on(screen: Screen) -> Iterator[None]:
+    """The library's warnings, which include every notice, as plain lines."""
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            with contextlib.suppress(BrokenPipeError):
+                cause = f": {record.exc_info[1]!r}" if record.exc_info else ""
+                screen.warn(record.getMessage() + cause)
+
+    logger, handler = logging.getLogger("stepwell"), Handler(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

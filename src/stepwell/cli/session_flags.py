@@ -1,0 +1,195 @@
+"""The flags that commands share, and the store and session that they lead to."""
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+import stepwell
+from stepwell.cli import config
+from stepwell.cli.approval_prompt import Approval
+from stepwell.cli.config import Layer, Settings
+from stepwell.cli.event_printer import Progress, warnings_on
+from stepwell.cli.screen import Screen, stderr
+
+if TYPE_CHECKING:
+    from stepwell import Sandbox, Session, Store
+
+F = TypeVar("F", bound=Callable[..., Any])
+LATEST = "latest"
+_LIMITS = ("steps", "tokens", "cost", "turn_seconds", "cell_seconds", "memory_mb")
+_PLAIN = ("model", "cheap_model", "mode", "profile", "instructions", "store")
+_ROLES = ("model", "cheap_model", "recovery_model")
+
+session_argument = click.argument("session", default=LATEST)
+store_flag = click.option("--store", metavar="DIR", help="The store's folder.")
+unconfined_flag = click.option("--unconfined", is_flag=True, help="Run cells with all of your rights.")
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+resume_flag = click.option(
+    "--resume", "-r", is_flag=False, flag_value=LATEST, metavar="[ID]", help="Go on with this session, or the latest."
+)
+_SESSION_FLAGS = (
+    click.option("--data", "-d", multiple=True, metavar="[NAME=]FILE", help="Load a table as a variable. Repeatable."),
+    click.option("--file", "-f", multiple=True, metavar="PATH", help="Let cells read a file or folder. Repeatable."),
+    store_flag,
+    click.option("--model", "-m", metavar="PROVIDER:NAME", help="The model; `stepwell doctor` lists providers."),
+    click.option("--cheap-model", metavar="PROVIDER:NAME", help="For sub-queries, summaries and titles."),
+    click.option("--mode", type=click.Choice(["fenced", "native", "tools"]), help="How the model hands over code."),
+    click.option("--instructions", metavar="TEXT", help="Add to the system prompt."),
+    click.option("--profile", metavar="NAME", help="Remember and learn under this name."),
+    click.option("--skills", multiple=True, metavar="DIR|URL", help="Offer skills or a rulebook. Repeatable."),
+    click.option("--allow-import", multiple=True, metavar="MODULE", help="Let cells import it. Repeatable."),
+    unconfined_flag,
+    click.option("--steps", metavar="N", help="Limit the model's replies for one question."),
+    click.option("--tokens", metavar="N", help="Limit the tokens for one question."),
+    click.option("--cost", metavar="USD", help="Limit the cost of one question."),
+    click.option("--turn-seconds", metavar="N", help="Limit the time for one question."),
+    click.option("--cell-seconds", metavar="N", help="Limit the time for one cell."),
+    click.option("--memory-mb", metavar="N", help="Limit the memory of cells."),
+)
+
+
+def session_flags(command: F) -> F:
+    for flag in reversed(_SESSION_FLAGS):
+        command = flag(command)
+    return command
+
+
+def unswallowed(argument: str | None, resume: str | None) -> tuple[str | None, str | None]:
+    """In `--resume "And in May?"` the word after the flag is the command's argument, since it is no id."""
+    if argument is None and resume is not None and not _is_id(str(resume)):
+        return resume, LATEST
+    return argument, resume
+
+
+def session_and_file(arguments: Sequence[str], output: str | None) -> tuple[str, str | None]:
+    """Of `[SESSION] [FILE]`, either may stand alone."""
+    words = [*arguments, *filter(None, [output])]
+    if len(words) > 2:
+        raise click.UsageError("Give at most one session and one file.")
+    if len(words) == 2:
+        return words[0], words[1]
+    return (words[0], None) if words and not output and _is_id(words[0]) else (LATEST, words[0] if words else None)
+
+
+def _is_id(word: str) -> bool:
+    return word == LATEST or bool(re.fullmatch("[0-9a-f]+", word))
+
+
+def prefix_of(session: str | None) -> str | None:
+    return None if session == LATEST else session
+
+
+def handle(session: "Session", flags: Mapping[str, Any]) -> str:
+    """The arguments that name this session in another command."""
+    return session.id[:8] + (f" --store {shlex.quote(flags['store'])}" if flags["store"] else "")
+
+
+def settings_for(flags: Mapping[str, Any]) -> Settings:
+    return config.load(_layer(flags), stderr().warn)
+
+
+def store_at(folder: str | None) -> "Store":
+    return stepwell.open_store(settings_for({"store": folder}).store)
+
+
+def _layer(flags: Mapping[str, Any]) -> Layer:
+    layer = {name: flags[name] for name in _PLAIN if flags.get(name) is not None}
+    if flags.get("skills"):
+        layer["skills"] = flags["skills"]
+    layer["limits"] = {name: flags[name] for name in _LIMITS if flags.get(name) is not None}
+    layer["sandbox"] = sandbox_layer(flags.get("allow_import", ()), flags.get("unconfined", False))
+    return config.checked(layer, lambda key: "--" + key.removeprefix("limits.").replace("_", "-"))
+
+
+def sandbox_layer(imports: Sequence[str], unconfined: bool) -> Layer:
+    return {"allow_imports": imports, **({"confinement": "unconfined"} if unconfined else {})}
+
+
+def warn_if_unconfined(sandbox: "Sandbox", screen: Screen) -> None:
+    if sandbox.confinement == "unconfined":
+        screen.warn("Cells are not confined: they can do whatever you can.")
+
+
+def named_file(text: str) -> tuple[str | None, str]:
+    """`NAME=FILE`, unless there is a file of just that name."""
+    name, equals, path = text.partition("=")
+    return (name, path) if equals and name.isidentifier() and not os.path.exists(text) else (None, text)
+
+
+@contextlib.contextmanager
+def opened(
+    flags: Mapping[str, Any], resume: str | None, progress: Progress, *, asks: bool = False
+) -> Iterator["Session"]:
+    """With `asks`, a model that cannot work is an error before anything is started."""
+    warnings = stderr() if progress.err.is_quiet else progress.err
+    chosen = config.load(_layer(flags), warnings.warn)
+    arguments = _resuming(prefix_of(resume), _layer(flags), chosen) if resume else _starting(chosen)
+    if asks and not resume:
+        from stepwell.models import resolve_model
+
+        model = resolve_model(chosen.model)
+        model.check(chosen.model_settings)
+        arguments["model"] = model.name
+    arguments |= {
+        "store": chosen.store,
+        "data": _data(flags["data"]) or None,
+        "files": flags.get("file") or None,
+        "tools": chosen.servers() or None,
+        "approval": chosen.approval or None,
+        "approve": Approval(progress).ask,
+        "observers": [progress],
+    }
+    with warnings_on(warnings), (stepwell.Session.resume if resume else stepwell.Session)(**arguments) as session:
+        progress.on_pipe_closed = session.cancel
+        _allow_imports(session, flags.get("allow_import", ()))
+        warn_if_unconfined(session.options.sandbox, warnings)
+        yield session
+
+
+@contextlib.contextmanager
+def reopened(session: str, store: str | None, unconfined: bool) -> Iterator["Session"]:
+    """A session just as it was left, with no model and no tool."""
+    sandbox = "unconfined" if unconfined else None
+    with (
+        warnings_on(stderr()),
+        stepwell.Session.resume(prefix_of(session), store=store_at(store), sandbox=sandbox) as it,
+    ):
+        yield it
+
+
+def _data(given: Sequence[str]) -> list[str | dict[str, str]]:
+    pairs = [named_file(text) for text in given]
+    names = [name for name, _ in pairs if name]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise stepwell.ConfigError(f"--data names two files {twice[0]}; give each a name of its own, as NAME=FILE")
+    # Named ones come first, so that a name made from a file's cannot take theirs.
+    return [*({name: path} for name, path in pairs if name), *(path for name, path in pairs if not name)]
+
+
+def _starting(chosen: Settings) -> dict[str, Any]:
+    names = (*_ROLES, "mode", "previews", "instructions", "profile", "skills", "limits", "sandbox")
+    return {name: getattr(chosen, name) for name in names} | {"settings": chosen.model_settings}
+
+
+def _resuming(prefix: str | None, flags: Layer, chosen: Settings) -> dict[str, Any]:
+    """A session keeps its own options. Flags change them; other settings only name a model where it has none."""
+    arguments = {name: value for name, value in flags.items() if name not in ("limits", "sandbox")}
+    arguments |= {"id": prefix, "sandbox": flags["sandbox"].get("confinement")}
+    offered = {role: name for role in _ROLES if (name := getattr(chosen, role)) and role not in flags}
+    if offered or flags["limits"]:
+        logged = stepwell.Transcript(prefix, store=chosen.store)
+        arguments |= {role: name for role, name in offered.items() if not getattr(logged.options, role)}
+        arguments |= {"id": logged.id, "limits": logged.options.limits.model_copy(update=flags["limits"])}
+    return arguments
+
+
+def _allow_imports(session: "Session", modules: Sequence[str]) -> None:
+    """Builds on the open session's sandbox: the one in the log may come from a stranger's file."""
+    sandbox = session.options.sandbox
+    if more := [module for module in modules if module not in sandbox.allow_imports]:
+        session.configure(sandbox=sandbox.model_copy(update={"allow_imports": (*sandbox.allow_imports, *more)}))

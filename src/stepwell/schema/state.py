@@ -1,0 +1,114 @@
+"""What a worker produces, as the host holds it: output, summaries and opaque snapshots."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from pydantic import Field
+
+from stepwell.messages import Image
+from stepwell.schema.record import Record
+
+CHUNK_BYTES = 1 << 20
+INLINE_BYTES = 4096
+FILE_PREFIX = "file:"
+
+
+class Chunks(Protocol):
+    """Content-addressed bytes. Safe to call from any thread."""
+
+    def put(self, data: bytes | bytearray | memoryview) -> str:
+        """Stage `data` and return its key. It is durable by the time that an event names it."""
+
+    def get(self, key: str) -> bytes:
+        """The bytes under `key`, verified. Raises `ChunkError`."""
+
+
+class Blob(Record):
+    """Bytes that an event names: `inline`, followed by each of `chunks`."""
+
+    size: int = 0
+    inline: bytes = Field(default=b"", repr=False)
+    chunks: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(data: bytes | bytearray | memoryview, chunks: Chunks) -> "Blob":
+        view = memoryview(data)
+        if len(view) <= INLINE_BYTES:
+            return Blob(size=len(view), inline=bytes(view))
+        starts = range(0, len(view), CHUNK_BYTES)
+        return Blob(size=len(view), chunks=tuple(chunks.put(view[at : at + CHUNK_BYTES]) for at in starts))
+
+    def pieces(self, chunks: Chunks) -> Iterator[bytes]:
+        yield self.inline
+        yield from map(chunks.get, self.chunks)
+
+    def read(self, chunks: Chunks) -> bytes:
+        return b"".join(self.pieces(chunks))
+
+
+class Entry(Blob):
+    """One part of a snapshot: a group of variables, a class, interpreter state or a workspace file.
+
+    The key `file:PATH` holds the plain bytes of a file. All else means something only to a worker.
+    """
+
+    meta: dict[str, Any] = Field(default_factory=dict)
+
+
+Delta = dict[str, Entry | None]
+"""How a step changed the manifest; `None` removes the entry."""
+
+
+class Variable(Record):
+    """The summary of a variable. Only `preview` holds any of its data."""
+
+    type: str
+    size: str = ""
+    """Such as `1,200 rows x 4 columns` or `50,000,000 characters`."""
+    shape: str = ""
+    """Columns with dtypes and null counts, record keys, element types or a signature."""
+    preview: str = ""
+    whole: bool = False
+    """Whether `preview` is the entire value."""
+    columns: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        head = ", ".join(filter(None, (self.type, self.size)))
+        return f"{head} = {self.preview}" if self.whole else "; ".join(filter(None, (head, self.shape)))
+
+
+class Table(Record):
+    """A frame or series as plain text cells, cut to a size that can be shown."""
+
+    columns: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]
+    shape: tuple[int, int]
+    index_columns: int = 0
+    """How many of the leading columns are the index."""
+    span: tuple[int, int] | None = None
+    """Where its text form lies in stdout, if `display` showed it; `None` for the last expression."""
+
+
+class CellError(Record):
+    type: str
+    message: str
+    traceback: str = ""
+
+
+class Output(Record):
+    """All that a cell showed. It is kept even when the cell is undone."""
+
+    stdout: str = ""
+    stderr: str = ""
+    value: str | None = None
+    error: CellError | None = None
+    images: tuple[Image, ...] = ()
+    tables: tuple[Table, ...] = ()
+
+
+class Commit(Record):
+    """What a step changed."""
+
+    delta: Delta = Field(default_factory=dict)
+    variables: dict[str, Variable | None] = Field(default_factory=dict)
+    """A summary of each variable that was added or changed; `None` for one that was removed."""
