@@ -1,8 +1,8 @@
 import pytest
 
 from stepwell.models.providers import PROVIDERS
-from support.dialects import DIALECTS
 from support.loopback import Server
+from support.wire_formats import WIRE_FORMATS
 
 
 @pytest.fixture(autouse=True)
@@ -20,6 +20,6 @@ def server():
         yield running
 
 
-@pytest.fixture(params=DIALECTS, ids=lambda dialect: dialect.prefix)
-def dialect(request):
+@pytest.fixture(params=WIRE_FORMATS, ids=lambda wire: wire.prefix)
+def wire(request):
     return request.param

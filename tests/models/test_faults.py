@@ -11,8 +11,8 @@ import pytest
 from stepwell.models import resolve_model, transport
 from stepwell.models.wire import MOST_CALLS
 from support.asking import failure
-from support.dialects import CHAT, KEY, RESPONSES
 from support.loopback import Response, sse
+from support.wire_formats import CHAT, KEY, RESPONSES
 
 DAILY = [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}]}]
 

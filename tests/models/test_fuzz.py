@@ -16,8 +16,8 @@ from stepwell.models.providers import PROVIDERS
 from stepwell.models.remote import FORMATS
 from stepwell.models.transport import EventSplitter
 from support.asking import ask, results, user
-from support.dialects import CALLING, THOUGHTFUL
 from support.loopback import Response, split
+from support.wire_formats import CALLING, THOUGHTFUL
 
 JUNK = [
     None,
@@ -71,13 +71,13 @@ def decode(format, datas, whole):
 
 @pytest.mark.parametrize("whole", [False, True], ids=["stream", "whole"])
 @pytest.mark.parametrize("rounds", [250, pytest.param(10_000, marks=pytest.mark.slow)])
-def test_events_of_any_shape(dialect, whole, rounds):
-    endpoint = Endpoint.of(PROVIDERS[dialect.prefix], "http://127.0.0.1")
+def test_events_of_any_shape(wire, whole, rounds):
+    endpoint = Endpoint.of(PROVIDERS[wire.prefix], "http://127.0.0.1")
     format = FORMATS[endpoint.provider.format](endpoint, "test")
     outcomes = set()
     for seed in range(rounds):
         said = (CALLING, THOUGHTFUL)[seed % 2]
-        events = mutated([dialect.whole(said)] if whole else dialect.events(said), random.Random(seed))
+        events = mutated([wire.whole(said)] if whole else wire.events(said), random.Random(seed))
         try:
             reply = decode(format, [json.dumps(event).encode() for event in events if event != "[DONE]"], whole)
         except Failure as failure:
@@ -91,11 +91,11 @@ def test_events_of_any_shape(dialect, whole, rounds):
     assert outcomes == {ModelError, Message}
 
 
-async def test_damaged_bytes(dialect, server):
-    model, outcomes = dialect.model(server), set()
+async def test_damaged_bytes(wire, server):
+    model, outcomes = wire.model(server), set()
     for seed in range(25):
         generator = random.Random(seed)
-        data = bytearray(dialect.stream(dialect.events(CALLING)))
+        data = bytearray(wire.stream(wire.events(CALLING)))
         for _ in range(generator.randint(1, 3)):
             start = generator.randrange(len(data))
             data[start : start + generator.choice([0, 1, 1, 60])] = generator.randbytes(generator.randint(0, 2))

@@ -10,7 +10,7 @@ import pytest
 
 from stepwell.messages import Image, Message, ToolCall
 from support.asking import WEATHER, ask, results, user
-from support.dialects import ANTHROPIC, CALLING, CHAT, GEMINI, KEY, PLAIN, RESPONSES, SAYINGS, USAGE
+from support.wire_formats import ANTHROPIC, CALLING, CHAT, GEMINI, KEY, PLAIN, RESPONSES, SAYINGS, USAGE
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -103,11 +103,11 @@ def read_gemini(server):
 READERS = {CHAT: read_chat, RESPONSES: read_responses, ANTHROPIC: read_anthropic, GEMINI: read_gemini}
 
 
-async def test_the_official_client_reads_the_same_reply(dialect, server):
-    reader = READERS[dialect](server)
+async def test_the_official_client_reads_the_same_reply(wire, server):
+    reader = READERS[wire](server)
     for seed, said in enumerate(SAYINGS.values()):
-        server.script += [dialect.response(said, seed=seed), dialect.response(said, seed=seed)]
-        reply, shown = await ask(dialect.model(server))
+        server.script += [wire.response(said, seed=seed), wire.response(said, seed=seed)]
+        reply, shown = await ask(wire.model(server))
         assert reply.usage == USAGE
         assert next(reader) == {
             "text": reply.message.text,
@@ -157,15 +157,15 @@ def fits_gemini(body):
 
 
 @pytest.mark.parametrize("choice", ["auto", "none", "required", "weather"])
-async def test_a_request_fits_the_official_types(dialect, server, choice):
+async def test_a_request_fits_the_official_types(wire, server, choice):
     from anthropic.types.message_create_params import MessageCreateParamsStreaming
     from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
     from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
-    server.script += [dialect.response(CALLING), dialect.response(PLAIN)]
-    model, image = dialect.model(server), Image(data=b"png")
+    server.script += [wire.response(CALLING), wire.response(PLAIN)]
+    model, image = wire.model(server), Image(data=b"png")
     own = (await ask(model))[0].message
-    if dialect is CHAT:  # Reasoning is a field of compatible servers, which OpenAI never sends.
+    if wire is CHAT:  # Reasoning is a field of compatible servers, which OpenAI never sends.
         own = own.model_copy(update={"native": None})
     foreign = Message(role="assistant", text="Hm.", calls=(ToolCall(id="c", name="plot"),))
     figure = Message(role="tool", call_id="c", name="plot", text="oh", images=(image,), is_error=True)
@@ -173,13 +173,13 @@ async def test_a_request_fits_the_official_types(dialect, server, choice):
     history = [user("Look", image), own, *results(own), foreign, figure]
     await ask(model, history, tools=[WEATHER], cache_key="k", tool_choice=choice, **settings)
     body = server.bodies[-1]
-    if dialect is GEMINI:
+    if wire is GEMINI:
         assert fits_gemini(body)
     else:
         hint = {
             CHAT: CompletionCreateParamsStreaming,
             RESPONSES: ResponseCreateParamsStreaming,
             ANTHROPIC: MessageCreateParamsStreaming,
-        }[dialect]
+        }[wire]
         assert fits(body, hint)
         assert not fits(body | {"tools": [{"nam": "weather"}]}, hint)

@@ -12,8 +12,8 @@ from stepwell.models.endpoint import Endpoint
 from stepwell.models.providers import PROVIDERS
 from stepwell.schema.settings import ModelSettings
 from support.asking import ask, failure, results, user
-from support.dialects import ANTHROPIC, CALLING, CHAT, GEMINI, PLAIN, RESPONSES, SIGNATURE, THOUGHTFUL, Said
 from support.loopback import Response, chat_reply, chat_server, sse
+from support.wire_formats import ANTHROPIC, CALLING, CHAT, GEMINI, PLAIN, RESPONSES, SIGNATURE, THOUGHTFUL, Said
 
 
 def rejection(message, status=400):
@@ -117,25 +117,25 @@ async def test_openrouter_gets_its_reasoning_back_whole_and_says_the_cost(server
     assert (body["reasoning"], body["cache_control"]) == ({"effort": "low"}, {"type": "ephemeral"})
 
 
-async def test_no_setting_is_sent_unless_it_is_set(dialect, server):
-    server.script.append(dialect.response(PLAIN))
-    await ask(dialect.model(server))
+async def test_no_setting_is_sent_unless_it_is_set(wire, server):
+    server.script.append(wire.response(PLAIN))
+    await ask(wire.model(server))
     needed = {"model", "stream", "stream_options", "store", "system", "instructions", "systemInstruction"}
-    needed |= {"max_tokens"} if dialect is ANTHROPIC else set()
-    assert server.bodies[0].keys() - needed == {dialect.history}
+    needed |= {"max_tokens"} if wire is ANTHROPIC else set()
+    assert server.bodies[0].keys() - needed == {wire.history}
 
 
-async def test_settings_reach_each_api_under_its_names(dialect, server):
-    server.script.append(dialect.response(PLAIN))
+async def test_settings_reach_each_api_under_its_names(wire, server):
+    server.script.append(wire.response(PLAIN))
     common = {"max_tokens": 99, "temperature": 0, "top_p": 0.5, "top_k": 7, "reasoning_effort": "low"}
-    await ask(dialect.model(server), stop=("END",), **common)
+    await ask(wire.model(server), stop=("END",), **common)
     body = server.bodies[0]
     expected = {
         CHAT: {**common, "stop": ["END"]},
         RESPONSES: {"max_output_tokens": 99, "temperature": 0, "top_p": 0.5, "reasoning": {"effort": "low"}},
         ANTHROPIC: {"max_tokens": 99, "stop_sequences": ["END"], "output_config": {"effort": "low"}},
         GEMINI: {"maxOutputTokens": 99, "temperature": 0, "topP": 0.5, "topK": 7, "stopSequences": ["END"]},
-    }[dialect]
+    }[wire]
     assert expected.items() <= body.get("generationConfig", body).items()
 
 
@@ -193,13 +193,13 @@ async def test_anthropic_is_told_to_drop_thinking_whose_prefix_changed(server):
 
 
 async def test_a_reply_that_the_server_disowns_is_asked_for_again(server):
-    for dialect, body in (
+    for wire, body in (
         (ANTHROPIC, ANTHROPIC.whole(CALLING) | {"stop_reason": "schema_enforcement_failed"}),
         (GEMINI, GEMINI.chunk([], finishReason="MALFORMED_FUNCTION_CALL")),
         (CHAT, sse([CHAT.chunk({"content": "Half"}, "error"), "[DONE]"])),
     ):
         server.script.append(Response(body))
-        assert (await failure(dialect.model(server))).fault == "unavailable"
+        assert (await failure(wire.model(server))).fault == "unavailable"
 
 
 async def test_gemini_goes_on_with_a_continuation_token(server):

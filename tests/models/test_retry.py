@@ -6,8 +6,8 @@ import pytest
 from stepwell.errors import ModelError
 from stepwell.models import ScriptedModel, retry
 from support.asking import ask
-from support.dialects import PLAIN
 from support.loopback import Response
+from support.wire_formats import PLAIN
 
 DOWN = ModelError("Down.", "unavailable")
 
@@ -59,10 +59,10 @@ async def test_an_absurd_wait_is_not_sat_out(slept):
     assert (caught.value.fault, slept) == ("unavailable", [])
 
 
-async def test_a_busy_server_is_obeyed_and_a_broken_stream_is_asked_for_again(dialect, server, slept):
-    broken = Response(dialect.stream(dialect.unfinished(PLAIN)), end="drop")
-    server.script += [Response(b"", 429, {"retry-after": "30"}), broken, dialect.response(PLAIN)]
-    reply, _ = await retried(dialect.model(server), [])
+async def test_a_busy_server_is_obeyed_and_a_broken_stream_is_asked_for_again(wire, server, slept):
+    broken = Response(wire.stream(wire.unfinished(PLAIN)), end="drop")
+    server.script += [Response(b"", 429, {"retry-after": "30"}), broken, wire.response(PLAIN)]
+    reply, _ = await retried(wire.model(server), [])
     assert reply.message.text == PLAIN.text
     assert 30 <= slept[0] <= 37.5
     assert server.bodies[0] == server.bodies[1] == server.bodies[2]

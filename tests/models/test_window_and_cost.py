@@ -2,8 +2,8 @@ import pytest
 
 from stepwell.models import remote, resolve_model
 from support.asking import ask
-from support.dialects import ANTHROPIC, CHAT, PLAIN
 from support.loopback import Response
+from support.wire_formats import ANTHROPIC, CHAT, PLAIN
 
 
 def listing(**entry):
@@ -56,10 +56,10 @@ async def test_the_table_gives_the_window_if_the_server_does_not_in_time(server,
     assert await ANTHROPIC.model(server, "claude-haiku-4-5").window() == 200_000
 
 
-@pytest.mark.parametrize("dialect", [ANTHROPIC, CHAT], ids=["direct", "through a gateway"])
-async def test_cached_tokens_cost_less(server, dialect):
-    server.script.append(dialect.response(PLAIN))
-    reply, _ = await ask(dialect.model(server, "claude-haiku-4-5"))
+@pytest.mark.parametrize("wire", [ANTHROPIC, CHAT], ids=["direct", "through a gateway"])
+async def test_cached_tokens_cost_less(server, wire):
+    server.script.append(wire.response(PLAIN))
+    reply, _ = await ask(wire.model(server, "claude-haiku-4-5"))
     assert reply.usage.cost == pytest.approx((20 * 1 + 100 * 0.1 + 30 * 5) / 1e6)
 
 

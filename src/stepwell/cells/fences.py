@@ -27,7 +27,7 @@ def find_cells(text: str) -> list[Block]:
 
 
 def has_closed_a_cell(text: str) -> bool:
-    """Where a small model should stop. Left to go on, it makes up the cell's output and then believes it."""
+    """Whether a growing reply has just closed a cell. A small model that goes on makes up the cell's output."""
     return "```" in text[-40:] and any(block.closed for block in find_cells(text.rpartition("\n")[0]))
 
 

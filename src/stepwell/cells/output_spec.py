@@ -180,7 +180,7 @@ def _native_item(value: Any) -> Any:
 
 
 def _untitled(schema: Any) -> Any:
-    """pydantic titles every field with its own name, which only costs tokens."""
+    """Drop the titles that pydantic gives every field, which only cost tokens."""
     if isinstance(schema, dict):
         return {key: _untitled(item) for key, item in schema.items() if key != "title" or isinstance(item, dict)}
     return [_untitled(item) for item in schema] if isinstance(schema, list) else schema

@@ -29,13 +29,13 @@ def parse_rules(rules: Rules) -> tuple[tuple[str, str], ...]:
 
 
 def rule_for(name: str, rules: Sequence[tuple[str, str]], needs_approval: bool) -> str:
-    """The first rule that matches wins over what the tool says of itself."""
+    """Find the rule for a tool. The first that matches overrides the tool's own `approval` flag."""
     default = "ask" if needs_approval else "allow"
     return next((rule for pattern, rule in rules if fnmatchcase(name, pattern)), default)
 
 
 def interpret(decision: object) -> Deny | Pause | None:
-    """`None` is approval. Anything that is not clearly a decision stops the turn."""
+    """Read the user's decision; `None` is approval. Anything that is not clearly a decision stops the turn."""
     if isinstance(decision, Deny | Pause):
         return decision
     if decision is True or decision == "approve":

@@ -1,4 +1,4 @@
-"""The one way to a tool, for native calls and for calls from cells: hooks, approval, timeout and log."""
+"""Every tool call, native or from a cell, passes here: hooks, approval, timeout and log."""
 
 import asyncio
 import logging
@@ -31,7 +31,7 @@ class CallTarget:
     approval: bool = False
     timeout: float | None = None
     atomic: bool = False
-    """It logs its own start, and can safely run again. Such calls of one reply run in order."""
+    """Whether it logs its own start and can safely run again, as a cell does. Such calls of a reply run in order."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class GatedCall:
 
 
 class Gate:
-    """Serves one `run`, `ask` or `proceed`. `decision` answers the calls that were waiting for it."""
+    """Admits and runs the calls of one `run`, `ask` or `proceed`. `decision` answers those that were waiting."""
 
     def __init__(self, journal: Journal, hooks: HookRunner, approver: Approver, decision: object = None) -> None:
         self._journal = journal
@@ -125,7 +125,7 @@ class Gate:
         try:
             if not asked.target.atomic:
                 await self._journal.commit(CallStarted(call=_for_the_log(asked), key=asked.key, cell=asked.cell))
-            result = await _attempt(asked)
+            result = await _run_target(asked)
             result, _ = await self._hooks.run("after_tool", result, asked.call, edit=_with_value)
         except asyncio.CancelledError:
             if not asked.target.atomic:
@@ -146,13 +146,13 @@ class Gate:
 
 
 class _Interrupted(Exception):
-    """Tells a halt from inside a target from that of a hook after it."""
+    """Wraps a `Halt` that a tool raised, to tell it from one that an `after_tool` hook raised."""
 
     def __init__(self, halt: Halt) -> None:
         self.halt = halt
 
 
-async def _attempt(asked: GatedCall) -> ToolResult:
+async def _run_target(asked: GatedCall) -> ToolResult:
     name, clock = asked.call.name, asyncio.timeout(asked.target.timeout)
     try:
         async with clock:
@@ -183,5 +183,5 @@ def _with_value(result: ToolResult, value: Any) -> ToolResult:
 
 
 def _for_the_log(asked: GatedCall) -> ToolCall:
-    """A cell can pass any value, so the log holds a readable likeness and the key holds the identity."""
+    """Reduce the arguments to bounded JSON, since a cell can pass any value. The key still identifies the call."""
     return asked.call.model_copy(update={"arguments": loggable(asked.call.arguments)})

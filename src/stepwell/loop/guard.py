@@ -1,4 +1,4 @@
-"""Limits on a turn, and telling when it goes in circles. All decisions are pure functions of its state."""
+"""Limits on a turn, and detection of repeated steps. All decisions are pure functions of the turn's state."""
 
 from dataclasses import dataclass, field
 

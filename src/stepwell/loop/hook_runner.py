@@ -38,7 +38,7 @@ class HookRunner:
                 functions.extend(several)
 
     def for_child(self) -> "HookRunner":
-        """What guards the parent's tools and requests guards a child's too."""
+        """The hooks for a child session: those on tools and requests, but not those on the user's turn."""
         child = HookRunner()
         child._points |= {point: hooks for point, hooks in self._points.items() if point not in _ONLY_AT_THE_TOP}
         return child

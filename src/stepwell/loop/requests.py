@@ -33,7 +33,7 @@ async def _ignore(delta: ModelDelta) -> None:
 
 
 class Requests:
-    """Serves one `run`, `ask` or `proceed`. Once the recovery model has taken over, it stays for that long."""
+    """Sends the requests of one `run`, `ask` or `proceed`. A recovery model that takes over stays until that ends."""
 
     def __init__(self, journal: Journal, roles: Callable[[], Roles], budget: Budget) -> None:
         self.budget = budget
@@ -70,7 +70,7 @@ class Requests:
         return await self.send(self._side_request(prompt, purpose), purpose, review=review)
 
     async def complete_aside(self, prompt: str, purpose: Purpose) -> str:
-        """The same for background work, which is paid for but is no part of any path."""
+        """Get such a reply for background work, whose cost is logged outside any path."""
         model = self.model(purpose)
         reply = await model.generate(self._side_request(prompt, purpose), _ignore)
         await self._journal.commit(Spent(model=model.name, purpose=purpose, usage=reply.usage))

@@ -60,9 +60,9 @@ class AnthropicDecoder(Decoder):
         self.ends_in_call = block["type"] == "tool_use"
         match block["type"]:
             case "text":
-                self.say(block.get("text"))
+                self.add_text(block.get("text"))
             case "thinking":
-                self.think(block.get("thinking"))
+                self.add_reasoning(block.get("thinking"))
             case "tool_use":
                 self._call_at[index] = self.begin_call(block.get("id"), block.get("name"))
                 self.extend_call(self._call_at[index], block.get("input") or None)
@@ -70,10 +70,10 @@ class AnthropicDecoder(Decoder):
     def _extend(self, index: int, delta: Json) -> None:
         match delta.get("type"):
             case "text_delta":
-                self.say(delta["text"])
+                self.add_text(delta["text"])
                 self._pieces.setdefault((index, "text"), []).append(delta["text"])
             case "thinking_delta":
-                self.think(delta["thinking"])
+                self.add_reasoning(delta["thinking"])
                 self._pieces.setdefault((index, "thinking"), []).append(delta["thinking"])
             case "signature_delta":
                 self._blocks[index]["signature"] = delta["signature"]
@@ -188,7 +188,7 @@ def _tool_choice(choice: str | None) -> Json | None:
 
 
 def _mark_for_cache(system: list[Json], messages: list[Json]) -> None:
-    """The system prompt, the end, and where the last request ended: the server looks only 20 blocks back."""
+    """Put breakpoints after the system prompt, the last request and this one: the server looks 20 blocks back."""
     replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
     ends = {len(messages) - 1, *(index - 1 for index in replies[-1:])}
     for blocks in (system, *(messages[end]["content"] for end in ends)):

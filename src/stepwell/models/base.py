@@ -21,12 +21,12 @@ class Request:
     cache_key: str | None = None
     """The same for all requests that share a prefix."""
     is_whole: Callable[[str], bool] | None = field(default=None, compare=False, repr=False)
-    """Whether the text so far needs nothing more. A model that can end its reply early at no loss may."""
+    """Tells whether the reply's text so far is complete. A model that can stop early at no loss may then stop."""
 
 
 @dataclass(frozen=True)
 class Reply:
-    """`length` means that the token limit cut the reply off; it then holds no unfinished call."""
+    """A model's reply. The stop `length` means that the token limit cut it off; it holds no unfinished call."""
 
     message: Message
     stop: Literal["end", "length", "refusal"] = "end"
@@ -36,7 +36,7 @@ class Reply:
 
 
 class Model(ABC):
-    """One attempt at one reply. Retries belong to the caller."""
+    """A language model. `generate` tries once for one reply, and the session does the retries."""
 
     name: str
     """Such as `anthropic:claude-sonnet-5-6`."""

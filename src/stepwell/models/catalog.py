@@ -13,7 +13,7 @@ _HOSTED_ONLY = r"gpt-\d|o\d|claude-|gemini-"
 
 
 def may_list(endpoint: Endpoint, model: str) -> bool:
-    """An open model on this machine has no price, and the window that its server was given."""
+    """Whether the table can apply. An open model on this machine has no price, and its server sets its window."""
     if endpoint.provider.prefix == "ollama":
         return False
     return not endpoint.loopback or bool(re.match(_HOSTED_ONLY, model))

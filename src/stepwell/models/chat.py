@@ -65,7 +65,7 @@ class ChatDecoder(Decoder):
     def _delta(self, delta: Json) -> None:
         for field in ("reasoning_content", "reasoning"):
             if isinstance(text := delta.get(field), str) and text:
-                self.think(text)
+                self.add_reasoning(text)
                 self._reasoning.setdefault(field, []).append(text)
                 break
         for detail in delta.get("reasoning_details") or ():
@@ -73,8 +73,8 @@ class ChatDecoder(Decoder):
         content = delta.get("content")
         if isinstance(content, list):
             content = "".join(part.get("text", "") for part in content)
-        self.say(content)
-        self.say(delta.get("refusal"))
+        self.add_text(content)
+        self.add_text(delta.get("refusal"))
         self._refused |= bool(delta.get("refusal"))
         for call in delta.get("tool_calls") or ():
             self._call(call)
@@ -103,7 +103,7 @@ class ChatDecoder(Decoder):
             self._extras[index] = extra
 
     def _starts_another(self, index: int, id: str | None, name: str | None, arguments: object) -> bool:
-        """Some servers give every call the index 0, or none; some give no ids; some a new id per piece."""
+        """Whether a piece begins a new call. Servers repeat or omit the index, omit ids, or change them per piece."""
         call = self.calls[index]
         if not name:
             return False
@@ -169,9 +169,9 @@ class Chat(Format):
         if request.tools:
             body["tools"] = [{"type": "function", "function": tool.model_dump()} for tool in request.tools]
             body |= given(tool_choice=_tool_choice(settings.tool_choice))
-        return body | self._dialect(request)
+        return body | self._server_fields(request)
 
-    def _dialect(self, request: Request) -> Json:
+    def _server_fields(self, request: Request) -> Json:
         limit, effort = request.settings.max_tokens, request.settings.reasoning_effort
         if self.endpoint.provider.prefix == "openrouter":
             cached = request.cache_key and self.model.startswith("anthropic/")

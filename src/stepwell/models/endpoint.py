@@ -13,7 +13,7 @@ from stepwell.models.providers import Provider, setting
 class Endpoint:
     provider: Provider
     url: str
-    """Without a login, a query or a final slash, so it can be shown."""
+    """The address without a login, a query or a final slash, so it can be shown."""
     url_source: str
     key_source: str
     """The variable or argument that gave the key, or that should."""
@@ -23,7 +23,7 @@ class Endpoint:
 
     @classmethod
     def of(cls, provider: Provider, base_url: str | None = None, api_key: str | None = None) -> "Endpoint":
-        """From the arguments, else the environment, else the provider's defaults."""
+        """Build an endpoint from the arguments, else the environment, else the provider's defaults."""
         url_source = "base_url" if base_url else provider.url_variable
         key_source = next(filter(setting, provider.key_variables), " or ".join(provider.key_variables))
         key = setting(key_source)

@@ -1,4 +1,4 @@
-"""From what a server says when it fails, to a fault and one clear line."""
+"""Classify a server's error as a fault, and describe it in one line."""
 
 import json
 import math
@@ -27,7 +27,7 @@ _INVALID = r"invalid_|not_found_error|permission_error|_mismatch|image"
 
 
 class Failure(Exception):
-    """An attempt went wrong. It is no `ModelError` yet, so one that `emit` raises is never taken for it."""
+    """A failed HTTP attempt. It is a class apart from `ModelError`, which a user's `emit` may also raise."""
 
     def __init__(
         self,

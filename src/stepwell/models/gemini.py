@@ -44,9 +44,9 @@ class GeminiDecoder(Decoder):
             call = part["functionCall"]
             self.extend_call(self.begin_call(call.get("id"), call["name"]), call.get("args") or {})
         elif part.get("thought"):
-            self.think(part.get("text"))
+            self.add_reasoning(part.get("text"))
         else:
-            self.say(part.get("text"))
+            self.add_text(part.get("text"))
         self._parts.append(part)
 
     def _finish(self, reason: str) -> None:
@@ -162,7 +162,7 @@ def _contents(messages: Sequence[Message]) -> Iterator[Json]:
 
 
 def _results(turn: list[Message], asked: dict[str | None, Json]) -> Iterator[Json]:
-    """One part for each call and no other, in the calls' order: without ids, order is what matches them."""
+    """Give one result for each call, in the calls' order, since without ids the server matches them by order."""
     order = {id: position for position, id in enumerate(asked)}
     parts = []
     for result in sorted(turn, key=lambda result: order.get(result.call_id, len(order))):

@@ -27,7 +27,7 @@ def with_unique_ids(calls: Iterable[ToolCall], history: Sequence[Message]) -> tu
 
 
 def portable(messages: Iterable[Message], valid_id: str) -> Iterator[Message]:
-    """No blank messages, and calls with valid names and with unique ids that match `valid_id`."""
+    """Drop blank messages, and give calls valid names and unique ids that match `valid_id`."""
     taken: set[str] = set()
     renamed: dict[str | None, list[str]] = {}
     for message in messages:
@@ -58,7 +58,7 @@ def _portable_call(call: ToolCall, valid_id: str, taken: set[str]) -> ToolCall:
 
 
 def turns(messages: Iterable[Message]) -> Iterator[list[Message]]:
-    """Each message alone, except that the results of one reply come together."""
+    """Yield each message in a list of its own, and the tool results of one reply in one list."""
     for results, run in groupby(messages, lambda message: message.role == "tool"):
         if results:
             yield list(run)
@@ -67,7 +67,7 @@ def turns(messages: Iterable[Message]) -> Iterator[list[Message]]:
 
 
 def user_first(messages: Sequence[Message]) -> Sequence[Message]:
-    """For the APIs in which the model cannot speak first."""
+    """Start with a user message, for the APIs in which the model cannot speak first."""
     if messages and messages[0].role == "user":
         return messages
     return [Message(role="user", text="(The conversation begins.)"), *messages]

@@ -15,7 +15,7 @@ class Provider:
     default_model: str | None = None
     """What is used when the user names no model, and this provider's key is set."""
     needs_key: bool = True
-    """At `url`. A server at any other address may do without."""
+    """Whether the server at `url` needs a key. One at any other address may do without."""
     catalog: str | None = None
     """Its id in genai-prices."""
     lacks: tuple[str, ...] = ()

@@ -36,19 +36,19 @@ _ABOUT_REASONING = r"signature|encrypted.content|reasoning|thinking.{0,3} block"
 
 
 @dataclass(frozen=True)
-class _Lessons:
-    """What rejections have shown about a server. A lesson is kept only if it made a request succeed."""
+class _Workarounds:
+    """Changes to requests that a server has called for. One is kept only if it made a request succeed."""
 
     quirks: frozenset[str] = frozenset()
     refused: frozenset[int] = frozenset()
     """Hashes of the images and reasoning to leave out. New ones are still tried."""
 
-    def __or__(self, other: "_Lessons") -> "_Lessons":
-        return _Lessons(self.quirks | other.quirks, self.refused | other.refused)
+    def __or__(self, other: "_Workarounds") -> "_Workarounds":
+        return _Workarounds(self.quirks | other.quirks, self.refused | other.refused)
 
 
 class RemoteModel(Model):
-    """Holds no connection, so any number of event loops and threads can share it."""
+    """A model behind an HTTP API. It holds no connection, so event loops and threads can share it."""
 
     def __init__(self, endpoint: Endpoint, model: str) -> None:
         self.name = f"{endpoint.provider.prefix}:{model}"
@@ -56,9 +56,9 @@ class RemoteModel(Model):
         self._endpoint = endpoint
         self._model = model
         self._format = FORMATS[endpoint.provider.format](endpoint, model)
-        self._lessons = _Lessons()
+        self._workarounds = _Workarounds()
         self._answered = False
-        self._crashes = 0
+        self._server_errors = 0
         self._windows: dict[bool, int | None] = {}
 
     def __repr__(self) -> str:
@@ -94,29 +94,29 @@ class RemoteModel(Model):
     async def generate(self, request: Request, emit: Emit) -> Reply:
         if problem := self._endpoint.key_problem():
             raise ModelError(f"{self.name}: {problem}", "auth")
-        lessons = self._lessons
+        workarounds = self._workarounds
         while True:
             decoder = self._format.decoder(request)
             try:
-                reply = await self._attempt(request, lessons, decoder, emit)
+                reply = await self._attempt(request, workarounds, decoder, emit)
                 break
             except Failure as failure:
                 error = failure.as_error(self.name, self._endpoint)
-                self._crashes = self._crashes + 1 if failure.status == 500 else 0
-                lesson = None if decoder.spoke else self._lesson(failure, request, lessons)
-            if lesson is None:
+                self._server_errors = self._server_errors + 1 if failure.status == 500 else 0
+                workaround = None if decoder.has_output else self._next_workaround(failure, request, workarounds)
+            if workaround is None:
                 raise error
             logger.info("Sending the request again in a plainer form. %s", error)
-            lessons |= lesson
-        self._lessons |= lessons
-        self._answered, self._crashes = True, 0
+            workarounds |= workaround
+        self._workarounds |= workarounds
+        self._answered, self._server_errors = True, 0
         return replace(reply, usage=await self._priced(reply.usage))
 
-    async def _attempt(self, request: Request, lessons: _Lessons, decoder: Decoder, emit: Emit) -> Reply:
+    async def _attempt(self, request: Request, workarounds: _Workarounds, decoder: Decoder, emit: Emit) -> Reply:
         from stepwell.models import transport
 
-        format = replace(self._format, quirks=lessons.quirks)
-        body = format.body(replace(request, messages=self._messages(request, lessons)))
+        format = replace(self._format, quirks=workarounds.quirks)
+        body = format.body(replace(request, messages=self._messages(request, workarounds)))
         url = format.url(request.settings.stream)
         for _ in range(_MOST_PARTS):
             answer = transport.exchange(self._endpoint, url, format.headers(), body)
@@ -133,10 +133,10 @@ class RemoteModel(Model):
             decoder.stop = "length"
         return decoder.reply(format.name, self._model)
 
-    def _messages(self, request: Request, lessons: _Lessons) -> list[Message]:
-        messages = (self._acceptable(message, lessons.refused) for message in request.messages)
+    def _messages(self, request: Request, workarounds: _Workarounds) -> list[Message]:
+        messages = (self._acceptable(message, workarounds.refused) for message in request.messages)
         valid = portable(messages, self._format.valid_id)
-        return alternating(valid) if "alternating" in lessons.quirks else list(valid)
+        return alternating(valid) if "alternating" in workarounds.quirks else list(valid)
 
     def _acceptable(self, message: Message, refused: frozenset[int]) -> Message:
         native = message.native
@@ -151,27 +151,26 @@ class RemoteModel(Model):
     def _owns(self, native: Native) -> bool:
         return (native.format, native.model) == (self._format.name, self._model)
 
-    def _lesson(self, failure: Failure, request: Request, known: _Lessons) -> _Lessons | None:
-        """Something new to try. Without it, a rejected part of the history would fail every later request."""
+    def _next_workaround(self, failure: Failure, request: Request, known: _Workarounds) -> _Workarounds | None:
+        """Find an untried workaround. Without one, a rejected part of the history would fail every later request."""
         # llama.cpp rejects with a 500.
         if failure.fault != "request" and (failure.fault, failure.status) != ("unavailable", 500):
             return None
-        lessons = self._suspects(failure, request)
-        return next((lesson for lesson in lessons if known | lesson != known), None)
+        return next((new for new in self._candidates(failure, request) if known | new != known), None)
 
-    def _suspects(self, failure: Failure, request: Request) -> Iterator[_Lessons]:
+    def _candidates(self, failure: Failure, request: Request) -> Iterator[_Workarounds]:
         said = str(failure).lower()
         for quirk, pattern in {**self._format.quirks_by_error, "alternating": _ABOUT_ROLES}.items():
             if re.search(pattern, said):
-                yield _Lessons(quirks=frozenset({quirk}))
+                yield _Workarounds(quirks=frozenset({quirk}))
         if failure.fault == "request" and re.search(_ABOUT_REASONING, said):
             natives = (message.native for message in request.messages if message.native)
-            yield _Lessons(refused=frozenset(map(_hash, filter(self._owns, natives))))
+            yield _Workarounds(refused=frozenset(map(_hash, filter(self._owns, natives))))
         # A server that knows only text may just say that content must be a string, or crash each time.
-        crashes = self._crashes > 1 and (self._endpoint.loopback or not self._endpoint.official)
-        if failure.status in (400, 415, 422) or crashes or re.search(_ABOUT_IMAGES, said):
+        keeps_failing = self._server_errors > 1 and (self._endpoint.loopback or not self._endpoint.official)
+        if failure.status in (400, 415, 422) or keeps_failing or re.search(_ABOUT_IMAGES, said):
             images = (image for message in request.messages for image in message.images)
-            yield _Lessons(refused=frozenset(hash(image.data) for image in images))
+            yield _Workarounds(refused=frozenset(hash(image.data) for image in images))
 
     async def _priced(self, usage: Usage) -> Usage:
         if usage.cost is not None or not usage.tokens or not catalog.may_list(self._endpoint, self._model):

@@ -1,4 +1,4 @@
-"""From a name, or from none, to a model."""
+"""Find the model for a name, or the default model."""
 
 import difflib
 from dataclasses import dataclass

@@ -22,7 +22,7 @@ from stepwell.models.wire import (
 
 
 class ResponsesDecoder(Decoder):
-    """Deltas are for display. The reply is made of finished items: only those hold all of the reasoning."""
+    """Builds the reply from finished items, since only those hold all of the reasoning. Deltas are for display."""
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -33,9 +33,9 @@ class ResponsesDecoder(Decoder):
     def event(self, event: Json) -> None:
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
-                self.say(event["delta"])
+                self.add_text(event["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                self.think(event["delta"])
+                self.add_reasoning(event["delta"])
                 self._thought = True
             case "response.output_item.added" if event["item"]["type"] == "function_call":
                 item = event["item"]
@@ -55,10 +55,10 @@ class ResponsesDecoder(Decoder):
             raise reported(body["error"])
         if status not in ("completed", "incomplete"):
             raise Failure(f"the reply ended as {status}")
-        output = (body.get("output") or []) if self._items or self.spoke else body["output"]
+        output = (body.get("output") or []) if self._items or self.has_output else body["output"]
         if len(output) > len(self._items):  # The item that a limit cut off may never have been `done`.
             self._items = output
-        self._settle()
+        self._adopt_items()
         self.usage = _usage(body.get("usage") or {})
         reason = (body.get("incomplete_details") or {}).get("reason")
         limit = self.request.settings.max_tokens
@@ -70,15 +70,15 @@ class ResponsesDecoder(Decoder):
             self.stop = "end"
         self.closed = True
 
-    def _settle(self) -> None:
+    def _adopt_items(self) -> None:
         """Show what no delta has shown, then let the items stand in for the deltas."""
         for item in self._items:
             if item["type"] == "reasoning" and not self._thought:
                 for part in item.get("summary") or item.get("content") or ():
-                    self.think(part.get("text"))
+                    self.add_reasoning(part.get("text"))
         text, shown = _text(self._items), "".join(self.text)
         if text.startswith(shown):
-            self.say(text[len(shown) :])
+            self.add_text(text[len(shown) :])
         self.text = [text or shown]
         items = [item for item in self._items if item["type"] == "function_call"]
         for index, item in enumerate(items):

@@ -11,7 +11,7 @@ from stepwell.events import Retrying
 T = TypeVar("T")
 
 LONGEST_WAIT = 120.0
-"""Seconds. A server that asks for more is down, as far as a running turn is concerned."""
+"""The longest wait in seconds. A server that asks for more counts as down."""
 
 
 async def with_retries(

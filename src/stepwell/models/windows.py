@@ -26,13 +26,13 @@ async def compatible_window(fetch: Fetch, endpoint: Endpoint, model: str) -> int
 
 
 async def llama_window(fetch: Fetch, endpoint: Endpoint) -> int | None:
-    """What the server was started with, which is often far less than the model was trained for."""
+    """Ask llama.cpp for the window that it was started with, which is often less than the model allows."""
     properties = await fetch(f"{endpoint.url.removesuffix('/v1')}/props", None)
     return count(properties, "default_generation_settings", "n_ctx") or None
 
 
 async def ollama_window(fetch: Fetch, endpoint: Endpoint, model: str) -> int | None:
-    """Ollama cuts a long prompt without a word, so until it has loaded the model, assume its least."""
+    """Ask Ollama for the window. It truncates long prompts silently, so assume its default until the model loads."""
     root = endpoint.url.removesuffix("/v1")
     for loaded in _entries(await fetch(f"{root}/api/ps", None), "models"):
         if loaded.get("name") in (model, f"{model}:latest") and count(loaded, "context_length"):

@@ -23,7 +23,7 @@ Stop = Literal["end", "length", "refusal"]
 MOST_CALLS = 1000
 _DEEPEST = 100
 _BROKEN = "the server sent a reply that is broken, or in another format"
-_NONSENSE = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
+_PARSE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
 
 
 @dataclass
@@ -46,7 +46,7 @@ class RawCall:
 
 
 class Decoder(ABC):
-    """Gathers one reply. A subclass reads events as if they were well formed; `read` deals with the rest."""
+    """Builds one reply from a server's events. Subclasses assume well-formed events; `read` reports the others."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -58,7 +58,7 @@ class Decoder(ABC):
         self.text: list[str] = []
         self.calls: list[RawCall] = []
         self.ends_in_call = False
-        self.spoke = False
+        self.has_output = False
         self._deltas: list[ModelDelta] = []
 
     @abstractmethod
@@ -71,16 +71,16 @@ class Decoder(ABC):
 
     @abstractmethod
     def blocks(self, calls: int) -> list[Json]:
-        """The reply with its first `calls` calls, as it must go back; empty if text and calls say it all."""
+        """The provider's own blocks for the reply and its first `calls` calls; empty if they add nothing to send."""
 
     def read(self, data: bytes, *, whole: bool = False) -> list[ModelDelta]:
         """The deltas in an event or a body. Raises only `Failure`."""
         try:
             self._read(data, whole)
-        except _NONSENSE:
+        except _PARSE_ERRORS:
             raise Failure(_BROKEN) from None
         deltas, self._deltas = self._deltas, []
-        self.spoke |= bool(deltas)
+        self.has_output |= bool(deltas)
         return deltas
 
     def _read(self, data: bytes, whole: bool) -> None:
@@ -102,12 +102,12 @@ class Decoder(ABC):
         """What to add to the body, if the server wants it sent again to go on with this reply."""
         return None
 
-    def say(self, text: str | None) -> None:
+    def add_text(self, text: str | None) -> None:
         if text:
             self._deltas.append(TextDelta(text=storable(text)))
             self.text.append(text)
 
-    def think(self, text: str | None) -> None:
+    def add_reasoning(self, text: str | None) -> None:
         if text:
             self._deltas.append(ReasoningDelta(text=storable(text)))
 
@@ -128,7 +128,7 @@ class Decoder(ABC):
             self._deltas.append(CallDelta(index=index, name=storable(call.name), text=storable(text)))
 
     def reply(self, format: str, model: str) -> Reply:
-        """Raises only `Failure`."""
+        """Return the finished reply. Raises only `Failure`."""
         if self.stop is None:
             raise Failure("the reply broke off before its end")
         # Even if its arguments parse: some servers close the brackets of a call that they cut off.
@@ -142,7 +142,7 @@ class Decoder(ABC):
                 calls=with_unique_ids((call.parsed() for call in kept), self.request.messages),
                 native=Native(format=format, model=model, blocks=blocks) if blocks else None,
             )
-        except _NONSENSE:
+        except _PARSE_ERRORS:
             raise Failure(_BROKEN) from None
         return Reply(message, self.stop, self.usage.model_copy(update={"requests": 1}), cut)
 
@@ -155,7 +155,7 @@ class Format(ABC):
     decoder: ClassVar[type[Decoder]]
     valid_id: ClassVar[str] = r"[a-zA-Z0-9_-]{1,64}"
     quirks_by_error: ClassVar[Mapping[str, str]] = {}
-    """A quirk of some servers, and the pattern of the rejection that gives it away."""
+    """A quirk of some servers, and the pattern of the error message that reveals it."""
 
     endpoint: Endpoint
     model: str
@@ -166,11 +166,11 @@ class Format(ABC):
 
     @abstractmethod
     def body(self, request: Request) -> Json:
-        """The messages of `request` are portable, and any `native` in them is this model's own."""
+        """Build the JSON body. The messages are already portable, and any `native` in them is this model's own."""
 
     @abstractmethod
     async def window(self, fetch: Fetch) -> int | None:
-        """The window, if the server tells."""
+        """Ask the server for the context window, in tokens."""
 
     def headers(self) -> dict[str, str]:
         return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
@@ -209,11 +209,11 @@ def data_url(image: Image) -> str:
 
 
 def arguments_text(call: ToolCall) -> str:
-    """Never the malformed text: servers that parse the history would reject every later request."""
+    """Write a call's arguments as JSON. Sending malformed text back would make servers reject later requests."""
     return json.dumps(call.arguments, ensure_ascii=False)
 
 
 def result_text(message: Message) -> str:
-    """For the formats that have no flag for a failed call."""
+    """Mark a failed call in its text, for the formats that have no error flag."""
     plain = not message.is_error or "error" in message.text[:80].lower()
     return message.text if plain else f"Error: {message.text}"

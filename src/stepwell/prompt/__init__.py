@@ -1,1 +1,1 @@
-"""Events to the text that a model reads. Pure functions; the wording that is long lives in templates/."""
+"""Pure functions that turn events into the text that a model reads. Long texts are in templates/."""

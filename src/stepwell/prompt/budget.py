@@ -24,7 +24,7 @@ class Gauge:
 
     @property
     def size(self) -> int:
-        """Of the next request, in characters."""
+        """The size of the next request, in characters."""
         return self.conversation.prefix_chars + self.conversation.chars
 
     @property
@@ -37,7 +37,7 @@ class Gauge:
 
     @property
     def tokens(self) -> int:
-        """An estimate of the next request."""
+        """An estimate of the tokens in the next request."""
         tokens, chars = self.conversation.measured or (0, 0)
         if self.size < chars:
             return round(self.size / min(max(chars / tokens, 1.0), _MOST_CHARS_PER_TOKEN))

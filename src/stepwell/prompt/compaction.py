@@ -53,7 +53,7 @@ def as_handles(lines: Sequence[Line], where: Where) -> list[Line]:
 
 
 def squeezed(lines: Sequence[Line], room: int, where: Where) -> list[Line]:
-    """The last resort, for a step that is too large by itself: each of its messages keeps both ends."""
+    """Cut each message to its two ends. This is the last resort, for a step that is too large by itself."""
     share = max(room // max(len(lines), 1), _WORTH_A_HANDLE)
 
     def squeeze(line: Line) -> Line:

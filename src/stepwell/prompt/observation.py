@@ -1,16 +1,15 @@
-"""What the model is told of a cell, and of what happened while it was not looking."""
+"""What the model is told of a cell, and of what happened between its turns."""
 
 import json
 import re
-from collections.abc import Sequence
 
 from stepwell.events import CallFinished
 from stepwell.log import CellRecord, View
 from stepwell.prompt import variables
 from stepwell.prompt.render import paragraphs
-from stepwell.util.text import clip
+from stepwell.util.text import clip, listed
 
-_LISTED = 8
+_CELLS_TOLD = 8
 _HAD_EFFECT = ("ok", "error", "unknown", "cancelled")
 
 
@@ -33,7 +32,7 @@ def output(cell: CellRecord, cap: int) -> str:
         "stderr": shown.stderr.rstrip("\n"),
         "error": (error.traceback.rstrip("\n") or f"{error.type}: {error.message}") if error else "",
     }
-    fields = _shared(fields, cap - 40, cell.handle)
+    fields = _fitted(fields, cap - 40, cell.handle)
     printed = "\n".join(filter(None, (fields["stdout"], fields["value"])))
     return paragraphs(
         printed and f"Output:\n{printed}",
@@ -42,7 +41,7 @@ def output(cell: CellRecord, cap: int) -> str:
     )
 
 
-def _shared(fields: dict[str, str], room: int, handle: int) -> dict[str, str]:
+def _fitted(fields: dict[str, str], room: int, handle: int) -> dict[str, str]:
     """Short fields stay whole, and the long ones share what is left."""
     fitted = {}
     for position, name in enumerate(sorted(fields, key=lambda name: len(fields[name]))):
@@ -58,26 +57,26 @@ def _remarks(cell: CellRecord) -> list[str]:
     if finished.commit:
         return remarks
     if finished.undone:
-        names = _listed(finished.undone, 30)
+        names = listed(finished.undone, 30)
         remarks.append(f"The whole cell was undone, with its changes to: {names}. Fix it, and send all of it.")
     else:
         remarks.append("The cell was undone; variables and files are as they were before it.")
     if calls := [call for call in cell.calls if call.outcome in _HAD_EFFECT and call.call.name != "submit"]:
         remarks.append(
             f"These calls had already happened and were not undone; history[{cell.handle}].calls has their "
-            f"results: {_listed([_spelled(call) for call in calls])}."
+            f"results: {listed([_call_text(call) for call in calls])}."
         )
     return remarks
 
 
 def _hints(cell: CellRecord, view: View) -> list[str]:
-    """For the slips that a traceback does not explain."""
+    """Advice for the mistakes that a traceback does not explain."""
     error, hints = cell.finished.output.error, []
     if error is None:
         return []
     tables = [added.variable for added in view.namespace.inputs.values() if added.variable in view.namespace.variables]
     if error.type == "FileNotFoundError" and tables:
-        hints.append(f"Do not read a file: the data is already loaded as {_listed([f'`{name}`' for name in tables])}.")
+        hints.append(f"Do not read a file: the data is already loaded as {listed([f'`{name}`' for name in tables])}.")
     earlier = [other for other in (view.turn.cells[-2:] if view.turn else ()) if other is not cell]
     failure = earlier[-1].finished.output.error if earlier and not earlier[-1].finished.suspended else None
     if failure and (failure.type, failure.message) == (error.type, error.message):
@@ -85,22 +84,17 @@ def _hints(cell: CellRecord, view: View) -> list[str]:
     return hints
 
 
-def _spelled(event: CallFinished) -> str:
+def _call_text(event: CallFinished) -> str:
     pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in event.call.arguments.items())
     arguments = ", ".join(pairs)
     text = f"{event.call.name}({arguments if len(arguments) <= 100 else arguments[:97] + '...'})"
     return text if event.outcome == "ok" else f"{text} [{event.outcome}]"
 
 
-def _listed(items: Sequence[str], most: int = _LISTED) -> str:
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + more
-
-
 def news(view: View, cap: int) -> str:
     """What the model has not been told yet: at the start, that is the whole namespace."""
     conversation, previews = view.conversation, view.options.previews
-    cells = [text for cell in conversation.news.cells[-_LISTED:] if (text := _aside(cell, view, cap // 4))]
+    cells = [text for cell in conversation.news.cells[-_CELLS_TOLD:] if (text := _outside_cell(cell, view, cap // 4))]
     names = conversation.news.names if conversation.introduced else None
     return paragraphs(
         clip(paragraphs(*cells), cap // 2, "history"),
@@ -110,7 +104,7 @@ def news(view: View, cap: int) -> str:
     )
 
 
-def _aside(cell: CellRecord, view: View, cap: int) -> str:
+def _outside_cell(cell: CellRecord, view: View, cap: int) -> str:
     previews = view.options.previews
     if cell.started.author == "host":
         # The lines name the variable rather than its file, which a model would take as a cue to read it again.
@@ -125,10 +119,10 @@ def _aside(cell: CellRecord, view: View, cap: int) -> str:
 
 
 def files(view: View, cap: int) -> str:
-    """A table's file is left out: a model that sees its name reads it again, and without `load_table`."""
+    """List the files, except those of loaded tables: a model would read them again, without `load_table`."""
     names = [name for name, added in view.namespace.inputs.items() if not added.variable]
     names += view.namespace.files()
-    return clip(f"Files in the working folder: {_listed(list(map(repr, names)), 50)}", cap) if names else ""
+    return clip(f"Files in the working folder: {listed(list(map(repr, names)), 50)}", cap) if names else ""
 
 
 def notes(view: View, cap: int) -> str:

@@ -1,4 +1,4 @@
-"""The templates."""
+"""Render the prompt templates."""
 
 from functools import cache
 from typing import TYPE_CHECKING, Any

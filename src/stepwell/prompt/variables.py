@@ -48,7 +48,7 @@ def _binding(name: str, namespace: Namespace) -> str:
 
 
 def _fitted(variables: Mapping[str, Variable], detail: int, cap: int) -> list[str]:
-    """Detail goes from the longest lines first, and then the oldest variables lose their lines."""
+    """Fit the lines into `cap`: simplify the longest first, and then drop those of the oldest variables."""
     lines = {name: _line(name, variable, detail) for name, variable in variables.items()}
     excess = sum(len(line) + 1 for line in lines.values()) - cap
     for plainer in range(detail + 1, _TYPES + 1):

@@ -23,7 +23,7 @@ def _refuse(message: str) -> NoReturn:
 
 
 class ChatTemplate:
-    """The template sees a numbered slot for each text, so data can neither steer it nor forge a turn."""
+    """A model's chat template. It sees a numbered slot for each text, so data cannot steer it or forge a turn."""
 
     def __init__(self, engine: Engine) -> None:
         if not engine.template:
@@ -94,14 +94,14 @@ def split_reply(raw: str, stops: Sequence[str], *, final: bool) -> tuple[str, st
     if text.startswith("<think>"):
         reasoning, closed, text = text.removeprefix("<think>").partition("</think>")
         if not closed and not final:
-            reasoning = _settled(reasoning, ["</think>"])
+            reasoning = _without_partial_mark(reasoning, ["</think>"])
         reasoning, text = reasoning.strip(), text.lstrip("\n")
     if found := [text.index(stop) for stop in stops if stop and stop in text]:
         return reasoning, text[: min(found)], True
-    return reasoning, text if final else _settled(text, stops), False
+    return reasoning, text if final else _without_partial_mark(text, stops), False
 
 
-def _settled(text: str, marks: Sequence[str]) -> str:
+def _without_partial_mark(text: str, marks: Sequence[str]) -> str:
     """`text` without an ending that could grow into one of the marks."""
     held = (n for mark in marks for n in range(1, len(mark)) if text.endswith(mark[:n]))
     return text[: len(text) - max(held, default=0)]

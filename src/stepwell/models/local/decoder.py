@@ -1,4 +1,4 @@
-"""Generate tokens, reading as little as possible twice."""
+"""Generate tokens, reusing the cached prefixes of earlier prompts."""
 
 from collections.abc import Callable, Iterator, Sequence
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from stepwell.errors import ConfigError
 from stepwell.models.local.model_source import ModelSource, cache_folder, locate
+from stepwell.util.atomic import atomic_path
 
 if TYPE_CHECKING:
     from stepwell.models.local.engine import Engine
@@ -108,19 +110,17 @@ def _converted(source: ModelSource) -> Path | None:
         return None
     folder = source.weights()
     target.parent.mkdir(parents=True, exist_ok=True)
-    wide, partial = target.with_name("wide.tmp"), target.with_name("quantised.tmp")
     with FileLock(target.with_name("convert.lock")):
         if target.exists():
             return target
         print(f"Converting {label} for llama.cpp. This happens once, and may take minutes.", file=sys.stderr)
-        try:
+        for abandoned in target.parent.glob(".stepwell-*"):  # A killed conversion leaves gigabytes.
+            shutil.rmtree(abandoned)
+        with atomic_path(target) as draft:
+            wide = draft.with_name("wide.tmp")
             write_gguf(folder, wide)
             kind = kind or ("Q8_0" if wide.stat().st_size < _SMALL_BYTES else "Q4_K_S")
-            quantise(wide, partial, kind, threads())
-            with partial.open("r+b") as stream:
+            quantise(wide, draft, kind, threads())
+            with draft.open("r+b") as stream:
                 os.fsync(stream.fileno())
-            partial.replace(target)
-        finally:
-            wide.unlink(missing_ok=True)
-            partial.unlink(missing_ok=True)
     return target

@@ -60,7 +60,7 @@ def quantise(source: Path, target: Path, kind: str, threads: int) -> None:
 
 
 class LlamaEngine:
-    """Lives as long as the process, so it frees nothing."""
+    """A model loaded in llama.cpp. It lives as long as the process, so it frees nothing."""
 
     batch = 256
 

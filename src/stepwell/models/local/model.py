@@ -1,4 +1,4 @@
-"""The asynchronous face of a local model, and the thread behind it."""
+"""The asynchronous interface of a local model, and the thread that runs it."""
 
 import asyncio
 import atexit
@@ -82,7 +82,7 @@ class _ModelThread:
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         self._busy = threading.Lock()
         threading.Thread(target=self._serve, name=f"stepwell local:{name}", daemon=True).start()
-        atexit.register(self._settle)
+        atexit.register(self._stop_at_exit)
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
@@ -121,7 +121,7 @@ class _ModelThread:
             failure.__cause__ = error
             future.set_exception(failure)
 
-    def _settle(self) -> None:
+    def _stop_at_exit(self) -> None:
         """An engine that is still computing while its library is unloaded crashes the process."""
         self.exiting = True
         if self._runner is not None and self._busy.acquire(timeout=5):

@@ -33,7 +33,7 @@ def loads(arguments):
         return {}
 
 
-class Dialect:
+class WireFormat:
     named = False
     history = "messages"
 
@@ -53,7 +53,7 @@ class Dialect:
         return self.events(said)[:-1]
 
 
-class Chat(Dialect):
+class Chat(WireFormat):
     prefix = "openai-chat"
 
     def _head(self, kind):
@@ -123,7 +123,7 @@ class Chat(Dialect):
         assert len(seen) == len(set(seen))
 
 
-class Responses(Dialect):
+class Responses(WireFormat):
     prefix = "openai"
     named = True
     history = "input"
@@ -215,7 +215,7 @@ class Responses(Dialect):
                 assert following.get("id")
 
 
-class Anthropic(Dialect):
+class Anthropic(WireFormat):
     prefix = "anthropic"
     named = True
 
@@ -286,7 +286,7 @@ class Anthropic(Dialect):
         assert all(re.fullmatch(r"[\w-]+", id, re.ASCII) for id in seen)
 
 
-class Gemini(Dialect):
+class Gemini(WireFormat):
     prefix = "gemini"
     history = "contents"
 
@@ -339,7 +339,7 @@ class Gemini(Dialect):
         assert not waiting
 
 
-CHAT, RESPONSES, ANTHROPIC, GEMINI = DIALECTS = Chat(), Responses(), Anthropic(), Gemini()
+CHAT, RESPONSES, ANTHROPIC, GEMINI = WIRE_FORMATS = Chat(), Responses(), Anthropic(), Gemini()
 
 PLAIN = Said('Größe: 3 € 🙂\r\n\ndata: "x"\u2028 ```python\nprint(1)\n```')
 THOUGHTFUL = Said("It is 42.", reasoning="Six sevens… 🤔")
