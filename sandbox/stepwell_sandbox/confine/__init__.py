@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from stepwell_sandbox.confine import check, landlock, limits, linux, metadata, paths, seccomp
+from stepwell_sandbox.confine import check, landlock, limits, linux, metadata, packages, paths, seccomp
 from stepwell_sandbox.confine.grants import ConfineError, Grants
 
 __all__ = ["ConfineError", "Grants", "confine"]
@@ -16,6 +16,7 @@ def confine(grants: Grants, backend: str, canary: str) -> dict[str, str]:
     The process must have one thread, and must not have loaded numpy, which sizes its pool on import.
     """
     if backend == "unconfined":
+        limits.limit_open_files()
         return {"backend": backend, "files": "not confined", **limits.apply(grants)}
     if backend not in _BACKENDS:
         raise ConfineError(f"there is no confinement called {backend!r}; use one of {', '.join(_BACKENDS)}")
@@ -24,7 +25,9 @@ def confine(grants: Grants, backend: str, canary: str) -> dict[str, str]:
         if backend != "bubblewrap":
             check.require_canary(canary)
         resources = limits.apply(grants)
+        packages.answer_listings()
         in_force = _BACKENDS[backend](grants)
+        limits.limit_open_files()
     except OSError as error:
         raise ConfineError(f"{backend} could not be applied: {error}") from error
     if escapes := check.escapes(canary, grants.read):

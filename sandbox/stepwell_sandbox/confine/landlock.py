@@ -1,11 +1,13 @@
 """Landlock: which files may be read and written."""
 
+import fcntl
 import os
+import resource
 import stat
 import struct
 from collections.abc import Iterable
 
-from stepwell_sandbox.confine import linux
+from stepwell_sandbox.confine import limits, linux
 
 TRUNCATE_ABI = 3
 
@@ -43,17 +45,15 @@ def restrict(abi: int, *, read: Iterable[str], write: Iterable[str]) -> None:
     abstract_sockets_and_signals = 0b11 if abi >= _SCOPE_ABI else 0
     attributes = struct.pack("QQQ", handled, bind_and_connect, abstract_sockets_and_signals)
     ruleset = linux.call("landlock_create_ruleset", attributes, len(attributes))
-    try:
-        for path in read:
-            _allow(ruleset, path, _READ)
-        for path in write:
-            _allow(ruleset, path, _WRITE & handled)
-        linux.call("landlock_restrict_self", ruleset)
-    finally:
-        os.close(ruleset)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    for path, rights in (dict.fromkeys(read, _READ) | dict.fromkeys(write, _WRITE & handled)).items():
+        _allow(ruleset, path, rights, keep_from=limits.OPEN_FILES if most_files > 2 * limits.OPEN_FILES else 0)
+    linux.call("landlock_restrict_self", ruleset)
+    os.close(ruleset)
 
 
-def _allow(ruleset: int, path: str, rights: int) -> None:
+def _allow(ruleset: int, path: str, rights: int, keep_from: int) -> None:
     try:
         target = os.open(path, os.O_PATH | os.O_CLOEXEC)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -61,6 +61,7 @@ def _allow(ruleset: int, path: str, rights: int) -> None:
     if not stat.S_ISDIR(os.fstat(target).st_mode):
         rights &= _FOR_FILES
     linux.call("landlock_add_rule", ruleset, _RULE_PATH_BENEATH, struct.pack("=Qi", rights, target))
-    # A rule names an inode, and /proc makes new ones for files that nobody holds open.
-    if not path.startswith("/proc/"):
-        os.close(target)
+    # A rule names an inode, and /proc and 9p (WSL's /mnt/c) make new ones for files that nobody holds open.
+    # An O_PATH descriptor reads nothing, and its high number leaves the low ones to cells.
+    fcntl.fcntl(target, fcntl.F_DUPFD_CLOEXEC, keep_from)
+    os.close(target)

@@ -35,13 +35,17 @@ _ROOM_FOR_OTHER_THREADS = 4096
 def apply(grants: Grants) -> dict[str, str]:
     """Set the limits, and say what they came to."""
     _lower(resource.RLIMIT_CORE, 0)
-    _lower(resource.RLIMIT_NOFILE, OPEN_FILES)
     file_bytes = _lower(resource.RLIMIT_FSIZE, grants.file_mb * _MB)
     return {
         "memory": _limit_memory(grants.memory_mb),
         "file size": f"{file_bytes // _MB} MB",
         "threads": f"{_limit_threads(grants.threads)}; {_size_pools(grants)} in each library's pool",
     }
+
+
+def limit_open_files() -> None:
+    """Comes after Landlock, which keeps its own descriptors above this limit."""
+    _lower(resource.RLIMIT_NOFILE, OPEN_FILES)
 
 
 def _lower(kind: int, limit: int) -> int:

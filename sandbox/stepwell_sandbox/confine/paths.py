@@ -8,6 +8,8 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 
+from stepwell_sandbox.confine import packages
+
 OWN_PROC = (
     *(f"/proc/self/{name}" for name in ("maps", "cgroup", "stat", "statm", "status")),
     *(f"/proc/{name}" for name in ("cpuinfo", "meminfo", "stat", "sys/vm/overcommit_memory")),
@@ -47,7 +49,6 @@ _EVERYWHERE = (
     "/usr/local/etc/httpd/conf/mime.types",
     "/usr/local/lib/netscape/mime.types",
 )
-_PACKAGE_FOLDERS = ("site-packages", "dist-packages", "lib-dynload")
 # Where package managers keep the libraries that their Python links to, and nothing of the user's.
 _MANAGED = ("/nix/store", "/gnu/store", "/home/linuxbrew/.linuxbrew/Cellar")
 
@@ -79,7 +80,7 @@ def libc_folder() -> list[str]:
 def _python() -> Iterator[str]:
     yield os.path.dirname(os.__file__)
     yield os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    yield from (entry for entry in sys.path if os.path.basename(entry) in _PACKAGE_FOLDERS)
+    yield from packages.installed()
     yield os.path.join(sys.base_prefix, "share", "zoneinfo")
     yield from (folder for folder in _MANAGED if os.path.realpath(sys.base_prefix).startswith(folder + "/"))
 

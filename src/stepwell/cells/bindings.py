@@ -31,23 +31,23 @@ class Batch:
 
 
 class Bindings:
-    def __init__(self, notebook: CellExecutor, loaders: dict[str, Lazy]) -> None:
-        self._notebook = notebook
+    def __init__(self, executor: CellExecutor, loaders: dict[str, Lazy]) -> None:
+        self._executor = executor
         self._loaders = loaders
 
     @property
     def _namespace(self) -> Namespace:
-        return self._notebook.journal.view.namespace
+        return self._executor.journal.view.namespace
 
     def _check(self, values: Mapping[str, Any], bound: Iterable[str]) -> None:
         if not isinstance(values, Mapping):
             raise ConfigError(f"expected a dict of names and values, not {type(values).__name__}")
-        check_names(values, reserved_names(self._notebook.journal.view), set(bound))
+        check_names(values, reserved_names(self._executor.journal.view), set(bound))
 
     async def set(self, values: Mapping[str, Any]) -> None:
         self._check(values, self._namespace.bindings)
         if values:
-            await self._notebook.assign(await self._notebook.store(values))
+            await self._executor.assign(await self._executor.store(values))
 
     async def set_defaults(self, values: Mapping[str, Any]) -> None:
         self._check(values, ())
@@ -63,12 +63,12 @@ class Bindings:
         self.check(values, scope)
         lazy = {name: value for name, value in values.items() if isinstance(value, Lazy)}
         ready = {name: value for name, value in values.items() if name not in lazy}
-        return Batch(await self._notebook.store(ready) if ready else {}, lazy)
+        return Batch(await self._executor.store(ready) if ready else {}, lazy)
 
     async def apply(self, batch: Batch, scope: Scope) -> None:
         if batch.values or batch.lazy:
             described = {name: lazy.description for name, lazy in batch.lazy.items()}
-            await self._notebook.assign(batch.values, scope, removed=batch.lazy, lazy=described)
+            await self._executor.assign(batch.values, scope, removed=batch.lazy, lazy=described)
             self._loaders.update(batch.lazy)
 
     async def bind(self, values: Mapping[str, Any]) -> None:
@@ -79,13 +79,13 @@ class Bindings:
         self._check(values, ())
         bound = {name: value for name, value in values.items() if name in self._namespace.bindings}
         self._loaders.update({name: value for name, value in bound.items() if isinstance(value, Lazy)})
-        blobs = await self._notebook.store({n: value for n, value in bound.items() if not isinstance(value, Lazy)})
+        blobs = await self._executor.store({n: value for n, value in bound.items() if not isinstance(value, Lazy)})
         differing = [name for name, blob in blobs.items() if self._namespace.given.get(name) != blob]
         await self.bind({name: value for name, value in values.items() if name not in bound or name in differing})
 
     async def release_turn(self) -> None:
         if names := [name for name, scope in self._namespace.bindings.items() if scope == "turn"]:
-            await self._notebook.assign({}, removed=names)
+            await self._executor.assign({}, removed=names)
 
     async def resolve_for(self, code: str) -> None:
         """Load the lazy bindings that `code` uses, in a step of their own that no failed cell undoes."""
@@ -93,9 +93,9 @@ class Bindings:
             if name not in self._loaders:
                 raise InputError(f"the lazy binding {name} has no loader; pass it in bindings= when resuming")
             try:
-                values = await self._notebook.store({name: await call_user(self._loaders[name].load)})
+                values = await self._executor.store({name: await call_user(self._loaders[name].load)})
             except (StoreError, TransferError):
                 raise
             except Exception as error:
                 raise InputError(f"loading {name} failed: {type(error).__name__}: {error}") from error
-            await self._notebook.assign(values, cast(Scope, self._namespace.bindings[name]))
+            await self._executor.assign(values, cast(Scope, self._namespace.bindings[name]))
