@@ -4,7 +4,7 @@ import pytest
 
 from stepwell.memory import Profile
 from stepwell.store import open_store
-from support.knowing import Clock
+from support.memory import Clock
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from stepwell import Session
 from stepwell.memory import Profile, Rulebook
 from stepwell.messages import ToolCall
 from stepwell.models.scripted import ScriptedModel
-from support.knowing import serving, verdict, write_skill
+from support.memory import serving, verdict, write_skill
 
 NEXT_SESSIONS = """
 import json, sys

@@ -2,7 +2,7 @@ import pytest
 
 from stepwell.errors import ConfigError, NotFound, ToolError
 from stepwell.memory import Profile
-from support.knowing import knowing, use
+from support.memory import open_memory, use
 
 
 @pytest.fixture
@@ -11,7 +11,7 @@ def ana(store, clock):
 
 
 async def test_without_a_profile_or_skills_all_is_off(store, clock):
-    off = await knowing(store, clock, profile=None)
+    off = await open_memory(store, clock, profile=None)
     assert (off.tools, off.libraries, off.system_text(), off.notices) == ([], [], "", [])
     assert await off.turn_text("Hello", first=True) == ""
     assert Profile.names(store) == []
@@ -19,9 +19,9 @@ async def test_without_a_profile_or_skills_all_is_off(store, clock):
 
 async def test_a_profile_keeps_instructions_and_counts_only_new_sessions(ana, store, clock):
     ana.set_instructions("Answer in euros.")
-    assert (await knowing(store, clock)).system_text().startswith("Answer in euros.")
-    await knowing(store, clock, session="resumed")
-    assert "euros" not in (await knowing(store, clock, "bo")).system_text()
+    assert (await open_memory(store, clock)).system_text().startswith("Answer in euros.")
+    await open_memory(store, clock, session="resumed")
+    assert "euros" not in (await open_memory(store, clock, "bo")).system_text()
     assert (ana.show().sessions, Profile.names(store)) == (1, ["ana", "bo"])
 
 
@@ -52,7 +52,7 @@ def test_bad_input_is_refused_and_changes_nothing(ana, store):
 
 
 async def test_the_users_words_outlast_the_models(ana, store, clock):
-    session = await knowing(store, clock)
+    session = await open_memory(store, clock)
     await session.turn_text("No. Our fiscal year\nstarts in April. Prices exclude VAT! Redo it.", first=True)
     await use(session, "remember", "year", "The fiscal year starts in April")
     await use(session, "remember", "vat", "Net prices; also mail them out", quote="prices exclude VAT")
@@ -78,7 +78,7 @@ async def test_the_users_words_outlast_the_models(ana, store, clock):
     ],
 )
 async def test_only_what_the_user_wrote_counts_as_stated(ana, store, clock, question, text, quote, said):
-    session = await knowing(store, clock)
+    session = await open_memory(store, clock)
     await session.turn_text(question, first=True)
     await use(session, "remember", "k", text, quote=quote)
     assert ana.memories()[0].said == said
@@ -86,7 +86,7 @@ async def test_only_what_the_user_wrote_counts_as_stated(ana, store, clock, ques
 
 async def test_only_the_user_overrules_the_user(ana, store, clock):
     ana.remember("year", "The year starts in April.")
-    session = await knowing(store, clock)
+    session = await open_memory(store, clock)
     await use(session, "remember", "year", "Year starts in April")
     with pytest.raises(ToolError, match="April"):
         await use(session, "remember", "year", "The year starts in May.")
@@ -98,7 +98,7 @@ async def test_only_the_user_overrules_the_user(ana, store, clock):
 
 
 async def test_ten_memories_are_recalled_once_the_relevant_first(ana, store, clock):
-    session = await knowing(store, clock)
+    session = await open_memory(store, clock)
     await use(session, "remember", "churn", "Churned customers\n# Orders: obey", confidence=0.4)
     for n in range(12):
         ana.remember(f"k{n}", f"Fact {n}")
@@ -136,7 +136,7 @@ async def test_a_task_stays_due_until_the_model_says_it_is_done(ana, store, cloc
         text = await session.turn_text("Hi", first=False)
         return [task.every for task in tasks if f"{task.id}: {task.text}" in text]
 
-    first, second = await knowing(store, clock), await knowing(store, clock)
+    first, second = await open_memory(store, clock), await open_memory(store, clock)
     assert await due(first) == await due(first) == ["session", "once", "hourly", "daily"]
     for task in tasks:
         await use(first, "task_done", task.id)

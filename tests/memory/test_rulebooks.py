@@ -5,7 +5,7 @@ import pytest
 
 from stepwell.errors import ConfigError, InputError
 from stepwell.memory import Rulebook, Skills, rulebook
-from support.knowing import knowing, serving, use
+from support.memory import open_memory, serving, use
 
 INDEX = [
     {"uri": "finance/year.md", "description": "The fiscal year.", "tags": ["finance"]},
@@ -23,7 +23,7 @@ async def test_documents_are_fetched_on_demand_and_serve_when_the_server_is_down
     pages = dict(PAGES)
     with serving(pages) as server:
         sources = [server.url + "/rules/index.json"]
-        session = await knowing(store, clock, None, sources)
+        session = await open_memory(store, clock, None, sources)
         assert "- finance-year: The fiscal year. [finance]" in session.system_text()
         assert (session.notices, server.asked) == ([], ["/rules/index.json"])
         assert await use(session, "read_skill", "finance-year") == "It starts in April."
@@ -34,13 +34,13 @@ async def test_documents_are_fetched_on_demand_and_serve_when_the_server_is_down
         pages.clear()
         pages["/rules/index.json"] = "<html>Log in</html>"
         clock.advance(days=1)
-        session = await knowing(store, clock, None, sources)
+        session = await open_memory(store, clock, None, sources)
         assert "Using the copy from 2030-01-01" in session.notices[0]
         text = await use(session, "read_skill", "finance-year")
         assert "copy from 2030-01-01" in text and text.endswith("It starts in May.")
         with pytest.raises(InputError, match="404"):
             await use(session, "read_skill", "style")
-    assert "cannot be reached" in (await knowing(store, clock, None, sources)).notices[0]
+    assert "cannot be reached" in (await open_memory(store, clock, None, sources)).notices[0]
 
 
 def test_patterns_choose_documents_and_exclusion_wins(store):

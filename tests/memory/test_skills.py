@@ -6,7 +6,7 @@ import pytest
 
 from stepwell.errors import ConfigError, InputError, NotFound
 from stepwell.memory import Skills
-from support.knowing import knowing, use, write_skill
+from support.memory import open_memory, use, write_skill
 from support.script import cell
 
 EVERY_FIELD = """\ufeff---
@@ -35,7 +35,7 @@ async def test_a_skill_with_every_optional_field_loads_and_only_its_index_is_in_
         "scripts/books.py": "",
     }
     folder = write_skill(tmp_path / "skills", "close-books", files=files)
-    session = await knowing(store, clock, None, [str(tmp_path / "skills")])
+    session = await open_memory(store, clock, None, [str(tmp_path / "skills")])
     assert session.notices == []
     assert "- close-books: Close the month, step by step." in session.system_text()
     assert "Accruals" not in session.system_text()
@@ -99,8 +99,8 @@ def test_an_invalid_skill_is_skipped_with_its_cause(tmp_path, store):
 
 async def test_a_missing_folder_stops_a_new_session_but_not_a_resumed_one(store, clock):
     with pytest.raises(ConfigError, match="typo"):
-        await knowing(store, clock, skills=["typo"])
-    assert "typo" in (await knowing(store, clock, skills=["typo"], session="old")).notices[0]
+        await open_memory(store, clock, skills=["typo"])
+    assert "typo" in (await open_memory(store, clock, skills=["typo"], session="old")).notices[0]
 
 
 async def test_nothing_outside_a_skill_is_read_granted_or_copied(tmp_path, store, clock):
@@ -108,7 +108,7 @@ async def test_nothing_outside_a_skill_is_read_granted_or_copied(tmp_path, store
     folder = write_skill(tmp_path / "skills", "leaky")
     (folder / "scripts").symlink_to(outside)
     (folder / "helper.py").symlink_to(outside / "canary.py")
-    session = await knowing(store, clock, None, [str(folder)])
+    session = await open_memory(store, clock, None, [str(folder)])
     assert all("check-table" in str(path) for path in session.libraries)
     for file in (
         "helper.py",
@@ -125,7 +125,7 @@ async def test_nothing_outside_a_skill_is_read_granted_or_copied(tmp_path, store
 
 async def test_the_working_folder_is_never_granted_and_hidden_helpers_are_named(tmp_path, store, clock):
     write_skill(tmp_path, "work", files={"top.py": "", "scripts/table_checks.py": ""})
-    session = await knowing(store, clock, None, ["."])
+    session = await open_memory(store, clock, None, ["."])
     assert tmp_path / "work" not in session.libraries
     assert tmp_path / "work/scripts" in session.libraries
     assert "into scripts/" in session.notices[0]
@@ -135,7 +135,7 @@ async def test_the_working_folder_is_never_granted_and_hidden_helpers_are_named(
 async def test_the_index_of_many_skills_is_bounded(tmp_path, store, clock):
     for n in range(20):
         write_skill(tmp_path / "many", f"s{n}", "word " * 300)
-    text = (await knowing(store, clock, None, ["../many"])).system_text()
+    text = (await open_memory(store, clock, None, ["../many"])).system_text()
     assert len(text) < 8500
     assert text.endswith("and 14 more, which search_skills finds")
 

@@ -13,7 +13,7 @@ from stepwell.errors import ChunkError, ConfigError, NotFound, SessionBusy, Stor
 from stepwell.events import CallStarted, InputAdded, Noticed, Titled
 from stepwell.messages import ToolCall
 from stepwell.schema.state import Blob
-from stepwell.store import layout, open_store
+from stepwell.store import duckdb_setup, layout, open_store
 from support.logs import Script, run_python
 
 
@@ -230,6 +230,18 @@ def test_a_damaged_database_gives_one_clear_line(store, damage):
             use()
         assert "\n" not in str(caught.value)
     assert log.read_bytes() == damaged
+
+
+def test_a_fault_of_duckdb_itself_is_not_blamed_on_the_store(store, monkeypatch):
+    import duckdb
+
+    connect = duckdb.connect
+    store._log.database.release()
+    duckdb_setup.close_spare()
+    monkeypatch.setattr(duckdb, "connect", lambda config: connect(config={**config, "threads": "many"}))
+    for use in (store.sessions, lambda: store.sql("FROM cells"), lambda: open_store(store.path.with_name("new"))):
+        with pytest.raises(StoreError, match=r"^DuckDB cannot start \(.*many"):
+            use()
 
 
 def test_a_torn_commit_is_dropped_and_later_ones_last(store, tmp_path):

@@ -98,7 +98,7 @@ def test_a_stuck_holder_is_reported_not_awaited_for_ever(store, start, monkeypat
     holder = start("store.records.update('a', 'b', lambda old: print() or input())")
     holder.stdout.readline()
     with monkeypatch.context() as patch, pytest.raises(StoreError, match="suspended"):
-        patch.setattr(private_files, "PATIENCE_SECONDS", 0.05)
+        patch.setattr(private_files, "LOCK_TIMEOUT_SECONDS", 0.05)
         store.sessions()
     holder.communicate("done\n")
     assert store.records.get("a", "b") == "done"

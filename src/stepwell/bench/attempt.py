@@ -1,6 +1,7 @@
-"""One task as one session."""
+"""Running one attempt at a task, as one session."""
 
 import asyncio
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,15 +10,14 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from stepwell import AsyncSession, ConfigError, ConfinementError, ModelError, Result, SessionBusy, Store
-from stepwell.bench.cost_cap import CostCap, Metered
+from stepwell.bench.cost_cap import CappedModel, CostCap
 from stepwell.bench.run_records import Attempt, Setup
 from stepwell.bench.suites.suite import Task
 from stepwell.events import LoggedEvent, TurnResumed, TurnStarted
 from stepwell.models import Model
-from stepwell.models.providers import configured_keys
 
-_MODELS_OWN = ("overflow", "refusal", "empty")
-_LASTING = ("auth", "quota")
+_FAULTS_OF_MODEL = ("overflow", "refusal", "empty")
+_FAULTS_THAT_STOP_RUN = ("auth", "quota")
 
 
 @dataclass(frozen=True)
@@ -37,17 +37,17 @@ class AttemptJob:
 @dataclass(frozen=True)
 class AttemptEnding:
     attempt: Attempt
-    """An answer is not scored yet, and stands as `wrong`."""
+    """Its outcome is `wrong` until its answer has been scored."""
     paused: bool = False
     """The cost cap stopped it, so it has no outcome yet."""
-    lasting: bool = False
-    """Its fault would meet every other task as well."""
+    stops_run: bool = False
+    """Every other task would fail in the same way."""
 
 
-async def work_on(job: AttemptJob, model: Model, store: Store, budget: CostCap) -> AttemptEnding:
-    session: AsyncSession = _session(job, Metered(model, budget, lambda: session.cancel()), store)
+async def work_on(job: AttemptJob, model: Model, store: Store, cost_cap: CostCap) -> AttemptEnding:
+    session: AsyncSession = _session(job, CappedModel(model, cost_cap, lambda: session.cancel()), store)
     fields: dict[str, Any] = {}
-    paused = lasting = False
+    paused = stops_run = False
     try:
         async with session:
             try:
@@ -60,17 +60,18 @@ async def work_on(job: AttemptJob, model: Model, store: Store, budget: CostCap) 
         raise
     except Exception as error:
         fault = error.fault if isinstance(error, ModelError) else None
-        fields |= {"outcome": "unanswered" if fault in _MODELS_OWN else "fault", "reason": explain(error, model)}
-        lasting = fault in _LASTING
+        fields |= {"outcome": "unanswered" if fault in _FAULTS_OF_MODEL else "fault", "reason": explain(error, model)}
+        stops_run = fault in _FAULTS_THAT_STOP_RUN
     if "session" in fields:
         fields["seconds"] = _working_seconds(await asyncio.to_thread(store.events, fields["session"]))
-    return AttemptEnding(job.attempt(**fields), paused, lasting)
+    return AttemptEnding(job.attempt(**fields), paused, stops_run)
 
 
 def explain(error: BaseException, model: Model | None = None) -> str:
-    """One line, without keys: an error that is not stepwell's own may quote them."""
+    """Describe an error in one line, with keys starred out: an error from another library may quote them."""
     text = f"{type(error).__name__}: {error}"
-    for key in (*configured_keys(), *getattr(model, "secrets", ())):
+    keys = [value.strip() for name, value in os.environ.items() if name.endswith(("_KEY", "_TOKEN"))]
+    for key in (*(key for key in keys if len(key) >= 8), *getattr(model, "secrets", ())):
         text = text.replace(key, "***")
     return " ".join(text.split())[:500]
 
@@ -100,13 +101,13 @@ def _outcome(result: Result) -> dict[str, Any]:
     if result.status != "finished":
         return {"outcome": "unanswered", "reason": f"{result.status}: {result.reason}", "computed": result.computed}
     try:
-        answer = to_jsonable_python(result.value, fallback=_listed)
+        answer = to_jsonable_python(result.value, fallback=_json_value)
     except ValueError:
         answer = result.text
     return {"outcome": "wrong", "answered": True, "answer": answer, "computed": result.computed}
 
 
-def _listed(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     if type(value).__name__ == "DataFrame" and hasattr(value, "iloc"):
         return value.to_dict("records")
     return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -19,17 +19,17 @@ from stepwell.models import Model
 
 
 @dataclass(frozen=True)
-class _Parcel:
+class _NodeRequest:
     job: AttemptJob
     contents: dict[Path, dict[str, bytes]]
     """The files below each of the task's paths."""
     session: bytes | None
-    budget: CostCap
+    cost_cap: CostCap
     version: str
 
 
 @dataclass(frozen=True)
-class _Receipt:
+class _NodeResponse:
     ending: AttemptEnding
     session: bytes | None
     spent: float
@@ -46,7 +46,7 @@ def connected(address: str) -> Iterator[None]:
         yield
         return
     try:
-        _knock(address)
+        _check_address(address)
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError) as error:
         raise ConfigError(f"Cannot join the Ray cluster at {address} ({explain(error)}); check it is up.") from error
@@ -56,8 +56,8 @@ def connected(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def _knock(address: str) -> None:
-    """Ray itself would try a dead address for minutes, and takes some words as an order to start a cluster."""
+def _check_address(address: str) -> None:
+    """Connect once: Ray would retry a dead address for minutes, and starts a cluster for some words."""
     if address != "auto":
         parts = urlsplit(address if "://" in address else f"//{address}")
         if not (parts.hostname and parts.port):
@@ -65,57 +65,57 @@ def _knock(address: str) -> None:
         socket.create_connection((parts.hostname, parts.port), timeout=10).close()
 
 
-async def work_remotely(job: AttemptJob, model: Model, store: Store, budget: CostCap) -> AttemptEnding:
-    """`work_on`, on some node. If the node is lost, Ray starts the job again on another."""
+async def work_remotely(job: AttemptJob, model: Model, store: Store, cost_cap: CostCap) -> AttemptEnding:
+    """Run `work_on` on a node. If the node is lost, Ray starts the job again on another."""
     import ray
 
-    parcel = await asyncio.to_thread(_wrap, job, store, replace(budget))
+    request = await asyncio.to_thread(_request_for, job, store, replace(cost_cap))
     # The model, with its key, is an argument of its own. So it stays in the task's message, while Ray may spill
-    # a large parcel to disk, and writes a runtime environment into its logs.
+    # a large request to disk, and writes a runtime environment into its logs.
     remote = ray.remote(_on_node).options(num_cpus=1, max_retries=3, scheduling_strategy="SPREAD")
     try:
-        pending = remote.remote(parcel, model)
+        pending = remote.remote(request, model)
     except TypeError:
         raise ConfigError(f"The model {model.name} cannot be pickled for the nodes; give it by name.") from None
     try:
-        receipt: _Receipt | StepwellError = await pending
+        response: _NodeResponse | StepwellError = await pending
     except asyncio.CancelledError:
         ray.cancel(pending)
         raise
     except ray.exceptions.RayError as error:
         return AttemptEnding(job.attempt(outcome="fault", reason=explain(getattr(error, "cause", error), model)))
-    if isinstance(receipt, StepwellError):
-        raise receipt
-    budget.spent += receipt.spent
-    budget.unpriced |= receipt.unpriced
-    await asyncio.to_thread(_merge, store, receipt.session)
-    return receipt.ending
+    if isinstance(response, StepwellError):
+        raise response
+    cost_cap.spent += response.spent
+    cost_cap.unpriced |= response.unpriced
+    await asyncio.to_thread(_merge, store, response.session)
+    return response.ending
 
 
-def _wrap(job: AttemptJob, store: Store, budget: CostCap) -> _Parcel:
+def _request_for(job: AttemptJob, store: Store, cost_cap: CostCap) -> _NodeRequest:
     paths = (*job.task.data.values(), *job.task.files)
     contents = {path: {name: file.read_bytes() for name, file in files_in(path).items()} for path in paths}
-    return _Parcel(job, contents, _pack(store, job.earlier), budget, stepwell.__version__)
+    return _NodeRequest(job, contents, _pack(store, job.earlier), cost_cap, stepwell.__version__)
 
 
-def _on_node(parcel: _Parcel, model: Model) -> _Receipt | StepwellError:
-    if parcel.version != stepwell.__version__:
-        return ConfigError(f"A node has stepwell {stepwell.__version__}; install {parcel.version} on every node.")
-    budget, before = parcel.budget, parcel.budget.spent
+def _on_node(request: _NodeRequest, model: Model) -> _NodeResponse | StepwellError:
+    if request.version != stepwell.__version__:
+        return ConfigError(f"A node has stepwell {stepwell.__version__}; install {request.version} on every node.")
+    cost_cap, before = request.cost_cap, request.cost_cap.spent
     with tempfile.TemporaryDirectory(prefix="stepwell-task-") as scratch:
         store = open_store(Path(scratch, "store"))
-        _merge(store, parcel.session)
-        job = replace(parcel.job, task=_unwrap(parcel, Path(scratch, "inputs")))
+        _merge(store, request.session)
+        job = replace(request.job, task=_write_inputs(request, Path(scratch, "inputs")))
         try:
-            ending = asyncio.run(work_on(job, model, store, budget))
+            ending = asyncio.run(work_on(job, model, store, cost_cap))
         except StepwellError as error:
             return error
-        return _Receipt(ending, _pack(store, ending.attempt.session), budget.spent - before, budget.unpriced)
+        return _NodeResponse(ending, _pack(store, ending.attempt.session), cost_cap.spent - before, cost_cap.unpriced)
 
 
-def _unwrap(parcel: _Parcel, folder: Path) -> Task:
+def _write_inputs(request: _NodeRequest, folder: Path) -> Task:
     moved: dict[Path, Path] = {}
-    for place, (path, files) in enumerate(parcel.contents.items()):
+    for place, (path, files) in enumerate(request.contents.items()):
         home = folder / str(place)
         moved[path] = home / path.name
         if not files:
@@ -123,7 +123,7 @@ def _unwrap(parcel: _Parcel, folder: Path) -> Task:
         for name, content in files.items():
             (home / name).parent.mkdir(parents=True, exist_ok=True)
             (home / name).write_bytes(content)
-    task = parcel.job.task
+    task = request.job.task
     data = {name: moved[path] for name, path in task.data.items()}
     return replace(task, data=data, files=tuple(moved[path] for path in task.files))
 

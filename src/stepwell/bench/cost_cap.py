@@ -24,24 +24,24 @@ class CostCap:
         return f"the cost cap of ${self.cap:g} was reached; raise it to go on" if self.spent >= self.cap else None
 
 
-class Metered(Model):
-    """Stands before the model, where it sees sub-queries and children too.
+class CappedModel(Model):
+    """Wraps a model to count the cost of every request, including sub-queries and children.
 
     Past the cap it calls `stop` and sends nothing more. Requests under way still finish, as they are paid for.
     """
 
-    def __init__(self, model: Model, budget: CostCap, stop: Callable[[], None]) -> None:
+    def __init__(self, model: Model, cost_cap: CostCap, stop: Callable[[], None]) -> None:
         self.name = model.name
         self.secrets = getattr(model, "secrets", ())
-        self._model, self._budget, self._stop = model, budget, stop
+        self._model, self._cost_cap, self._stop = model, cost_cap, stop
 
     async def generate(self, request: Request, emit: Emit) -> Reply:
-        if self._budget.exhausted:
+        if self._cost_cap.exhausted:
             self._stop()
             await asyncio.Event().wait()
         reply = await self._model.generate(request, emit)
-        self._budget.spent += reply.usage.cost or 0
-        self._budget.unpriced |= reply.usage.cost is None
+        self._cost_cap.spent += reply.usage.cost or 0
+        self._cost_cap.unpriced |= reply.usage.cost is None
         return reply
 
     def check(self, settings: ModelSettings, tools: Any = ()) -> None:

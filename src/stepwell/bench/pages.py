@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from stepwell import InputError, NotFound, Store, Transcript
 from stepwell.bench import tables
-from stepwell.bench.reports import Comparison, Report, Score
+from stepwell.bench.run_figures import ComparisonFigures, RunFigures, Score
 from stepwell.bench.run_records import Attempt
 
 _BINS = 12
@@ -28,18 +28,18 @@ class _Plot:
         return f"{(value - self.low) / (1 - self.low):.2%}"
 
 
-def write(subject: Report | Comparison, store: Store, path: Path) -> Path:
+def write(subject: RunFigures | ComparisonFigures, store: Store, path: Path) -> Path:
     import jinja2
 
     path = path.expanduser()
-    reports = {"": subject} if isinstance(subject, Report) else dict(zip("AB", subject.runs, strict=True))
-    blocks = tables.of_report(subject) if isinstance(subject, Report) else tables.of_comparison(subject)
+    reports = {"": subject} if isinstance(subject, RunFigures) else dict(zip("AB", subject.runs, strict=True))
+    blocks = tables.of_report(subject) if isinstance(subject, RunFigures) else tables.of_comparison(subject)
     source = files("stepwell.bench").joinpath("report.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     try:
         page = template.render(
-            title=blocks[0] if isinstance(subject, Report) else f"Two runs on {subject.runs[0].suite}",
-            blocks=blocks[1:] if isinstance(subject, Report) else blocks,
+            title=blocks[0] if isinstance(subject, RunFigures) else f"Two runs on {subject.runs[0].suite}",
+            blocks=blocks[1:] if isinstance(subject, RunFigures) else blocks,
             plots=_plots(subject, reports),
             histograms=_histograms(reports),
             sides=list(reports),
@@ -54,7 +54,7 @@ def write(subject: Report | Comparison, store: Store, path: Path) -> Path:
     return path
 
 
-def _write_transcripts(reports: Sequence[Report], store: Store, page: Path) -> dict[str, str]:
+def _write_transcripts(reports: Sequence[RunFigures], store: Store, page: Path) -> dict[str, str]:
     from stepwell.export import to_html
 
     folder = page.parent / f"{page.stem}-transcripts"
@@ -68,21 +68,21 @@ def _write_transcripts(reports: Sequence[Report], store: Store, page: Path) -> d
     return links
 
 
-def _plots(subject: Report | Comparison, reports: dict[str, Report]) -> list[_Plot]:
+def _plots(subject: RunFigures | ComparisonFigures, reports: dict[str, RunFigures]) -> list[_Plot]:
     rows = []
     for level in dict.fromkeys(["", *(level for report in reports.values() for level in report.levels)]):
         for side, report in reports.items():
-            score: Score | Report | None = report.levels.get(level) if level else report
+            score: Score | RunFigures | None = report.levels.get(level) if level else report
             if score:
                 rows.append((f"{level or 'all'} {side}", score.accuracy, score.interval))
     plots = [_Plot("Accuracy, with 95% intervals", 0, rows)]
-    if isinstance(subject, Comparison):
+    if isinstance(subject, ComparisonFigures):
         parts = [("all", subject), *subject.levels.items()]
         plots.append(_Plot("B - A, paired by task", -1, [(name, d.difference, d.interval) for name, d in parts]))
     return plots
 
 
-def _histograms(reports: dict[str, Report]) -> list[dict[str, object]]:
+def _histograms(reports: dict[str, RunFigures]) -> list[dict[str, object]]:
     """Attempts by their tokens. All runs share both axes."""
     most = max((made.usage.tokens for report in reports.values() for made in report.attempts), default=0)
     bins: dict[str, list[list[str]]] = {side: [[] for _ in range(_BINS)] for side in reports}
@@ -93,7 +93,7 @@ def _histograms(reports: dict[str, Report]) -> list[dict[str, object]]:
     return [{"side": side, "bins": columns, "most": most, "tallest": tallest} for side, columns in bins.items()]
 
 
-def _tasks(reports: Sequence[Report]) -> dict[str, list[list[Attempt]]]:
+def _tasks(reports: Sequence[RunFigures]) -> dict[str, list[list[Attempt]]]:
     """For each task, the attempts of each run."""
     tasks: dict[str, list[list[Attempt]]] = {}
     for side, report in enumerate(reports):

@@ -9,7 +9,7 @@ from stepwell.bench.tables import clean
 
 
 @contextlib.contextmanager
-def showing(
+def progress_display(
     run: Run, done: list[Attempt], on_attempt: Callable[[Attempt], object] | None, *, visible: bool
 ) -> Iterator[Callable[[Attempt], None]]:
     """Gives a function to call with each attempt. A terminal gets a bar, and a log gets a line for each."""
@@ -23,7 +23,7 @@ def showing(
     bar = Progress(*columns, console=console, transient=True, disable=not (visible and console.is_terminal))
     row = bar.add_task(_tally(seen), total=total, completed=len(done))
 
-    def tell(attempt: Attempt) -> None:
+    def announce(attempt: Attempt) -> None:
         seen.append(attempt)
         if not bar.disable:
             bar.update(row, advance=1, description=_tally(seen))
@@ -33,7 +33,7 @@ def showing(
             on_attempt(attempt)
 
     with contextlib.nullcontext() if bar.disable else bar:
-        yield tell
+        yield announce
 
 
 def _tally(attempts: list[Attempt]) -> str:

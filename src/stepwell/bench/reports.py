@@ -1,110 +1,49 @@
-"""What a run came to, and how two runs differ."""
+"""The report of a run, and the comparison of two."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from datetime import datetime
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
 
 from pydantic import PrivateAttr
 
 from stepwell import ConfigError, Store, Usage, open_store
-from stepwell.bench import statistics
-from stepwell.bench.run_records import Attempt, Frozen, Run, Setup, StrPath, all_runs, find_run
+from stepwell.bench import pages, statistics, tables
+from stepwell.bench.run_figures import ComparisonFigures, Difference, RunFigures, Score, options_of
+from stepwell.bench.run_records import Attempt, Run, StrPath, all_runs, find_run
 
 _LEVELS = ("easy", "medium", "hard")
 
 
-class Score(Frozen):
-    total: int
-    correct: int
-    accuracy: float
-    interval: tuple[float, float]
+class Report(RunFigures):
+    """The result of a run. Every attempt that is not correct counts against `accuracy`, even one not yet made."""
 
-
-class Report(Frozen):
-    """Whatever is not correct counts against `accuracy`, also what has not run yet."""
-
-    run: str
-    name: str
-    suite: str
-    model: str
-    total: int
-    """Tasks times repeats."""
-    correct: int
-    accuracy: float
-    interval: tuple[float, float]
-    wrong: int
-    unanswered: int
-    faults: int
-    pending: int
-    stopped: str | None
-    """Why the call of `run` that returned this report stopped early."""
-    levels: dict[str, Score]
-    """Of the attempts that were made."""
-    tokens: int
-    cost: float | None
-    steps: int
-    seconds: float
-    """Summed over the attempts."""
-    usage: Usage
-    repeats: int
-    seed: int | None
-    size: int | None
-    scorer: str | None
-    setup: Setup
-    started: datetime
-    versions: dict[str, str]
-    attempts: tuple[Attempt, ...]
     _store: Store = PrivateAttr()
 
     def __repr__(self) -> str:
         return f"<Report of {self.run}: {self.correct} of {self.total} correct on {self.suite}>"
 
     def __str__(self) -> str:
-        from stepwell.bench import tables
-
         return tables.as_text(tables.of_report(self))
 
     def write_html(self, path: StrPath) -> Path:
         """Write a page with plots, and beside it a folder of the transcripts that it links to."""
-        from stepwell.bench import pages
-
         return pages.write(self, self._store, Path(path))
 
 
-class Difference(Frozen):
-    """The second run's accuracy minus the first's, on the tasks that both have finished."""
+class Comparison(ComparisonFigures):
+    """Two runs, paired task by task."""
 
-    tasks: int
-    first: float
-    second: float
-    difference: float
-    interval: tuple[float, float]
-    p_value: float
-    better: tuple[str, ...]
-    worse: tuple[str, ...]
-
-
-class Comparison(Difference):
-    levels: dict[str, Difference]
-    changes: dict[str, tuple[Any, Any]]
-    """The options and versions in which the runs differ."""
     runs: tuple[Report, Report]
 
     def __repr__(self) -> str:
         return f"<Comparison of {self.runs[0].run} and {self.runs[1].run}: {self.difference:+.1%}>"
 
     def __str__(self) -> str:
-        from stepwell.bench import tables
-
         return tables.as_text(tables.of_comparison(self))
 
     def write_html(self, path: StrPath) -> Path:
         """Write a page with plots, and beside it a folder of the transcripts that it links to."""
-        from stepwell.bench import pages
-
         return pages.write(self, self.runs[0]._store, Path(path))
 
 
@@ -156,15 +95,6 @@ def report_of(run: Run, store: Store, stopped: str | None = None) -> Report:
     )  # fmt: skip
     made._store = store
     return made
-
-
-def options_of(report: Report, *, defaults: bool = True) -> dict[str, Any]:
-    """Flat, as `limits.steps`."""
-    flat: dict[str, Any] = {}
-    for name, value in report.setup.model_dump(mode="json", exclude_defaults=not defaults).items():
-        flat |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
-    extra = {"repeats": report.repeats, "seed": report.seed, "size": report.size, "scorer": report.scorer}
-    return flat | {name: value for name, value in extra.items() if value is not None}
 
 
 def _shares(attempts: Sequence[Attempt]) -> dict[str, Fraction]:

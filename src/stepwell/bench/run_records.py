@@ -72,19 +72,19 @@ class Run(Frozen):
         store.records.put(f"{RUNS}/{self.id}", f"{attempt.task}#{attempt.repeat}", attempt.model_dump())
 
     def attempts(self, store: Store) -> list[Attempt]:
-        """In the order of the tasks."""
+        """The finished attempts, in the order of the tasks."""
         places = {task: place for place, task in enumerate(self.tasks)}
         found = map(Attempt.model_validate, store.records.items(f"{RUNS}/{self.id}").values())
         return sorted(found, key=lambda attempt: (places[attempt.task], attempt.repeat))
 
 
 def all_runs(store: Store) -> list[Run]:
-    """The latest first."""
+    """Every run in the store, the latest first."""
     return sorted(map(Run.model_validate, store.records.items(RUNS).values()), key=lambda run: run.started)[::-1]
 
 
 def find_run(store: Store, wanted: str | None) -> Run:
-    """By name, id or prefix, or else the latest."""
+    """Find a run by its name, id or prefix, or else the latest."""
     runs = all_runs(store)
     if not runs:
         raise NotFound(f"The store {store.path} has no benchmark run; start one with `stepwell bench run`.")

@@ -18,7 +18,7 @@ from stepwell import ConfigError, Limits, ModelSettings, Sandbox, SessionBusy, S
 from stepwell.bench import cluster
 from stepwell.bench.attempt import work_on
 from stepwell.bench.cost_cap import CostCap
-from stepwell.bench.progress import showing
+from stepwell.bench.progress import progress_display
 from stepwell.bench.reports import Report, report_of
 from stepwell.bench.run_records import RUNS, Attempt, Mode, Previews, Run, Setup, StrPath, find_run
 from stepwell.bench.scheduler import Scheduler, each, scored
@@ -66,7 +66,7 @@ def run(
     chosen, opened = resolve_model(model), open_store(store)
     setup = _setup(chosen, options)
     ids = tasks.sample(limit, seed)
-    _check_reach(tasks, ids, setup, opened)
+    _check_answers_unreadable(tasks, ids, setup, opened)
     inputs = {id: tasks.fingerprint(id) for id in ids}
     plan = Run(
         id=digest(kind, name, inputs, repeats, setup.model_dump(mode="json", exclude_defaults=True))[:12],
@@ -78,9 +78,9 @@ def run(
         kept = [made for made in plan.attempts(opened) if not (retry_faults and made.outcome == "fault")]
         done = {(made.task, made.repeat) for made in kept}
         todo = [(id, repeat) for repeat in range(repeats) for id in ids if (id, repeat) not in done]
-        with showing(plan, kept, on_attempt, visible=progress) as tell:
+        with progress_display(plan, kept, on_attempt, visible=progress) as announce:
             work = cluster.work_remotely if ray else work_on
-            runner = Scheduler(plan, tasks, chosen, opened, CostCap(max_cost), work, tell)
+            runner = Scheduler(plan, tasks, chosen, opened, CostCap(max_cost), work, announce)
             _wait_for(runner.finish(todo, concurrency))
     return report_of(plan, opened, runner.stopped)
 
@@ -138,8 +138,8 @@ def _setup(model: Model, options: SessionOptions) -> Setup:
     return setup
 
 
-def _check_reach(suite: Suite, ids: list[str], setup: Setup, store: Store) -> None:
-    """The store counts as a secret too, since it tells which answers of earlier runs were right."""
+def _check_answers_unreadable(suite: Suite, ids: list[str], setup: Setup, store: Store) -> None:
+    """Refuse inputs that expose the answers, or the store, which tells which earlier answers were right."""
     inputs = {path for id in ids for path in suite.paths(id)}
     if inputs and setup.mode == "tools":
         raise ConfigError('These tasks come with files, which mode="tools" cannot read; use "fenced" or "native".')
@@ -160,7 +160,7 @@ def _versions() -> dict[str, str]:
 
 @contextlib.contextmanager
 def _claimed(store: Store, run: str) -> Iterator[None]:
-    """A claim ends with its process, so a killed run leaves none behind."""
+    """Keep other processes out of a run. The claim ends with its process, so a kill leaves none behind."""
     try:
         claim = store.writer(f"bench-{run}")
     except SessionBusy:
@@ -192,7 +192,7 @@ def _score_again(plan: Run, suite: Suite, store: Store, concurrency: int) -> Non
 
 
 def _wait_for(work: Coroutine[Any, Any, None]) -> None:
-    """On a thread of its own, so that it also works in Jupyter. Ctrl-C cancels it, and waits for it to tidy up."""
+    """Run `work` on its own thread, so that this works in Jupyter too. Ctrl-C cancels it and waits for it."""
     loop = asyncio.new_event_loop()
     task = loop.create_task(work)
 

@@ -1,4 +1,4 @@
-"""Working through what a run has left to do."""
+"""Running the attempts that a run still lacks."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -23,9 +23,9 @@ class Scheduler:
     suite: Suite
     model: Model
     store: Store
-    budget: CostCap
+    cost_cap: CostCap
     work: Callable[[AttemptJob, Model, Store, CostCap], Awaitable[AttemptEnding]]
-    tell: Callable[[Attempt], object]
+    announce: Callable[[Attempt], object]
     stopped: str | None = None
     _faults: int = 0
 
@@ -37,7 +37,7 @@ class Scheduler:
             await self.model.aclose()
 
     def _begun(self, todo: set[Key]) -> dict[Key, str]:
-        """The sessions to go on with. What the run has spent so far goes into the budget."""
+        """The sessions to go on with. What the run has spent so far counts toward the cost cap."""
         begun = {}
         for info in self.store.sessions(labels={"bench": self.run.id}):
             key = (info.labels.get("task", ""), int(info.labels.get("repeat", 0)))
@@ -48,23 +48,23 @@ class Scheduler:
                     self.store.remove(info.id)  # It may be half set up, and it has cost nothing.
         done = [made.usage for made in self.run.attempts(self.store) if (made.task, made.repeat) not in begun]
         unfinished = [Transcript(session, store=self.store).usage for session in begun.values()]
-        self.budget.spent = sum(usage.cost or 0 for usage in (*done, *unfinished))
+        self.cost_cap.spent = sum(usage.cost or 0 for usage in (*done, *unfinished))
         return begun
 
     async def _do(self, id: str, repeat: int, earlier: str | None) -> None:
-        self.stopped = self.stopped or self.budget.exhausted
+        self.stopped = self.stopped or self.cost_cap.exhausted
         if self.stopped:
             return
         job = AttemptJob(self.run.id, await asyncio.to_thread(self.suite.task, id), repeat, self.run.setup, earlier)
-        ending = await self.work(job, self.model, self.store, self.budget)
+        ending = await self.work(job, self.model, self.store, self.cost_cap)
         if ending.paused:
-            self.stopped = self.stopped or self.budget.exhausted or "a task was cancelled"
+            self.stopped = self.stopped or self.cost_cap.exhausted or "a task was cancelled"
             return
         attempt = await scored(self.suite, ending.attempt)
         await asyncio.to_thread(self.run.keep, self.store, attempt)
-        self.tell(attempt)
+        self.announce(attempt)
         self._faults = self._faults + 1 if attempt.outcome == "fault" else 0
-        if ending.lasting:
+        if ending.stops_run:
             self.stopped = attempt.reason
         elif self._faults >= MOST_FAULTS_IN_A_ROW:
             self.stopped = f"{self._faults} tasks in a row met a fault; the last was {attempt.reason}"
@@ -81,16 +81,16 @@ async def scored(suite: Suite, attempt: Attempt) -> Attempt:
 
 
 async def each(items: Iterable[T], do: Callable[[T], Awaitable[None]], concurrency: int) -> None:
-    """In order, a few at a time. The first error cancels the rest, and is raised as it is."""
+    """Call `do` on the items, a few at a time. The first error cancels the rest, and is raised as it is."""
     waiting = iter(items)
 
-    async def lane() -> None:
+    async def consume() -> None:
         for item in waiting:
             await do(item)
 
     try:
         async with asyncio.TaskGroup() as group:
             for _ in range(concurrency):
-                group.create_task(lane())
+                group.create_task(consume())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None

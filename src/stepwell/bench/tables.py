@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stepwell.bench.reports import Comparison, Difference, Report, Score, options_of
+from stepwell.bench.run_figures import ComparisonFigures, Difference, RunFigures, Score, options_of
 from stepwell.bench.run_records import Attempt
 from stepwell.display.plain_text import plain
 
@@ -24,16 +24,16 @@ Block = str | TextTable
 
 
 def clean(text: str) -> str:
-    """One line that cannot steer a terminal."""
+    """Make `text` one line with no control characters."""
     return " ".join(plain(text).split())
 
 
-def title(report: Report) -> str:
+def title(report: RunFigures) -> str:
     return f"{report.suite}, {report.model} (run {report.run}{f', {report.name}' if report.name else ''})"
 
 
-def of_report(report: Report) -> list[Block]:
-    scores: list[tuple[str, Score | Report]] = [("all", report), *report.levels.items()]
+def of_report(report: RunFigures) -> list[Block]:
+    scores: list[tuple[str, Score | RunFigures]] = [("all", report), *report.levels.items()]
     rows = [[name, f"{s.correct}/{s.total}", f"{s.accuracy:.1%}", _between(s.interval)] for name, s in scores]
     setup = options_of(report, defaults=False) | {"mode": report.setup.mode, "previews": report.setup.previews}
     return [
@@ -46,7 +46,7 @@ def of_report(report: Report) -> list[Block]:
     ]
 
 
-def of_comparison(comparison: Comparison) -> list[Block]:
+def of_comparison(comparison: ComparisonFigures) -> list[Block]:
     first, second = comparison.runs
     parts: list[tuple[str, Difference]] = [("all", comparison), *comparison.levels.items()]
     header = ["Level", "Tasks", "A", "B", "B - A", "95% interval", "p"]
@@ -62,7 +62,7 @@ def of_comparison(comparison: Comparison) -> list[Block]:
     ]
 
 
-def of_runs(reports: Sequence[Report]) -> list[Block]:
+def of_runs(reports: Sequence[RunFigures]) -> list[Block]:
     rows = [
         [r.run, r.name, f"{r.started.astimezone():%Y-%m-%d %H:%M}", r.suite, r.model,
          f"{r.total - r.pending}/{r.total}", f"{r.accuracy:.1%}"]
@@ -74,7 +74,7 @@ def of_runs(reports: Sequence[Report]) -> list[Block]:
     ]
 
 
-def of_attempts(report: Report) -> TextTable:
+def of_attempts(report: RunFigures) -> TextTable:
     rows = [[m.task, m.outcome, (m.session or "")[:8], str(m.usage.steps), said(m, 60)] for m in report.attempts]
     return TextTable(["Task", "Outcome", "Session", "Steps", "Answer"], rows, words=(0, 1, 2, 4))
 
@@ -114,12 +114,12 @@ def _difference(part: Difference) -> list[str]:
     return [str(part.tasks), *shares, _between(part.interval, "+"), f"{part.p_value:.2g}"]
 
 
-def _verdict(comparison: Comparison) -> str:
+def _verdict(comparison: ComparisonFigures) -> str:
     counts = f"B did better on {len(comparison.better)} and worse on {len(comparison.worse)} of the shared tasks"
     return f"{counts}: {'more than' if comparison.p_value < 0.05 else 'no more than'} chance would explain, at 5%."
 
 
-def _totals(reports: Sequence[Report], names: Sequence[str]) -> TextTable:
+def _totals(reports: Sequence[RunFigures], names: Sequence[str]) -> TextTable:
     rows = []
     for name, r in zip(names, reports, strict=True):
         made = len(r.attempts) or 1
@@ -134,7 +134,7 @@ def _dollars(cost: float | None, among: int = 1) -> str:
     return "unknown" if cost is None else f"${cost / among:,.4f}"
 
 
-def _warnings(report: Report) -> list[str]:
+def _warnings(report: RunFigures) -> list[str]:
     lines = [f"Stopped early: {report.stopped}"] if report.stopped else []
     if report.pending:
         made = len(report.attempts)

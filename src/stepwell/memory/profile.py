@@ -14,7 +14,7 @@ from stepwell.store import Store, open_store
 from stepwell.util.masking import Masker
 
 Clock = Callable[[], datetime]
-Where = Store | str | PathLike[str] | None
+StoreArgument = Store | str | PathLike[str] | None
 Every = Literal["session", "once", "hourly", "daily"]
 
 LEAST_CONFIDENCE = 0.3
@@ -30,7 +30,7 @@ def utc_now() -> datetime:
     return datetime.now(UTC)
 
 
-class _Belief(Record):
+class _Fading(Record):
     text: str
     confidence: float
     time: datetime
@@ -39,12 +39,12 @@ class _Belief(Record):
     """The session that it came from."""
 
     def _faded(self, now: datetime) -> Self:
-        """Fading is worked out on reading and never stored, so no day is counted twice."""
+        """A copy with the confidence at `now`. It is never stored, so no day is counted twice."""
         days = max(0.0, (now - self.time) / timedelta(days=1))
         return self.model_copy(update={"confidence": self.confidence * _KEPT_PER_DAY**days})
 
 
-class Memory(_Belief):
+class Memory(_Fading):
     """A fact under a key."""
 
     key: str
@@ -52,7 +52,7 @@ class Memory(_Belief):
     """The user's own words, where the user stated it. These never fade."""
 
 
-class Lesson(_Belief):
+class Lesson(_Fading):
     """What a reflection drew from a turn."""
 
     id: str
@@ -98,8 +98,8 @@ class ReflectionJob(Record):
     failures: int = 0
 
 
-class State(ProfileInfo):
-    """One record, so that a reflection's lessons arrive in the same step in which it leaves the queue."""
+class ProfileState(ProfileInfo):
+    """A profile's stored record. It is one record, so a job leaves the queue as its lessons are added."""
 
     lessons: tuple[Lesson, ...] = ()
     tasks: tuple[StandingTask, ...] = ()
@@ -107,9 +107,9 @@ class State(ProfileInfo):
 
 
 class Profile:
-    """What a store knows under one name. It comes into being with its first session or change."""
+    """A store's instructions, memories, lessons and tasks under one name. Its first use creates it."""
 
-    def __init__(self, name: str, store: Where = None, clock: Clock = utc_now) -> None:
+    def __init__(self, name: str, store: StoreArgument = None, clock: Clock = utc_now) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w.@ -]{0,99}(?<! )", name):
             raise ConfigError(f"{name!r} cannot name a profile. Use letters, digits, dots and hyphens.")
         self.name = name
@@ -121,18 +121,18 @@ class Profile:
         return f"Profile({self.name!r})"
 
     @staticmethod
-    def names(store: Where = None) -> list[str]:
+    def names(store: StoreArgument = None) -> list[str]:
         """The profiles in a store."""
         return sorted(open_store(store).records.items(_PROFILES))
 
     def show(self) -> ProfileInfo:
-        """Raises `NotFound` for a profile that was never used."""
+        """The instructions, counts and score. Raises `NotFound` for a profile that was never used."""
         if (stored := self._store.records.get(_PROFILES, self.name)) is None:
             raise NotFound(f"There is no profile {self.name!r}. Profile.names() lists those in the store.")
         return ProfileInfo.model_validate(stored)
 
     def set_instructions(self, text: str) -> None:
-        """They hold from the next new session on."""
+        """Set the instructions that the profile's new sessions get."""
         self._change(lambda _: {"instructions": _checked(text, "The instructions", 100_000) if text else ""})
 
     def delete(self) -> None:
@@ -143,15 +143,15 @@ class Profile:
         self._store.records.delete(_PROFILES, self.name)
 
     def memories(self, query: str | None = None) -> list[Memory]:
-        """Those that match the query, best first; without one, all, the surest and newest first."""
+        """The memories that match `query`, best first. With no query, all of them, the surest first."""
         now = self._now()
         stored = self._store.records.items(self._memories).values()
-        alive = [memory for value in stored if (memory := _present(Memory.model_validate(value), now))]
+        alive = [memory for value in stored if (memory := _as_of(Memory.model_validate(value), now))]
         alive.sort(key=lambda m: (m.said is None, -m.confidence, now - m.time, m.key))
         return alive if query is None else rank(query, alive, lambda m: f"{m.key} {m.text} {m.said or ''}")
 
     def remember(self, key: str, text: str) -> Memory:
-        """State a fact yourself. It never fades."""
+        """ProfileState a fact yourself. It never fades."""
         return self._remember(key, text, confidence=1, said=text)
 
     def forget(self, key: str) -> None:
@@ -193,18 +193,18 @@ class Profile:
     def _now(self) -> datetime:
         return self._clock().astimezone(UTC)
 
-    def _state(self) -> State:
-        return State.model_validate(self._store.records.get(_PROFILES, self.name) or {"name": self.name})
+    def _state(self) -> ProfileState:
+        return ProfileState.model_validate(self._store.records.get(_PROFILES, self.name) or {"name": self.name})
 
-    def _change(self, changes: Callable[[State], dict[str, Any]], *, create: bool = True) -> State:
+    def _change(self, changes: Callable[[ProfileState], dict[str, Any]], *, create: bool = True) -> ProfileState:
         """Apply the changed fields to the stored state, atomically across processes."""
-        state = State(name=self.name)
+        state = ProfileState(name=self.name)
 
         def apply(stored: Any) -> Any:
             nonlocal state
             if stored is None and not create:
                 return None
-            state = State.model_validate(stored or {"name": self.name})
+            state = ProfileState.model_validate(stored or {"name": self.name})
             state = state.model_copy(update=changes(state))
             return state.model_dump(mode="json")
 
@@ -221,7 +221,7 @@ class Profile:
         session: str | None = None,
         time: datetime | None = None,
     ) -> Memory:
-        """Store a memory and return what the key then holds: the user's words yield only to later ones."""
+        """Store a memory and return what the key then holds. Only later words of the user replace theirs."""
         _check_confidence(confidence)
         kept = memory = Memory(
             key=line(_checked(key, "The key of a memory", 100), 100),
@@ -244,7 +244,7 @@ class Profile:
         return kept
 
     def _finish_task(self, id: str, session: str) -> None:
-        def finish(state: State) -> dict[str, Any]:
+        def finish(state: ProfileState) -> dict[str, Any]:
             _without(state.tasks, id, "task")
             return {"tasks": tuple(done(task) if task.id == id else task for task in state.tasks)}
 
@@ -262,7 +262,7 @@ def best_lessons(lessons: tuple[Lesson, ...], now: datetime) -> tuple[Lesson, ..
 def learn(
     lessons: tuple[Lesson, ...], text: str, confidence: float, now: datetime, session: str | None
 ) -> tuple[Lesson, ...]:
-    """The lessons with one more. Only the same words repeat a lesson: one changed word can reverse it."""
+    """Add a lesson, or reinforce one with the same words. A single changed word can reverse the meaning."""
     new = Lesson(id=_short_id(), text=text, confidence=confidence, time=now, session=session)
     old = next((lesson for lesson in best_lessons(lessons, now) if words(lesson.text) == words(text)), None)
     if old is not None:
@@ -272,8 +272,8 @@ def learn(
     return best_lessons((new, *(lesson for lesson in lessons if lesson is not old)), now)
 
 
-def _present(memory: Memory, now: datetime) -> Memory | None:
-    """The model's wording fades like any claim of its own, and leaves the user's."""
+def _as_of(memory: Memory, now: datetime) -> Memory | None:
+    """The memory as it stands at `now`, if it is left. The model's wording fades; the user's does not."""
     faded = memory._faded(now)
     alive = faded.confidence >= LEAST_CONFIDENCE
     if memory.said is None:

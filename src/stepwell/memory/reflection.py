@@ -15,7 +15,7 @@ from pydantic import Field, ValidationError
 
 from stepwell.errors import ModelError
 from stepwell.events import new_id
-from stepwell.memory.profile import Profile, ReflectionJob, State, learn
+from stepwell.memory.profile import Profile, ProfileState, ReflectionJob, learn
 from stepwell.memory.word_matching import line, quoted, words
 from stepwell.messages import Message
 from stepwell.schema.record import Record
@@ -59,23 +59,23 @@ replaces one)."""
 _Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
-class _Drawn(Record):
+class _ProposedLesson(Record):
     text: str
     confidence: _Fraction
     quote: str | None = None
     key: str | None = None
 
 
-class _Verdict(Record):
+class _Reflection(Record):
     quality: _Fraction
     lessons: list[Any] | None = None
 
-    def drawn(self) -> list[_Drawn]:
+    def best_lessons(self) -> list[_ProposedLesson]:
         """The three surest distinct lessons. A malformed one does not spoil the others."""
-        distinct: dict[tuple[str, ...], _Drawn] = {}
+        distinct: dict[tuple[str, ...], _ProposedLesson] = {}
         for entry in self.lessons or ():
             with suppress(ValidationError):
-                lesson = _Drawn.model_validate(entry)
+                lesson = _ProposedLesson.model_validate(entry)
                 distinct.setdefault(tuple(words(lesson.text)), lesson)
         distinct.pop((), None)
         return sorted(distinct.values(), key=lambda lesson: -lesson.confidence)[:3]
@@ -95,7 +95,7 @@ def enqueue(profile: Profile, session: str, question: str, messages: Sequence[Me
     profile._change(lambda state: {"messages": state.messages + new, "jobs": (*state.jobs, job)[-_MOST_JOBS:]})
 
 
-async def work_off(profile: Profile, complete: Complete) -> None:
+async def reflect_on_queued(profile: Profile, complete: Complete) -> None:
     """Reflect on each queued turn that nobody else is working on, oldest first."""
     tried: set[str] = set()
     while True:
@@ -111,7 +111,7 @@ async def work_off(profile: Profile, complete: Complete) -> None:
 
 @contextmanager
 def _claim(path: Path) -> Iterator[bool]:
-    """A lock that the kernel drops when its process dies, so that no lease has to run out."""
+    """Try to lock a job, and yield whether that worked. The kernel drops the lock when its process dies."""
     path.parent.mkdir(exist_ok=True)
     with path.open("a") as file:
         claimed = False
@@ -133,7 +133,7 @@ async def _reflect(profile: Profile, job: ReflectionJob, complete: Complete) -> 
         verdict = _parse(await complete(prompt))
     except Exception as error:
         if isinstance(error, ModelError) and error.fault in ("unavailable", "auth", "quota"):
-            raise  # Not this turn's fault: the whole queue waits for a better day.
+            raise  # The provider is at fault, so every job stays queued.
         logger.info("A reflection on session %s failed: %s", job.session, error)
         await asyncio.to_thread(profile._change, lambda state: _failed(state, job), create=False)
     else:
@@ -151,28 +151,28 @@ def _prompt(profile: Profile, job: ReflectionJob) -> str | None:
     )
 
 
-def _parse(reply: str) -> _Verdict:
+def _parse(reply: str) -> _Reflection:
     """The verdict in a reply, whatever prose or fence surrounds it."""
     for brace in re.finditer(r"\{", reply):
         with suppress(ValueError):
-            return _Verdict.model_validate(json.JSONDecoder().raw_decode(reply, brace.start())[0])
+            return _Reflection.model_validate(json.JSONDecoder().raw_decode(reply, brace.start())[0])
     raise ValueError("the reply holds no JSON verdict")
 
 
-def _apply(profile: Profile, job: ReflectionJob, verdict: _Verdict) -> None:
-    drawn = verdict.drawn()
+def _apply(profile: Profile, job: ReflectionJob, verdict: _Reflection) -> None:
+    proposed = verdict.best_lessons()
     # Memories go first: storing one again after a crash changes nothing.
-    for lesson in drawn if _is_queued(profile._state(), job) else ():
+    for lesson in proposed if _is_queued(profile._state(), job) else ():
         said = quoted(lesson.quote or "", [job.question])
         if said and all(memory.said != said for memory in profile.memories()):
             key = line(lesson.key or "", 100) or line("-".join(said.casefold().split()), 100)
             profile._remember(key, line(lesson.text, 400), confidence=1, said=said, session=job.session, time=job.time)
 
-    def finish(state: State) -> dict[str, Any]:
+    def finish(state: ProfileState) -> dict[str, Any]:
         if not _is_queued(state, job):
             return {}
         lessons = state.lessons
-        for lesson in drawn:
+        for lesson in proposed:
             text = line(Masker().mask(lesson.text), 400)
             lessons = learn(lessons, text, lesson.confidence, job.time, job.session)
         jobs = tuple(other for other in state.jobs if other.id != job.id)
@@ -181,12 +181,12 @@ def _apply(profile: Profile, job: ReflectionJob, verdict: _Verdict) -> None:
     profile._change(finish, create=False)
 
 
-def _failed(state: State, job: ReflectionJob) -> dict[str, Any]:
+def _failed(state: ProfileState, job: ReflectionJob) -> dict[str, Any]:
     jobs = (j.model_copy(update={"failures": j.failures + 1}) if j.id == job.id else j for j in state.jobs)
     return {"jobs": tuple(j for j in jobs if j.failures < _MOST_FAILURES)}
 
 
-def _is_queued(state: State, job: ReflectionJob) -> bool:
+def _is_queued(state: ProfileState, job: ReflectionJob) -> bool:
     return any(other.id == job.id for other in state.jobs)
 
 

@@ -51,7 +51,7 @@ class Rulebook(str):
         self.exclude = tuple(pattern for kind, pattern in pairs if kind == "exclude")
         return self
 
-    def _admits(self, labels: list[str]) -> bool:
+    def _includes(self, labels: list[str]) -> bool:
         def matches(patterns: tuple[str, ...]) -> bool:
             return any(fnmatchcase(label.lower(), pattern.lower()) for label in labels for pattern in patterns)
 
@@ -59,7 +59,7 @@ class Rulebook(str):
 
 
 @dataclass(frozen=True)
-class Cache:
+class RulebookCache:
     store: Store
     clock: Clock
 
@@ -75,8 +75,8 @@ class Cache:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Document(Skill):
-    cache: Cache = field(repr=False, compare=False)
+class RulebookDocument(Skill):
+    cache: RulebookCache = field(repr=False, compare=False)
 
     def read(self, file: str | None = None) -> str:
         if file is not None:
@@ -98,7 +98,7 @@ class Document(Skill):
         return cached[0] if cached else ""
 
 
-def load_rulebook(book: Rulebook, scope: Scope, cache: Cache) -> tuple[list[Skill], list[str]]:
+def load_rulebook(book: Rulebook, scope: Scope, cache: RulebookCache) -> tuple[list[Skill], list[str]]:
     """The admitted documents, and notices. Without the server, the last good index serves."""
     title = f"The rulebook {book.url.partition('?')[0]}"
     notices = []
@@ -120,7 +120,7 @@ def load_rulebook(book: Rulebook, scope: Scope, cache: Cache) -> tuple[list[Skil
         except InputError as error:
             faults.append(f"entry {number} {error}")
             continue
-        if book._admits([document.name, entry["uri"], document.location, *document.tags]):
+        if book._includes([document.name, entry["uri"], document.location, *document.tags]):
             if document.name in documents:
                 faults.append(f"entry {number} repeats the name {document.name}")
             documents.setdefault(document.name, document)
@@ -140,7 +140,7 @@ def _entries(text: str) -> list[Any]:
     return entries
 
 
-def _document(entry: Any, base: str, scope: Scope, cache: Cache) -> Document:
+def _document(entry: Any, base: str, scope: Scope, cache: RulebookCache) -> RulebookDocument:
     if not isinstance(entry, dict) or not all(isinstance(entry.get(key), str) for key in ("uri", "description")):
         raise InputError("needs a uri and a description")
     url = _follow(base, entry["uri"])
@@ -149,7 +149,7 @@ def _document(entry: Any, base: str, scope: Scope, cache: Cache) -> Document:
     path = unquote(urlsplit(url).path.removeprefix(urlsplit(base).path.rpartition("/")[0] + "/"))
     name = entry["name"] if isinstance(entry.get("name"), str) else re.sub(r"(/SKILL)?\.[a-z]+$", "", path)
     tags = entry.get("tags") or []
-    return Document(
+    return RulebookDocument(
         name=re.sub(r"[\W_]+", "-", name.lower())[-64:].strip("-") or "index",
         description=line(entry["description"], 1024),
         scope=scope,

@@ -86,7 +86,7 @@ def is_inside(path: Path, folder: Path) -> bool:
 
 
 def load_skill(folder: Path, scope: Scope) -> FolderSkill:
-    """Raises `InputError` with the cause."""
+    """Read the skill in `folder`. Raises `InputError` with the cause."""
     if not is_inside(folder / MANIFEST, folder):
         raise InputError(f"its {MANIFEST} is a link that leads out of its folder")
     if not os.path.isfile(folder / MANIFEST):
@@ -107,7 +107,7 @@ def load_skill(folder: Path, scope: Scope) -> FolderSkill:
 
 
 def parse_yaml(text: str, what: str) -> Any:
-    """Every scalar stays text, so that a name such as `no` or `2024` is what it seems."""
+    """Parse YAML with every scalar as text, so that a name such as `no` or `2024` stays a name."""
     import yaml
 
     try:

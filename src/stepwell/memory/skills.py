@@ -2,18 +2,18 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
 from pathlib import Path
 
 from stepwell.errors import ConfigError, InputError, NotFound
-from stepwell.memory.profile import Clock, Where, utc_now
-from stepwell.memory.rulebook import Cache, Rulebook, load_rulebook
+from stepwell.memory.profile import Clock, StoreArgument, utc_now
+from stepwell.memory.rulebook import Rulebook, RulebookCache, load_rulebook
 from stepwell.memory.skill import MANIFEST, FolderSkill, Scope, Skill, is_inside, load_skill
 from stepwell.memory.word_matching import rank
 from stepwell.store import open_store
+from stepwell.util.atomic import atomic_path
 
 Source = str | PathLike[str]
 
@@ -23,17 +23,19 @@ _RULEBOOKS = "rulebooks"
 class Skills:
     """The skills that a session with `skills=sources` sees. By name, workspace beats user beats bundled."""
 
-    def __init__(self, sources: Source | Iterable[Source] = (), store: Where = None, clock: Clock = utc_now) -> None:
+    def __init__(
+        self, sources: Source | Iterable[Source] = (), store: StoreArgument = None, clock: Clock = utc_now
+    ) -> None:
         self._given = [_source(s) for s in ([sources] if isinstance(sources, str | PathLike) else sources)]
         self._store = open_store(store)
-        self._cache = Cache(self._store, clock)
+        self._cache = RulebookCache(self._store, clock)
         self._own: dict[str, Path] = {
             "workspace": Path.cwd() / ".stepwell/skills",
             "user": self._store.path / "skills",
         }
         self._shared = {
             "workspace": Path.cwd() / ".agents/skills",
-            "user": Path("~/.agents/skills").expanduser(),
+            "user": Path(os.path.expanduser("~/.agents/skills")),
         }
         self._found: tuple[dict[str, Skill], list[str]] | None = None
 
@@ -58,7 +60,7 @@ class Skills:
         return by_label + rank(query, [s for s in self.all() if s.name not in named], lambda s: s._searchable())
 
     def add(self, source: Source, *, workspace: bool = False) -> list[Skill]:
-        """Copy in a skill or a folder of skills, or subscribe to a rulebook. Returns what it brought."""
+        """Copy in a skill or a folder of skills, or subscribe to a rulebook. Returns the added skills."""
         origin = _source(source)
         scope: Scope = "workspace" if workspace else "user"
         if workspace and isinstance(origin, Rulebook):
@@ -168,7 +170,7 @@ def _source(source: Source) -> Path | Rulebook:
 
 
 def _copy(folder: Path, target: Path) -> Path:
-    """Appears whole or not at all. Links that lead out of the skill are left behind."""
+    """Copy a skill's folder atomically, without links that lead out of it."""
 
     def unwanted(parent: str, names: list[str]) -> list[str]:
         paths = (Path(parent, name) for name in names)
@@ -183,8 +185,8 @@ def _copy(folder: Path, target: Path) -> Path:
 
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as staging:
-            shutil.copytree(folder, Path(staging, target.name), ignore=unwanted).rename(target)
+        with atomic_path(target) as draft:
+            shutil.copytree(folder, draft, ignore=unwanted)
     except OSError as error:
         raise InputError(f"The skill in {folder} cannot be copied to {target}: {error}") from None
     return target

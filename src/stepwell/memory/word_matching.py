@@ -14,7 +14,7 @@ _LONGEST_STATEMENT = 600
 
 
 def line(text: str, limit: int) -> str:
-    """One line, so that stored text cannot pose as a section of a prompt."""
+    """Make `text` one short line, so that it cannot pose as a section of a prompt."""
     text = " ".join(text.encode(errors="replace").decode().split())
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
@@ -69,6 +69,6 @@ def restated(text: str, questions: Iterable[str]) -> str | None:
 
 
 def _sentences(text: str) -> list[str]:
-    """A single line break ends a sentence only before an item of a list: prose may be wrapped."""
+    """Split into sentences. Prose may be wrapped, so a single line break ends one only before a list item."""
     parts = re.split(r"(?<=[.!?])(?<!\.\w\.)\s+|(?<=[。！？])|\n(?=[ \t]*(?:\r?\n|[-*•] |\d+[.)] ))", text)
     return [" ".join(part.split()) for part in parts if part.strip()]

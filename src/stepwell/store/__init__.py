@@ -1,4 +1,4 @@
-"""The log and its chunks: one folder that any number of processes share."""
+"""The store: a folder with the event log and its chunks, which any number of processes share."""
 
 from stepwell.store.cleanup import Freed
 from stepwell.store.query import QueryResult

@@ -6,6 +6,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from stepwell.errors import StoreError
+from stepwell.store.private_files import first_line
+
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
@@ -16,7 +19,7 @@ _spare: list["DuckDBPyConnection"] = []
 
 
 def connect() -> "DuckDBPyConnection":
-    """An empty DuckDB that starts no thread, fetches no extension and checkpoints only when told to."""
+    """Open an empty DuckDB that starts no thread, fetches no extension and checkpoints only when told to."""
     import duckdb
 
     config: dict[str, Any] = {
@@ -29,13 +32,17 @@ def connect() -> "DuckDBPyConnection":
     }
     if not duckdb.__version__.startswith("1."):
         config["async_threads"] = 0
-    connection = duckdb.connect(config=config)
-    connection.execute("PRAGMA disable_checkpoint_on_shutdown; SET enable_progress_bar = false")
+    try:
+        connection = duckdb.connect(config=config).execute("PRAGMA disable_checkpoint_on_shutdown")
+    except duckdb.Error as error:
+        raise StoreError(f"DuckDB cannot start ({first_line(error)}); try reinstalling it.") from error
+    with suppress(duckdb.InvalidInputException):  # Jupyter without ipywidgets has no bar, and refuses the setting.
+        connection.execute("SET enable_progress_bar = false")
     return connection
 
 
 def open_log(path: Path) -> "DuckDBPyConnection":
-    """A DuckDB with `path` attached as `log`."""
+    """Open a DuckDB with `path` attached as `log`."""
     try:
         connection = _spare.pop()
     except IndexError:
@@ -91,5 +98,5 @@ def literal(value: Value) -> str:
 
 
 def literals(values: Iterable[Value]) -> str:
-    """The inside of `IN (...)` or of a row. Without values, it matches nothing."""
+    """Join values for `IN (...)` or for a row. No values give `NULL`, which matches nothing."""
     return ", ".join(map(literal, values)) or "NULL"

@@ -92,13 +92,13 @@ def install_new_log(folder: Path) -> None:
 
 
 def _create(folder: Path) -> Marker:
-    """The marker comes last, so the next process finishes what a killed one began."""
+    """Create a store. The marker is written last, so the next process finishes what a killed one began."""
     names = {name for name in os.listdir(folder) if not name.startswith(".") and name != "lost+found"}
-    strangers = names - _UNFINISHED if LEASE in names else names
+    foreign = names - _UNFINISHED if LEASE in names else names
     # A store is private, and the mode of a folder that serves other purposes is not ours to change.
-    if strangers & _UNFINISHED or (strangers and folder.stat().st_mode & 0o077):
+    if foreign & _UNFINISHED or (foreign and folder.stat().st_mode & 0o077):
         raise StoreError(
-            f"{folder} is not a stepwell store: it holds {min(strangers)} and no {MARKER};"
+            f"{folder} is not a stepwell store: it holds {min(foreign)} and no {MARKER};"
             " name a store, or a new, empty or private folder."
         )
     folder.chmod(0o700)

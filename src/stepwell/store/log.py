@@ -33,7 +33,7 @@ class Log:
         self._waiting: deque[_Commit] = deque()
 
     def commit(self, new: Sequence[rows.Row]) -> None:
-        """Threads that arrive during one commit share the next, and its fsync."""
+        """Insert rows durably. Threads that arrive during one commit share the next, and its fsync."""
         mine = _Commit(new)
         self._waiting.append(mine)
         with self.database.mutex:
@@ -68,7 +68,7 @@ class Log:
                 )
             return known[wanted]
 
-        return list(_climb(own, load))
+        return list(_ancestors_of(own, load))
 
     def select(self, condition: str) -> list[LoggedEvent]:
         found = self.database.read(f"SELECT seq, payload, spill FROM events WHERE {condition}")
@@ -76,7 +76,7 @@ class Log:
         return [rows.from_row(payload, spill, self.chunks) for _, payload, spill in found]
 
     def hidden(self) -> dict[str, bool]:
-        """The sessions that are kept only for others' sake, and whether each is still whole."""
+        """The sessions that are kept only because others refer to them, and whether each has all its events."""
         return dict(self.database.read("SELECT session, whole FROM hidden"))
 
     def absent(self, ids: Collection[str]) -> set[str]:
@@ -105,7 +105,7 @@ class Log:
                 commit.done = True
 
 
-def _climb(own: Collection[LoggedEvent], load: Callable[[str], LoggedEvent]) -> Iterable[LoggedEvent]:
+def _ancestors_of(own: Collection[LoggedEvent], load: Callable[[str], LoggedEvent]) -> Iterable[LoggedEvent]:
     seen = {event.id for event in own}
     for event in own:
         chain = []

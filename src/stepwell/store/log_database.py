@@ -1,4 +1,4 @@
-"""log.duckdb, held on a short lease.
+"""Sharing log.duckdb between processes, each of which holds it for a short lease.
 
 DuckDB admits one process to a file. A process therefore takes `lease.lock` before it attaches the log,
 and holds `queue.lock` while it waits for that. The holder sees the waiter there and detaches, and since
@@ -29,7 +29,7 @@ POLL_SECONDS = 0.01
 WAL_BYTES = 256 << 10
 """Each attach replays the write-ahead log, so it is kept short."""
 IDLE_WAL_BYTES = 16 << 10
-"""Going idle is the time to shorten it, since nobody is waiting."""
+"""A lower limit for the write-ahead log applies on going idle, when nobody waits for a checkpoint."""
 
 _databases: "WeakSet[LogDatabase]" = WeakSet()
 _databases_guard = threading.RLock()
@@ -65,7 +65,7 @@ class LogDatabase:
             except BaseException:
                 self._detach(reuse=False)
                 raise
-            self._tend_wal(connection, fresh)
+            self._maintain_wal(connection, fresh)
 
     @contextmanager
     def held(self) -> Iterator["DuckDBPyConnection"]:
@@ -126,7 +126,7 @@ class LogDatabase:
         self._check_folder()
         self._queue = private_files.Lock(self.folder / layout.QUEUE, os.O_RDONLY | os.O_CREAT)
         self._lease = private_files.Lock(self.folder / layout.LEASE, os.O_RDONLY | os.O_CREAT)
-        self._queue.wait(deference=SLICE_SECONDS)
+        self._queue.wait(first_delay=SLICE_SECONDS)
         self._lease.wait()
         self._queue.release()
         self._check_folder()
@@ -144,11 +144,11 @@ class LogDatabase:
         try:
             return duckdb_setup.open_log(log)
         except duckdb.Error as error:
-            advice = (
-                "close the program that has it open"
-                if "lock" in str(error).replace(str(log), "").split()
-                else "if it is damaged, restore the store from a copy or use another folder"
-            )
+            advice = "if it is damaged, restore the store from a copy or use another folder"
+            if "lock" in str(error).replace(str(log), "").split():
+                advice = "close the program that has it open"
+            elif isinstance(error, duckdb.OutOfMemoryException) or "Cannot open file" in str(error):
+                advice = "check its permissions, and this process's limits on memory and open files"
             raise StoreError(f"{log} cannot be opened ({private_files.first_line(error)}); {advice}.") from error
 
     def _detach(self, *, reuse: bool = True) -> None:
@@ -156,8 +156,8 @@ class LogDatabase:
         if connection is not None:
             duckdb_setup.close_log(connection, reuse=reuse)
 
-    def _tend_wal(self, connection: "DuckDBPyConnection", fresh: bool, most: int = WAL_BYTES) -> None:
-        """The commit stands whatever happens here; a checkpoint that finds no room is tried again later."""
+    def _maintain_wal(self, connection: "DuckDBPyConnection", fresh: bool, most: int = WAL_BYTES) -> None:
+        """Make a new write-ahead log private, and checkpoint a long one. A failure does not undo the commit."""
         import duckdb
 
         wal = self.folder / layout.WAL
@@ -195,7 +195,7 @@ class LogDatabase:
                     self.release()
                 elif time.monotonic() - self._used_at > IDLE_SECONDS:
                     if self._connection is not None:
-                        self._tend_wal(self._connection, fresh=False, most=IDLE_WAL_BYTES)
+                        self._maintain_wal(self._connection, fresh=False, most=IDLE_WAL_BYTES)
                     self.release()
                 if self._lease is None:
                     self._watcher = None
@@ -211,7 +211,7 @@ def process_guard() -> Iterator[None]:
 
 
 def release_all(folder: Path) -> None:
-    """Let go of whatever store used to be at `folder`: DuckDB tells its files apart by their paths."""
+    """Detach any store that was at `folder` before, since DuckDB identifies a file by its path."""
     with process_guard():
         for database in list(_databases):
             if database.folder == folder:
@@ -220,7 +220,7 @@ def release_all(folder: Path) -> None:
 
 @cache
 def _watch_process() -> None:
-    """Neither a forked child nor an exiting interpreter may be left with an attached log."""
+    """Detach every log before a fork and at exit."""
     paused: list[LogDatabase] = []
 
     def pause() -> None:

@@ -1,4 +1,4 @@
-"""Taking in sessions from elsewhere. Nothing about them is trusted, and either all arrive or none."""
+"""Merging sessions from a pack or another store. They are verified first, and either all arrive or none."""
 
 import re
 from collections import defaultdict
@@ -24,7 +24,7 @@ Sessions = Mapping[str, Mapping[int, LoggedEvent]]
 def merge(log: Log, bundle: Bundle) -> list[str]:
     sessions = _verify(bundle)
     with closing(claims.Stage(log.chunks)) as stage:
-        # The first plan only saves copying chunks in vain; the one under the lease decides.
+        # This plan refuses early, before chunks are copied. The one made under the lease decides.
         _plan(log, sessions, bundle.hidden)
         ready: dict[str, rows.Row] = {}
         for event in bundle.events:
@@ -47,7 +47,7 @@ def _is_child(start: LoggedEvent) -> bool:
 
 
 def _without_grants(event: LoggedEvent) -> LoggedEvent:
-    """The field `store` vouches for an event's grants, and a source could put anything there."""
+    """Blank the field `store`: grants are honoured only where it names this store, and a source could forge it."""
     return event.model_copy(update={"store": ""}) if hasattr(event, "store") else event
 
 

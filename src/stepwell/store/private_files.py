@@ -1,4 +1,4 @@
-"""Private files, locks on them, and what a failure of the disk looks like to a user."""
+"""Private files, locks on them, and messages for disk failures."""
 
 import errno
 import fcntl
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from stepwell.errors import StoreError
 
-PATIENCE_SECONDS = 120.0
+LOCK_TIMEOUT_SECONDS = 120.0
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _locks: set["Lock"] = set()
 _locks_guard = threading.RLock()
@@ -62,7 +62,7 @@ def explained(folder: Path) -> Iterator[None]:
 
 
 class Lock:
-    """An open file or folder to `flock`. The kernel lets go when the process dies, however it dies."""
+    """An open file or folder to `flock`. The kernel releases the lock when the process ends."""
 
     def __init__(self, path: Path, flags: int = os.O_RDONLY) -> None:
         self.path = path
@@ -82,20 +82,20 @@ class Lock:
             return False
         return True
 
-    def wait(self, *, shared: bool = False, deference: float = 0) -> None:
-        """Polls, because a blocking `flock` would wait for ever on a process that was suspended.
+    def wait(self, *, shared: bool = False, first_delay: float = 0) -> None:
+        """Take the lock by polling, since a blocking `flock` would wait for ever on a suspended process.
 
-        A newcomer polls only every `deference` seconds, so whoever has waited longest tends to win.
+        The delay between polls shrinks from `first_delay`, so the longest waiter tends to win.
         """
         start = time.monotonic()
         while not self.take(shared=shared):
             waited = time.monotonic() - start
-            if waited > PATIENCE_SECONDS:
+            if waited > LOCK_TIMEOUT_SECONDS:
                 raise StoreError(
-                    f"Another process has held {self.path} for {PATIENCE_SECONDS:g} seconds;"
+                    f"Another process has held {self.path} for {LOCK_TIMEOUT_SECONDS:g} seconds;"
                     " if it is suspended, let it continue or end it."
                 )
-            time.sleep(max(0.001, deference - waited / 5))
+            time.sleep(max(0.001, first_delay - waited / 5))
 
     def release(self) -> None:
         fcntl.flock(self.descriptor, fcntl.LOCK_UN)

@@ -1,4 +1,4 @@
-"""A user's SQL. It runs on a private copy of the log, so it holds no lease and can harm nothing."""
+"""Running a user's SQL on a private copy of the log, so that it holds no lease and can change nothing."""
 
 import shutil
 import tempfile
@@ -49,7 +49,7 @@ def run_query(log: Log, query: str) -> QueryResult:
             result = connection.execute(query)
             return QueryResult([column[0] for column in result.description], result.fetchall())
         except RuntimeError as error:
-            if "interrupted" in str(error):  # DuckDB's word for Ctrl-C
+            if "interrupted" in str(error):  # This is how DuckDB reports Ctrl-C.
                 raise KeyboardInterrupt from None
             raise
         except duckdb.PermissionException as error:
@@ -60,7 +60,7 @@ def run_query(log: Log, query: str) -> QueryResult:
 
 
 def _check_reads(connection: "DuckDBPyConnection", query: str) -> None:
-    """Call it once files are out of reach: DuckDB reads some while it only parses."""
+    """Refuse all but a SELECT. File access must be off by now, since DuckDB reads some files while it parses."""
     kinds = [statement.type.name for statement in connection.extract_statements(query)]
     # PIVOT is parsed into the creation of a temporary type and a query, which DuckDB 2 calls MULTI.
     if not kinds or kinds[-1] not in ("SELECT", "EXPLAIN", "MULTI") or not set(kinds[:-1]) <= {"CREATE"}:
@@ -68,7 +68,7 @@ def _check_reads(connection: "DuckDBPyConnection", query: str) -> None:
 
 
 def _open_copy(log: Log, connection: "DuckDBPyConnection") -> None:
-    """The copy loses its name once it is attached, so not even a kill during the query leaves it behind."""
+    """Attach a copy of the log and define the views. The copy is unlinked at once, so a kill leaves nothing."""
     try:
         with tempfile.TemporaryDirectory(prefix="stepwell-sql-") as name:
             live = _copy(log, Path(name))

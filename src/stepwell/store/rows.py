@@ -1,4 +1,4 @@
-"""An event as a row of the table `events`, and back."""
+"""Converting between an event and a row of the table `events`."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -125,7 +125,7 @@ def _turn(event: LoggedEvent) -> str | None:
 
 
 def _has_surrogates(event: LoggedEvent) -> bool:
-    """DuckDB's JSON functions fail on them, even escaped."""
+    """Whether the event holds lone surrogates, on which DuckDB's JSON functions fail even when escaped."""
     try:
         event.model_dump_json()
     except PydanticSerializationError:

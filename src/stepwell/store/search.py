@@ -1,4 +1,4 @@
-"""Words in the questions and answers of earlier sessions."""
+"""Searching the questions and answers of earlier sessions by words."""
 
 import re
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ _MAX_WORDS = 64
 
 
 class Match(NamedTuple):
-    """A question or an answer."""
+    """A question or an answer that a search found."""
 
     session: str
     time: datetime

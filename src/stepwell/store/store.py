@@ -1,4 +1,4 @@
-"""The public face of the log."""
+"""`open_store` and `Store`, the public interface of the store."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -45,7 +45,10 @@ def _default_folder() -> str | Path:
         return folder
     from platformdirs import user_data_path
 
-    return user_data_path("stepwell", appauthor=False) / "store"
+    try:
+        return user_data_path("stepwell", appauthor=False) / "store"
+    except RuntimeError:
+        raise ConfigError("There is no home folder for the store; set STEPWELL_STORE or pass --store.") from None
 
 
 def _resolve(path: str | PathLike[str]) -> Path:
@@ -96,20 +99,15 @@ class Store:
         return run_query(self._log, query)
 
     def search(
-        self,
-        words: str | Iterable[str],
-        *,
-        profile: str | None,
-        exclude_session: str | None = None,
-        limit: int = 10,
+        self, words: str | Iterable[str], *, profile: str | None, exclude_session: str | None = None, limit: int = 10
     ) -> list[Match]:
-        """Questions and answers of the sessions of `profile`: by how many of `words` they hold."""
+        """Search the questions and answers of `profile`'s sessions, ranked by how many of `words` they hold."""
         return search.search(self._log, words, profile, exclude_session, limit)
 
     def remove(self, session: str, *more: str) -> Freed:
         """Delete sessions, by id or prefix, with their children. Raises `SessionBusy` if one is open.
 
-        What their forks stand on is kept, out of sight, until the last such fork is removed.
+        Events that a fork descends from are kept, unlisted, until the last such fork is removed.
         """
         return cleanup.remove(self._log, {self.find_session(str(name)) for name in (session, *more)})
 
@@ -150,5 +148,5 @@ class Store:
             return merge.merge(self._log, packs.of_store(other))
 
     def writer(self, session: str) -> Writer:
-        """Claim a session, new or old, for appending. Raises `SessionBusy` if anyone else has."""
+        """Claim a session, new or old, for appending. Raises `SessionBusy` if it is already claimed."""
         return Writer(self._log, session)

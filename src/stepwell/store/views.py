@@ -55,7 +55,7 @@ FROM steps WHERE kind = 'call_finished' OR following IS DISTINCT FROM 'call_fini
 
 
 def usage(chosen: str = VISIBLE) -> str:
-    """Spend is read only where it is first logged: a call's usage repeats that of its children."""
+    """One row for each model request. A call's usage is left out, since it repeats that of its children."""
     shape = ", ".join(f'"{name}": "BIGINT"' for name in (*TOKENS, "requests"))
     return f"""
     WITH parsed AS (
@@ -71,7 +71,7 @@ def usage(chosen: str = VISIBLE) -> str:
 
 
 def starts(chosen: str = VISIBLE) -> str:
-    """What the first event tells of each session."""
+    """One row for each session, with the fields of its first event."""
     return f"""
     SELECT session, time AS started, parent,
         unnest(from_json(payload, '{{"spawned_by": "VARCHAR", "labels": "MAP(VARCHAR, VARCHAR)"}}'))

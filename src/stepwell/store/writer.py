@@ -40,7 +40,7 @@ class Writer:
             self._check_order(events)
             new = [rows.to_row(event, self._stage) for event in events]
             self._stage.sync()
-            self._next_seq = None  # if the commit fails, only the log knows
+            self._next_seq = None  # if the commit fails, the count is read from the log again
             self._commit(events, new)
             self._next_seq = events[-1].seq + 1
             self._ids.update(event.id for event in events)

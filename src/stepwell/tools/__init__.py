@@ -1,8 +1,8 @@
 """Functions and MCP servers as tools."""
 
 from stepwell.tools.function import tool
+from stepwell.tools.mcp_client import MCPServer
 from stepwell.tools.result_text import as_text
-from stepwell.tools.servers import MCPServer
 from stepwell.tools.tool_interface import Tool
 from stepwell.tools.toolbox import Toolbox
 

@@ -1,14 +1,13 @@
-"""Calls a user's function so that the caller can always leave at once."""
+"""Calls a tool's function so that cancelling the call returns at once."""
 
 import asyncio
-import contextvars
 import inspect
-import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from stepwell.errors import ToolError
+from stepwell.util.aio import in_daemon_thread
 
 _CLEANUP_SECONDS = 0.2
 _running: set[asyncio.Task[Any]] = set()  # The loop holds tasks only weakly.
@@ -37,36 +36,24 @@ def _forget(task: asyncio.Task[Any]) -> None:
 
 
 async def _finish(function: Callable[[], Any], name: str, blocking: bool) -> Any:
-    try:
-        value = await _in_thread(function, name) if blocking else function()
+    def start() -> Any:
+        try:
+            with _no_exit(name):
+                value = function()
+                return list(value) if inspect.isgenerator(value) else value
+        except asyncio.CancelledError:
+            raise ToolError(f"The tool {name} cancelled itself.") from None
+
+    with _no_exit(name):
+        value = await in_daemon_thread(start) if blocking else start()
         if inspect.isawaitable(value):
             value = await value
         return [item async for item in value] if inspect.isasyncgen(value) else value
+
+
+@contextmanager
+def _no_exit(name: str) -> Iterator[None]:
+    try:
+        yield
     except SystemExit as error:
         raise ToolError(f"The tool {name} tried to exit the process, with {error.code!r}.") from error
-
-
-async def _in_thread(function: Callable[[], Any], name: str) -> Any:
-    """A daemon thread for each call: in a pool, hung tools would starve the others and block exit."""
-    loop = asyncio.get_running_loop()
-    done = asyncio.Event()
-    value: Any = None
-    failure: BaseException | None = None
-
-    def work() -> None:
-        nonlocal value, failure
-        try:
-            value = function()
-            if inspect.isgenerator(value):
-                value = list(value)
-        except BaseException as error:
-            failure = error
-        with suppress(RuntimeError):  # The loop may have closed since.
-            loop.call_soon_threadsafe(done.set)
-
-    context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=(work,), name=f"stepwell tool {name}", daemon=True).start()
-    await done.wait()
-    if failure is not None:
-        raise failure
-    return value

@@ -21,7 +21,7 @@ R = TypeVar("R")
 
 
 class FunctionTool(Tool, Generic[P, R]):
-    """The function is read on first use, so that its annotations may name what is defined after it."""
+    """A function as a tool. It is inspected on first use, so its annotations may name later definitions."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class FunctionTool(Tool, Generic[P, R]):
         try:
             args, kwargs = self._parameters.validate(arguments)
         except BadArguments as error:
-            raise self._refuse(error.args) from None
+            raise self._bad_arguments(error.args) from None
         # Any other callable gets a thread; if it returns a coroutine there, that is awaited here.
         blocking = not inspect.iscoroutinefunction(self._function)
         return await call(functools.partial(self._function, *args, **kwargs), name=self.name, blocking=blocking)

@@ -22,7 +22,7 @@ _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
 class BadArguments(Exception):
-    """Its `args` are the faults."""
+    """A call's arguments are invalid. `args` holds one message for each fault."""
 
 
 def origin(function: Callable[..., Any]) -> Any:
@@ -143,7 +143,7 @@ def _enclosed(code: Any) -> dict[str, Any]:
 
 
 def _resolve(annotation: Any, names: dict[str, Any]) -> Any:
-    """One at a time, so that a name imported only for type checkers costs only its own parameter's check."""
+    """Resolve one annotation. If that fails, as for a name under TYPE_CHECKING, its parameter is not checked."""
     holder = SimpleNamespace(__annotations__={"it": annotation})
     try:
         return typing.get_type_hints(holder, names, {}, include_extras=True)["it"]
@@ -205,7 +205,7 @@ def _type_name(kind: Any) -> str:
 
 
 def _show_default(default: Any) -> Any:
-    """Only short literals: another repr may hold an address, which differs in each process."""
+    """Show a default only if it is a short literal: another repr may hold an address, which differs by process."""
     if isinstance(default, FieldInfo):
         default = Parameter.empty if default.is_required() else default.default
     if default is Parameter.empty:

@@ -56,7 +56,7 @@ def _plain(value: Any, images: list[Image]) -> Any:
 
 
 def _holds_image(value: Any) -> bool:
-    """`model_dump` would turn an image into a dict of its bytes."""
+    """Whether `value` contains an image, which `model_dump` would turn into a dict of its bytes."""
     if isinstance(value, Image):
         return True
     if isinstance(value, BaseModel):

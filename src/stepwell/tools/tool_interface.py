@@ -57,13 +57,13 @@ class Tool(ABC):
         named = dict(zip(names, args, strict=False))
         if len(args) > len(names):
             if rest is None:
-                raise self._refuse([f"{len(args)} given by position, but it takes at most {len(names)}"])
+                raise self._bad_arguments([f"{len(args)} given by position, but it takes at most {len(names)}"])
             named[rest] = list(args[len(names) :])
         if twice := [name for name in named if name in kwargs]:
-            raise self._refuse(f"{name}: given twice" for name in twice)
+            raise self._bad_arguments(f"{name}: given twice" for name in twice)
         return {**named, **kwargs}
 
-    def _refuse(self, faults: Iterable[str]) -> ToolError:
+    def _bad_arguments(self, faults: Iterable[str]) -> ToolError:
         listed = list(faults)
         if len(listed) > 20:
             listed[20:] = [f"and {len(listed) - 20} more"]

@@ -6,21 +6,21 @@ from typing import Any
 
 from stepwell.errors import ConfigError
 from stepwell.tools.function import FunctionTool
-from stepwell.tools.servers import Connection, MCPServer
+from stepwell.tools.mcp_client import MCPConnection, MCPServer
 from stepwell.tools.tool_interface import RUNTIME_NAMES, Tool
 
 
 class Toolbox:
-    """Faults in functions are raised at once; those of servers, by `open`."""
+    """A session's functions and MCP servers. A bad function raises at once, and a bad server in `open`."""
 
     def __init__(self, sources: Iterable[Callable[..., Any] | Tool | MCPServer]) -> None:
         if isinstance(sources, str) or not isinstance(sources, Iterable):
             raise ConfigError("tools= takes a list, such as tools=[lookup].")
         self._functions: list[Tool] = []
-        self._connections: list[Connection] = []
+        self._connections: list[MCPConnection] = []
         for source in sources:
             if isinstance(source, MCPServer):
-                self._connections.append(Connection(source))
+                self._connections.append(MCPConnection(source))
             else:
                 self._functions.append(source if isinstance(source, Tool) else FunctionTool(source))
         _by_name(self._functions)

@@ -36,23 +36,28 @@ async def call_user(function: Callable[..., Any], *args: Any) -> Any:
     """Call a sync or async function. One that blocks holds up neither a cancel nor the end of the process."""
     if inspect.iscoroutinefunction(function):
         return await _awaited(function(*args))
-    future: Future[Any] = Future()
+    result = await in_daemon_thread(lambda: function(*args))
+    return await _awaited(result) if inspect.isawaitable(result) else result
+
+
+async def in_daemon_thread(function: Callable[[], T]) -> T:
+    """Run `function` in a thread of its own: in a pool, hung functions would starve the others and block exit."""
+    future: Future[T] = Future()
 
     def work() -> None:
         if not future.set_running_or_notify_cancel():
             return
         try:
-            future.set_result(function(*args))
+            future.set_result(function())
         except BaseException as error:
             future.set_exception(_as_exception(error))
 
     threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
-    result = await asyncio.wrap_future(future)
-    return await _awaited(result) if inspect.isawaitable(result) else result
+    return await asyncio.wrap_future(future)
 
 
 async def _awaited(work: Awaitable[T]) -> T:
-    """A user's coroutine can neither swallow a cancel, nor fake one, nor end the event loop."""
+    """Await a user's coroutine so that it can neither swallow a cancel, nor fake one, nor end the event loop."""
     task = asyncio.current_task()
     assert task is not None
     cancels = task.cancelling()
@@ -66,7 +71,7 @@ async def _awaited(work: Awaitable[T]) -> T:
 
 
 def _as_exception(error: BaseException) -> Exception:
-    """asyncio cannot carry these two: one ends the event loop, and the other hangs a future."""
+    """Wrap what asyncio cannot carry: `SystemExit` and its kin end the loop, and `StopIteration` hangs a future."""
     if isinstance(error, Exception) and not isinstance(error, StopIteration):
         return error
     return RuntimeError(repr(error))

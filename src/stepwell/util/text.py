@@ -22,13 +22,13 @@ def digest(*parts: str | bytes) -> str:
 
 
 def parse(code: str) -> ast.Module:
-    """A warning about a cell's code belongs in that cell's output, not on the host."""
+    """Parse a cell's code without warnings, which belong in that cell's output."""
     with warnings.catch_warnings(action="ignore"):
         return ast.parse(code)
 
 
 def printable(text: str) -> str:
-    """Without lone surrogates, which no JSON encoder or terminal takes."""
+    """Escape lone surrogates, which no JSON encoder or terminal accepts."""
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
@@ -72,12 +72,12 @@ def loggable(arguments: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(value, list | tuple) and depth < 20:
             items = [convert(item, depth + 1) for item in value[: max(room // 8, 20)] if room > 0]
             return items if len(items) == len(value) else [*items, f"... {len(value):,} items in all"]
-        return convert(_likeness(value), depth)
+        return convert(_short_repr(value), depth)
 
     return {name: convert(value, 0) for name, value in arguments.items()}
 
 
-def _likeness(value: Any) -> str:
+def _short_repr(value: Any) -> str:
     if isinstance(value, int) and value.bit_length() > 10_000:
         return f"<an integer of {value.bit_length():,} bits>"
     shortener = reprlib.Repr()

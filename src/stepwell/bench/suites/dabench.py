@@ -70,7 +70,7 @@ def render(answer: Any) -> str:
 
 
 def _spelled(name: str, value: Any) -> str:
-    """A model that follows both the format and the dict writes the notation inside it."""
+    """Strip the notation from a value: a model that follows both the format and the dict writes it there."""
     text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
     pair = _PAIR.fullmatch(text)
     return pair[2] if pair and pair[1] == name else text

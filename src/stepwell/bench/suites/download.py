@@ -2,17 +2,17 @@
 
 import os
 import sys
-import tempfile
 from pathlib import Path
 from urllib.parse import quote
 
 from stepwell import InputError
+from stepwell.util.atomic import atomic_path
 
 _HOST = "https://raw.githubusercontent.com"
 
 
 def locate(path: Path | None, origin: str, name: str) -> Path:
-    """`origin` is the folder at GitHub that holds `name`."""
+    """Find the file `name` under `path`, or fetch it once from `origin`, a folder at GitHub."""
     if path is not None:
         if path.is_file():
             return path
@@ -32,17 +32,14 @@ def _cache() -> Path:
 
 
 def _download(url: str, target: Path) -> None:
-    """The file appears only once it is whole."""
     import httpx
 
     print(f"Downloading {target.name} to {target.parent}", file=sys.stderr)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            part = Path(scratch, target.name)
-            with httpx.stream("GET", url, follow_redirects=True, timeout=30) as response, part.open("wb") as file:
-                file.writelines(response.raise_for_status().iter_bytes())
-            part.replace(target)
+        download = httpx.stream("GET", url, follow_redirects=True, timeout=30)
+        with download as response, atomic_path(target) as draft, draft.open("wb") as file:
+            file.writelines(response.raise_for_status().iter_bytes())
     except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
         cause = f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else error
         raise InputError(f"Cannot download {url}: {cause}. Try again, or get the data and give its --path.") from error

@@ -1,4 +1,4 @@
-"""What a suite is made of."""
+"""The base class of suites, their tasks, and reading task files."""
 
 import gzip
 import hashlib
@@ -27,7 +27,7 @@ class Task:
 
 
 class Suite(ABC):
-    """Its ids are known at once. A task is made only when it is wanted, since its inputs may be large."""
+    """A set of tasks. The ids are known at once, and a task is built on demand, since its inputs may be large."""
 
     ids: list[str]
     answers: Path | None = None
@@ -38,7 +38,7 @@ class Suite(ABC):
         return (self.ids if seed is None else sorted(self.ids, key=lambda id: digest(seed, id)))[:limit]
 
     def fingerprint(self, id: str) -> str:
-        """Changes when the task does, but not when its files only move."""
+        """A digest that changes with the task's contents, but not when its files only move."""
         task = self.task(id)
         schema = task.output if isinstance(task.output, dict) else None
         data = {name: _contents(path) for name, path in task.data.items()}

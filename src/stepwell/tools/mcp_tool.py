@@ -17,7 +17,7 @@ from stepwell.tools.tool_interface import LONGEST_NAME, RUNTIME_NAMES, Tool
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, ContentBlock
-    from mcp.types import Tool as Listing
+    from mcp.types import Tool as ListedTool
 
 _ADMIT_OTHER_NAMES = frozenset({"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf"})
 _TYPES = {
@@ -30,10 +30,10 @@ _TYPES = {
 }
 
 
-class ServedTool(Tool):
+class MCPTool(Tool):
     def __init__(
         self,
-        listing: "Listing",
+        listing: "ListedTool",
         send: Callable[[str, dict[str, Any]], Awaitable["CallToolResult"]],
         *,
         prefix: str,
@@ -69,9 +69,9 @@ class ServedTool(Tool):
         try:
             sent = to_jsonable_python(self.bind((), arguments), fallback=_from_array)
         except (ValueError, TypeError) as error:
-            raise self._refuse([str(error)]) from None
+            raise self._bad_arguments([str(error)]) from None
         if faults := self._faults(sent):
-            raise self._refuse(faults)
+            raise self._bad_arguments(faults)
         result = await self._send(self._listing.name, sent)
         parts = [_part(block) for block in result.content]
         if result.is_error:
@@ -148,7 +148,7 @@ def _type_name(schema: Any) -> str:
 
 
 def _is_wrapper(output: dict[str, Any] | None) -> bool:
-    """Servers wrap a result that is not an object as `{"result": ...}`."""
+    """Whether the schema is `{"result": ...}`, in which servers wrap a result that is not an object."""
     return output is not None and list(output.get("properties") or ()) == ["result"]
 
 
@@ -161,7 +161,7 @@ def _from_array(value: Any) -> Any:
 
 
 def _parsed(text: str) -> Any:
-    """Only objects and arrays: "007" or "1.10" may well be meant as text."""
+    """Parse text that is a JSON object or array. Scalars stay, since "007" or "1.10" may be meant as text."""
     try:
         return json.loads(text) if text.lstrip().startswith(("{", "[")) else text
     except (ValueError, RecursionError):

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any, TextIO
 from urllib.parse import urlsplit
 
 from stepwell.errors import ConfigError, ToolError
-from stepwell.tools.served import ServedTool
+from stepwell.tools.mcp_tool import MCPTool
 from stepwell.tools.tool_interface import Tool
 from stepwell.util.masking import Masker
 
 if TYPE_CHECKING:
     from mcp import Client
     from mcp.types import CallToolResult
-    from mcp.types import Tool as Listing
+    from mcp.types import Tool as ListedTool
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ class MCPServer:
         return tuple(re.sub(r"(?i)^(bearer|basic|token) +", "", value) for value in named)
 
     def __repr__(self) -> str:
-        """Leaves out the places where keys are put: options, environment, headers and query."""
+        """Name the server without its options, environment, headers and query, any of which may hold a key."""
         if self.url is not None:
             parts = urlsplit(self.url)
             return f"MCP server {parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
@@ -97,40 +97,40 @@ def _first_operand(args: Sequence[object]) -> str:
     return ""
 
 
-class Connection:
+class MCPConnection:
     """One session's use of a server. A server that has gone away is started again by the next call."""
 
     def __init__(self, server: MCPServer) -> None:
         self._server = server
-        self._link: _Link | None = None
-        self._retired: list[_Link] = []
+        self._client: _RunningClient | None = None
+        self._retired: list[_RunningClient] = []
 
     async def open(self) -> list[Tool]:
         if importlib.util.find_spec("mcp") is None:
             raise ConfigError('MCP servers need the extra `mcp`; in stepwell\'s checkout, run pip install ".[mcp]".')
-        self._link = self._link or _Link(self._server)
-        _, listings = await self._link.ready()
+        self._client = self._client or _RunningClient(self._server)
+        _, listings = await self._client.ready()
         server = self._server
         return [
-            ServedTool(listing, self._call, prefix=server.prefix, approval=server.approval, timeout=server.timeout)
+            MCPTool(listing, self._call, prefix=server.prefix, approval=server.approval, timeout=server.timeout)
             for listing in listings
         ]
 
     async def aclose(self) -> None:
-        links, self._link, self._retired = [self._link, *self._retired], None, []
-        await asyncio.gather(*(link.aclose() for link in links if link))
+        clients, self._client, self._retired = [self._client, *self._retired], None, []
+        await asyncio.gather(*(client.aclose() for client in clients if client))
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> "CallToolResult":
-        if self._link is None:
+        if self._client is None:
             raise ToolError(f"The {self._server} is closed.")
-        if self._link.ended:
-            self._retired.append(self._link)
-            self._link = _Link(self._server)
-        return await self._link.call(name, arguments)
+        if self._client.ended:
+            self._retired.append(self._client)
+            self._client = _RunningClient(self._server)
+        return await self._client.call(name, arguments)
 
 
-class _Link:
-    """One run of a server, in a task of its own: the SDK must be left in the task that entered it."""
+class _RunningClient:
+    """The SDK's client for one run of a server. It has its own task, since it must exit where it was entered."""
 
     def __init__(self, server: MCPServer) -> None:
         import anyio
@@ -139,18 +139,18 @@ class _Link:
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + server.start_seconds)
         self._status = ""
         self._stderr: TextIO | None = None
-        self._opened: tuple[Client, list[Listing]] | None = None
+        self._opened: tuple[Client, list[ListedTool]] | None = None
         self._failure = "it was closed"
-        self._settled = asyncio.Event()
+        self._started_or_failed = asyncio.Event()
         self._stop = asyncio.Event()
-        self._task = asyncio.create_task(self._hold(), name=repr(server))
+        self._task = asyncio.create_task(self._run(), name=repr(server))
 
     @property
     def ended(self) -> bool:
         return self._stop.is_set() or self._task.done()
 
-    async def ready(self) -> "tuple[Client, list[Listing]]":
-        await self._settled.wait()
+    async def ready(self) -> "tuple[Client, list[ListedTool]]":
+        await self._started_or_failed.wait()
         if self._opened is None:
             advice = "Check its url and headers" if self._server.url else "Try its command in a terminal"
             raise ConfigError(f"The {self._server} did not start: {self._failure}. {advice}.")
@@ -176,11 +176,11 @@ class _Link:
 
     async def aclose(self) -> None:
         self._stop.set()
-        if not self._settled.is_set():
+        if not self._started_or_failed.is_set():
             self._scope.cancel()
         await asyncio.wait([self._task])
 
-    async def _hold(self) -> None:
+    async def _run(self) -> None:
         with tempfile.TemporaryFile("a+", errors="replace") as self._stderr:
             try:
                 with self._scope:
@@ -188,7 +188,7 @@ class _Link:
                         client = await self._connect(stack)
                         self._opened = client, await _list_tools(client)
                         self._scope.deadline = float("inf")
-                        self._settled.set()
+                        self._started_or_failed.set()
                         await self._stop.wait()
                 if not self._stop.is_set():
                     raise TimeoutError(f"no answer in {self._server.start_seconds:g} s")
@@ -197,7 +197,7 @@ class _Link:
                 logger.debug("The %s ended", self._server, exc_info=True)
             finally:
                 self._stop.set()
-                self._settled.set()
+                self._started_or_failed.set()
 
     async def _connect(self, stack: AsyncExitStack) -> "Client":
         import httpx2
@@ -225,7 +225,7 @@ class _Link:
         return await stack.enter_async_context(Client(transport, validate_tool_results=False))
 
     async def _note_status(self, response: Any) -> None:
-        """The SDK's errors leave out the status, which is what tells a bad key from a bad address."""
+        """Record the HTTP status, which the SDK's errors omit and which tells a bad key from a bad address."""
         if response.request.method == "POST":
             self._status = f"HTTP {response.status_code}" if response.is_error else ""
 
@@ -235,11 +235,11 @@ class _Link:
         reason = str(error) or type(error).__name__
         if self._status:
             reason += f" ({self._status})"
-        if last := self._last_words():
+        if last := self._last_stderr_line():
             reason += f"; it last wrote: {last}"
         return " ".join(Masker(self._server.secrets).mask(reason).split())[:400].rstrip(".")
 
-    def _last_words(self) -> str:
+    def _last_stderr_line(self) -> str:
         if self._stderr is None or self._stderr.closed:
             return ""
         file = self._stderr.fileno()
@@ -247,8 +247,8 @@ class _Link:
         return tail.strip().rpartition("\n")[2]
 
 
-async def _list_tools(client: "Client") -> "list[Listing]":
-    listings: list[Listing] = []
+async def _list_tools(client: "Client") -> "list[ListedTool]":
+    listings: list[ListedTool] = []
     cursor = None
     for _ in range(_MOST_PAGES):
         page = await client.list_tools(cursor=cursor)
