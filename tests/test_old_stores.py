@@ -1,6 +1,8 @@
-"""A store that any release wrote opens whole. tests/fixtures/make_store.py shows what each holds."""
+"""A store that any release wrote opens whole. The scripts in tests/fixtures show what each holds."""
 
+import sys
 import tarfile
+from importlib.metadata import version as version_of
 from pathlib import Path
 
 import pytest
@@ -20,11 +22,15 @@ def pay(amount: int) -> str:
     return f"paid {amount}"
 
 
+def unpacked(name, folder):
+    with tarfile.open(FIXTURES / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return open_store(folder / "store")
+
+
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_store_of_each_format_opens_whole(version, tmp_path):
-    with tarfile.open(FIXTURES / f"store-{version}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    store = open_store(tmp_path / "store")
+    store = unpacked(f"store-{version}", tmp_path)
     [main] = store.sessions(labels={"fixture": "main"})
     [fork] = [info for info in store.sessions() if info.forked_from]
     assert (main.title, main.status, len(store.sessions(all=True))) == ("How many units?", "paused", 3)
@@ -40,3 +46,21 @@ def test_a_store_of_each_format_opens_whole(version, tmp_path):
         assert s.proceed(approve="approve").value == [41, "paid 5"]
         assert len(list(s.transcript().requests())) == 3
         assert s.replay().divergences == []
+
+
+@pytest.mark.parametrize("name", ["objects", "code", "frames"])
+def test_stored_values_load_and_no_old_cell_runs_again(name, tmp_path):
+    """If this fails after a move in stepwell_sandbox, add the old name to snapshot/old_names.py."""
+    if name == "code" and sys.version_info[:2] != (3, 11):
+        pytest.skip("bytecode loads only in the Python version that wrote it")
+    if name == "frames" and version_of("pandas").startswith("2."):
+        pytest.skip("pandas 2 does not read the pickles of pandas 3")
+    store = unpacked("values-bb0a56b", tmp_path)
+    [session] = store.sessions(labels={"fixture": name})
+    [(code, printed)] = store.sql(
+        f"SELECT code, stdout FROM cells WHERE session = '{session.id}' ORDER BY seq DESC LIMIT 1"
+    ).rows
+    with Session.resume(session.id, store=store, model=ScriptedModel([])) as s:
+        cell = s.run(code)
+        assert (cell.error, cell.stdout) == (None, printed)
+        assert not [notice for notice in s.notices if "refuse" not in notice]

@@ -24,6 +24,7 @@ from stepwell_sandbox.snapshot.kinds import (
     singletons,
     standard_stream,
 )
+from stepwell_sandbox.snapshot.old_names import current_name
 from stepwell_sandbox.snapshot.reach import Codes
 
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
@@ -253,9 +254,8 @@ class _Unpickler(pickle.Unpickler):
         self._loader = loader
 
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == (__name__, "the_loader"):
-            return self._loader
-        return super().find_class(module, name)
+        found = super().find_class(*current_name(module, name))
+        return self._loader if found is the_loader else found
 
     def persistent_load(self, name: str) -> Any:
         return load_namespace(self._loader, name)
@@ -298,6 +298,7 @@ def load_outside(loader: Loader, index: int) -> Any:
 
 
 def load_global(module: str, name: str) -> Any:
+    module, name = current_name(module, name)
     return getattr(importlib.import_module(module), name)
 
 
