@@ -6,7 +6,7 @@ from stepwell import open_store
 from support.commands import CTRL_C, SALES, SHIFT_TAB, TAB, UP, Terminal, cell, mail_server, stepwell
 
 
-def test_an_analyst_and_the_model_share_a_notebook_on_a_terminal(model):
+def test_an_analyst_and_the_model_share_variables_on_a_terminal(model):
     model("Adding up.\n" + cell("best = sales.groupby('region').revenue.sum().idxmax()"), "It is West.")
     with Terminal("--data", SALES) as terminal:
         terminal.prompt()
@@ -122,6 +122,6 @@ def test_tables_come_in_and_variables_files_and_figures_go_out():
     assert not named.exists()
 
 
-def test_a_notebook_that_was_never_used_does_not_become_the_latest_session():
+def test_a_session_that_was_never_used_does_not_become_the_latest_session():
     assert "home folder" in stepwell(stdin="/export ~nobody-at-all/a.html").stderr
     assert open_store().sessions() == []

@@ -15,12 +15,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepwell import Image, InputError
-from stepwell.cli import figures, saved_files
-from stepwell.cli.approval_prompt import visible
-from stepwell.cli.repl import entries, variable_files
-from stepwell.cli.screen import Screen
-from stepwell.cli.streams import Pieces, ReplyStream
+from stepwell.cli import figures
+from stepwell.cli.streams import ReplyStream, TextStream
 from stepwell.display.json_values import jsonable
+from stepwell.display.plain_text import visible
+from stepwell.display.screen import Screen
+from stepwell.interactive import entries, saved_files, variable_files
 
 
 class Tty(io.StringIO):
@@ -46,8 +46,8 @@ def streamed(kind, pieces, file=io.StringIO):
 @pytest.mark.parametrize(
     ("kind", "text", "expected"),
     [
-        (Pieces, "a\x1b[31mb\x1b]52;c;eA==\x07c\n[b]d[/b] :smile:", "abc\n[b]d[/b] :smile:\n"),
-        (Pieces, "\r10%\r50%\r100%\ndone\r\n", "100%\ndone\n"),
+        (TextStream, "a\x1b[31mb\x1b]52;c;eA==\x07c\n[b]d[/b] :smile:", "abc\n[b]d[/b] :smile:\n"),
+        (TextStream, "\r10%\r50%\r100%\ndone\r\n", "100%\ndone\n"),
         (
             ReplyStream,
             "So:\n\n```python\nx = 1\n\ny = 2\n```\n\nA `b`\n\nc\x1b[2J.",
@@ -65,7 +65,7 @@ def test_text_is_shown_the_same_wherever_it_is_split(kind, text, expected, file)
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(st.lists(st.text("\x1b[]\x07\x9b\x08\r\n0;m`py ", max_size=6), max_size=8))
 def test_no_control_character_gets_through(pieces):
-    for kind in (Pieces, ReplyStream):
+    for kind in (TextStream, ReplyStream):
         assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", streamed(kind, pieces))
 
 

@@ -1,16 +1,16 @@
-"""Telling how a turn ended."""
+"""Printing the answer of a turn, and the warnings that go with it."""
 
 from stepwell import Result, ToolCall
-from stepwell.cli.approval_prompt import visible
-from stepwell.cli.event_printer import Progress, spelled
-from stepwell.cli.screen import Screen
+from stepwell.cli.event_printer import EventPrinter
+from stepwell.display.plain_text import spelled, visible
+from stepwell.display.screen import Screen
 
 
-def show_answer(result: Result, progress: Progress) -> None:
+def show_answer(result: Result, printer: EventPrinter) -> None:
     text = _whole(result)
-    just_streamed = progress.out.is_terminal and progress.err.is_terminal and text.strip() == progress.said.strip()
+    just_streamed = printer.out.is_terminal and printer.err.is_terminal and text.strip() == printer.reply_text.strip()
     if not just_streamed:
-        progress.out.line(text, "bold")
+        printer.out.line(text, "bold")
 
 
 def show_caveat(result: Result, pending: list[ToolCall], screen: Screen) -> None:
@@ -23,7 +23,7 @@ def show_caveat(result: Result, pending: list[ToolCall], screen: Screen) -> None
 
 
 def _whole(result: Result) -> str:
-    """The text of a large table leaves out rows and columns, and an answer should not."""
+    """Give all of a table, since `result.text` leaves out the middle of a large one."""
     if ".." in result.text and hasattr(result.value, "to_string"):
         return str(result.value.to_string())
     return result.text

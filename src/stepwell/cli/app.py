@@ -1,6 +1,7 @@
 """The root command: it loads the others when they are called, and turns failures into one line."""
 
 import contextlib
+import difflib
 import io
 import os
 import sys
@@ -11,19 +12,19 @@ from typing import Any, NoReturn
 import click
 
 from stepwell import StepwellError, __version__
-from stepwell.display.plain_text import plain
+from stepwell.display.plain_text import error_text, plain
 
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
 # Summaries stand here so that --help imports no command.
 _SECTIONS = {
     "Work": {
-        "repl": ("repl.loop", "Open a notebook in the terminal (the default)."),
+        "repl": ("repl.repl_command", "Type Python and questions at a prompt (the default)."),
         "ask": ("asking", "Ask a question, and get an answer computed by code."),
         "run": ("asking", "Run a cell of your own."),
         "proceed": ("asking", "Go on with a paused or interrupted question."),
     },
-    "Look back": {
+    "Inspect": {
         "sessions": ("inspection", "List sessions."),
         "show": ("inspection", "Show a session, its checkpoints, or what the model saw."),
         "files": ("inspection", "List or save the files and figures that cells made."),
@@ -31,34 +32,34 @@ _SECTIONS = {
         "replay": ("maintenance", "Run a session again, to check it or on new data."),
         "sql": ("inspection", "Query the log."),
     },
-    "Keep the store": {
+    "Maintain the store": {
         "rm": ("maintenance", "Remove sessions."),
         "gc": ("maintenance", "Free disk space."),
         "pack": ("maintenance", "Write a session into one file."),
         "unpack": ("maintenance", "Add packed sessions to the store."),
     },
-    "Teach": {
-        "profile": ("profiles", "Profiles, with their instructions, lessons and tasks."),
-        "memory": ("profiles", "What a profile remembers."),
+    "Profiles and skills": {
+        "profile": ("profile_commands", "Profiles, with their instructions, lessons and tasks."),
+        "memory": ("profile_commands", "What a profile remembers."),
         "skills": ("skill_commands", "Skills and rulebooks."),
     },
     "Set up and measure": {
-        "doctor": ("setup", "Check confinement, models and settings."),
-        "trust": ("setup", "Let stepwell.toml in this folder take full effect."),
+        "doctor": ("doctor", "Check confinement, models and settings."),
+        "trust": ("doctor", "Let stepwell.toml in this folder take full effect."),
         "bench": ("bench", "Run and compare benchmarks."),
     },
 }
-_HOMES = {name: home for section in _SECTIONS.values() for name, (home, _) in section.items()}
+_MODULES = {name: module for section in _SECTIONS.values() for name, (module, _) in section.items()}
 
 
 class _Root(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_HOMES)
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        if name not in _HOMES:
+        if name not in _MODULES:
             return None
-        command: click.Command = getattr(import_module(f"stepwell.cli.{_HOMES[name]}"), name)
+        command: click.Command = getattr(import_module(f"stepwell.cli.{_MODULES[name]}"), name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -67,22 +68,18 @@ class _Root(click.Group):
                 formatter.write_dl([(f"{name:8}", summary) for name, (_, summary) in section.items()])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if args[:1] == ["--store"] and args[2:] and args[2] in _HOMES:
+        if args[:1] == ["--store"] and args[2:] and args[2] in _MODULES:
             args = [*args[2:], *args[:2]]
         if args[:1] == ["help"]:
             args = [*args[1:], "--help"]
         if not args or (args[0].startswith("-") and args[0] not in ("-h", "--help", "--version")):
             args = ["repl", *args]
-        with _explained():
+        with _errors_as_one_line():
             return super().parse_args(ctx, args)
 
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in _HOMES and not ctx.resilient_parsing:
-            import difflib
-
-            close = difflib.get_close_matches(args[0], _HOMES, n=1)
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in _MODULES and not ctx.resilient_parsing:
+            close = difflib.get_close_matches(args[0], _MODULES, n=1)
             hint = f"Did you mean `stepwell {close[0]}`?" if close else 'To ask, write `stepwell ask "QUESTION"`.'
             raise click.UsageError(f"There is no command {args[0]!r}. {hint}", ctx)
         return super().resolve_command(ctx, args)
@@ -91,13 +88,13 @@ class _Root(click.Group):
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
-        with _explained():
+        with _errors_as_one_line():
             super().invoke(ctx)
             sys.stdout.flush()
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def _errors_as_one_line() -> Iterator[None]:
     try:
         yield
     except click.exceptions.NoArgsIsHelpError:
@@ -114,15 +111,9 @@ def _explained() -> Iterator[None]:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(PIPE_CLOSED)
     except (StepwellError, OSError) as error:
-        _fail(reason(error), 1)
+        _fail(error_text(error), 1)
     except (KeyboardInterrupt, click.Abort) as interrupt:
         _fail(str(interrupt) or "Interrupted.", INTERRUPTED)
-
-
-def reason(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return str(error)
 
 
 def _fail(message: str, status: int) -> NoReturn:

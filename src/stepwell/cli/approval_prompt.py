@@ -1,4 +1,4 @@
-"""Asking the person whether a call may run."""
+"""Asking the user whether a call may run."""
 
 import asyncio
 import os
@@ -7,18 +7,19 @@ import termios
 from typing import Literal
 
 from stepwell import ToolCall
-from stepwell.cli.event_printer import Progress, spelled
-from stepwell.cli.screen import stderr
+from stepwell.cli.event_printer import EventPrinter
+from stepwell.display.plain_text import spelled, visible
+from stepwell.display.screen import stderr
 from stepwell.hooks import Deny
 
 Decision = Literal["approve", "deny", "pause", "quit"] | Deny
 
 
-class Approval:
-    """Its `ask` runs on the session's event loop, so Ctrl-C cancels the question together with the step."""
+class ApprovalPrompt:
+    """Asks on the terminal. `ask` runs on the session's event loop, so Ctrl-C cancels it together with the step."""
 
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+    def __init__(self, printer: EventPrinter) -> None:
+        self._printer = printer
         self._always: set[str] = set()
 
     async def ask(self, call: ToolCall) -> Decision:
@@ -28,8 +29,8 @@ class Approval:
             return "pause"
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead was not meant as the answer.
         screen = stderr()
-        self._progress.flush()
-        self._progress.err.end_line()
+        self._printer.flush()
+        self._printer.err.end_line()
         if call.name == "python" and set(call.arguments) == {"code"}:
             screen.line("Run this cell?", "bold yellow")
             screen.code(visible(str(call.arguments["code"])))
@@ -60,11 +61,6 @@ class Approval:
             case "q" | "quit", "":
                 return "quit"
         return None
-
-
-def visible(text: str) -> str:
-    """What is approved must be seen whole, so hidden characters are spelled out rather than dropped."""
-    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
 
 
 async def _read_line() -> str:

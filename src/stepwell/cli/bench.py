@@ -4,15 +4,14 @@ import contextlib
 import json
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import stepwell.bench
+from stepwell.bench import Comparison, Report, tables
 from stepwell.cli import config, session_flags
-from stepwell.cli.screen import stderr
-
-if TYPE_CHECKING:
-    from stepwell.bench import Comparison, Report
+from stepwell.display.screen import stderr
 
 _COUNT = click.IntRange(1)
 _AMOUNT = click.FloatRange(0, min_open=True)
@@ -70,10 +69,8 @@ def run(suite: str, as_json: bool, html: str | None, **options: Any) -> None:
 
     The same command again goes on where the run stopped.
     """
-    import stepwell.bench
-
     with contextlib.redirect_stdout(sys.stderr):  # Ray and scorers print, which would spoil the JSON.
-        made = stepwell.bench.run(suite, progress=True, **_settled(options))
+        made = stepwell.bench.run(suite, progress=True, **_run_arguments(options))
     _show(made, as_json, html)
     if made.stopped and made.faults:
         raise SystemExit(1)
@@ -85,9 +82,6 @@ def run(suite: str, as_json: bool, html: str | None, **options: Any) -> None:
 @_outputs
 def report(run: str | None, tasks: bool, store: str | None, as_json: bool, html: str | None) -> None:
     """Report on RUN (a name, id or prefix), or on the latest."""
-    import stepwell.bench
-    from stepwell.bench import tables
-
     made = stepwell.bench.report(run, store=_store_at(store))
     _show(made, as_json, html)
     if tasks and not as_json:
@@ -100,8 +94,6 @@ def report(run: str | None, tasks: bool, store: str | None, as_json: bool, html:
 @_outputs
 def compare(first: str, second: str, store: str | None, as_json: bool, html: str | None) -> None:
     """Compare two runs, task by task."""
-    import stepwell.bench
-
     _show(stepwell.bench.compare(first, second, store=_store_at(store)), as_json, html)
 
 
@@ -113,8 +105,6 @@ def compare(first: str, second: str, store: str | None, as_json: bool, html: str
 @_outputs
 def rescore(run: str | None, store: str | None, as_json: bool, html: str | None, **options: Any) -> None:
     """Judge the recorded answers of RUN again. It calls no model."""
-    import stepwell.bench
-
     with contextlib.redirect_stdout(sys.stderr):
         made = stepwell.bench.rescore(run, store=_store_at(store), **options)
     _show(made, as_json, html)
@@ -125,9 +115,6 @@ def rescore(run: str | None, store: str | None, as_json: bool, html: str | None,
 @session_flags.json_flag
 def list_runs(store: str | None, as_json: bool) -> None:
     """List the runs, the latest first."""
-    import stepwell.bench
-    from stepwell.bench import tables
-
     reports = stepwell.bench.runs(store=_store_at(store))
     if as_json:
         click.echo(json.dumps([made.model_dump(mode="json", exclude={"attempts"}) for made in reports]))
@@ -135,8 +122,8 @@ def list_runs(store: str | None, as_json: bool) -> None:
         click.echo(tables.as_text(tables.of_runs(reports)))
 
 
-def _settled(flags: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of `run`. As in other commands, the environment and the settings files stand behind the flags."""
+def _run_arguments(flags: dict[str, Any]) -> dict[str, Any]:
+    """Build the arguments of `bench.run` from the flags, the environment and the settings files."""
 
     def taken(names: tuple[str, ...]) -> dict[str, Any]:
         return {name: value for name in names if (value := flags.pop(name)) is not None}
@@ -144,7 +131,7 @@ def _settled(flags: dict[str, Any]) -> dict[str, Any]:
     layer = taken(_PLAIN) | {"limits": taken(_LIMITS), "model_settings": taken(_SETTINGS)}
     layer["sandbox"] = session_flags.sandbox_layer(flags.pop("allow_import"), flags.pop("unconfined"))
     chosen = config.load(config.checked(layer, lambda key: key), stderr().warn)
-    session_flags.warn_if_unconfined(chosen.sandbox, stderr())
+    session_flags.warn_if_unconfined(chosen.sandbox, stderr().warn)
     options = {name: getattr(chosen, name) for name in (*_PLAIN, "limits", "sandbox")}
     return flags | options | {"settings": chosen.model_settings}
 
@@ -153,7 +140,7 @@ def _store_at(folder: str | None) -> str | None:
     return folder or session_flags.settings_for({}).store
 
 
-def _show(subject: "Report | Comparison", as_json: bool, html: str | None) -> None:
+def _show(subject: Report | Comparison, as_json: bool, html: str | None) -> None:
     click.echo(json.dumps(subject.model_dump(mode="json")) if as_json else str(subject))
     if html:
         click.echo(f"Wrote {subject.write_html(html)}", err=True)

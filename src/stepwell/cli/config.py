@@ -23,7 +23,7 @@ class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
-class Server(_Strict):
+class ServerSettings(_Strict):
     command: str | None = None
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
@@ -37,7 +37,7 @@ class Server(_Strict):
 
 
 class Settings(_Strict):
-    """docs/settings.md explains each."""
+    """All settings of the command. docs/settings.md explains each."""
 
     model: str | None = None
     cheap_model: str | None = None
@@ -52,14 +52,14 @@ class Settings(_Strict):
     model_settings: ModelSettings = ModelSettings()
     sandbox: Sandbox = Sandbox()
     approval: dict[str, Literal["allow", "ask", "deny"]] = {}
-    mcp: dict[str, Server] = {}
+    mcp: dict[str, ServerSettings] = {}
 
     def servers(self) -> list[MCPServer]:
         return [_server(name, server) for name, server in self.mcp.items()]
 
 
 def user_file() -> Path:
-    return trust.config_folder() / "config.toml"
+    return trust.user_folder("config") / "config.toml"
 
 
 def load(flags: Layer, warn: Callable[[str], None]) -> Settings:
@@ -76,7 +76,7 @@ def load(flags: Layer, warn: Callable[[str], None]) -> Settings:
 
 
 def read(path: Path) -> tuple[Layer, bytes]:
-    """The keys that a file sets, checked, and the very bytes that they came from."""
+    """Read a settings file. Returns its checked keys, and the bytes that they were parsed from."""
     if not path.is_file():
         return {}, b""
     content = path.read_bytes()
@@ -88,7 +88,7 @@ def read(path: Path) -> tuple[Layer, bytes]:
 
 
 def checked(layer: Layer, named: Callable[[str], str]) -> Layer:
-    """`named` gives the words by which the user knows a key."""
+    """Validate settings. `named` turns a key into the flag, variable or file entry that an error should name."""
     try:
         return Settings.model_validate(layer).model_dump(exclude_unset=True)
     except ValidationError as error:
@@ -107,7 +107,7 @@ def _keys_beside(place: list[str]) -> list[str]:
 
 
 def _anchored(layer: Layer, folder: Path) -> Layer:
-    """A path in a file starts from that file's folder."""
+    """Make the relative paths in a settings file start from that file's folder."""
 
     def anchor(path: str) -> str:
         return path if "://" in path else os.path.join(folder, os.path.expanduser(path))
@@ -151,10 +151,7 @@ def _first_wins(*tables: Mapping[str, str]) -> dict[str, str]:
 
 
 def restricted(project: Layer, user: Layer) -> tuple[Layer, list[str]]:
-    """What a file that anyone may have written is allowed to set, and the keys that it is not.
-
-    It can only tighten. A key that is not named here needs trust.
-    """
+    """Split an untrusted file into the settings that only tighten, and the names of the keys that need trust."""
     kept: Layer = {}
     ignored = []
     for key, value in project.items():
@@ -176,7 +173,7 @@ def restricted(project: Layer, user: Layer) -> tuple[Layer, list[str]]:
     return kept, ignored
 
 
-def _server(name: str, server: Server) -> MCPServer:
+def _server(name: str, server: ServerSettings) -> MCPServer:
     def variable(match: re.Match[str]) -> str:
         if match[1] not in os.environ:
             raise ConfigError(f"it needs the environment variable {match[1]}, which is not set")

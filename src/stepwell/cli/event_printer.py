@@ -2,23 +2,25 @@
 
 import asyncio
 import contextlib
-import json
 import logging
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
-from stepwell import ToolCall, events
+from stepwell import events
 from stepwell.cli import figures
-from stepwell.cli.screen import Screen, one_line
-from stepwell.cli.streams import Pieces, ReplyStream
-from stepwell.display.plain_text import counted, printed, value_table
-from stepwell.schema.state import Table
+from stepwell.cli.streams import ReplyStream, TextStream
+from stepwell.display.plain_text import counted, one_line, printed, spelled, value_table
+from stepwell.display.screen import Screen
 
-_PATIENCE_SECONDS = 0.5
+if TYPE_CHECKING:
+    from stepwell.schema.state import Table
+
+_HOLD_SECONDS = 0.5
 _MODEL_LINES = 40
 
 
-class Progress:
-    """An observer. What the person's own cells print goes to `out`, and all else to `err`.
+class EventPrinter:
+    """An observer that prints events. The output of the user's cells goes to `out`, and all else to `err`.
 
     A cell's output is held back for a moment, so that a quick cell is done before a closed pipe can stop it.
     """
@@ -26,17 +28,17 @@ class Progress:
     def __init__(self, out: Screen, err: Screen, *, own_lines: int | None = None, live: bool = True) -> None:
         self.out, self.err = out, err
         self.model_lines: int | None = _MODEL_LINES
-        self.said = ""
+        self.reply_text = ""
         """The model's latest reply, as it was shown."""
         self.pipe_closed = False
         self.on_pipe_closed: Callable[[], None] = lambda: None
         self.own_lines = own_lines
         self._live = live
         self._reply = ReplyStream(err)
-        self._reasoning = Pieces(err, "dim italic", prose=True)
+        self._reasoning = TextStream(err, "dim italic", prose=True)
         self._requests = 0
         self._author = "user"
-        self._streams: dict[str, Pieces] = {}
+        self._streams: dict[str, TextStream] = {}
         self._held: list[events.OutputDelta] | None = []
         self._timer: asyncio.TimerHandle | None = None
         self._clock: asyncio.TimerHandle | None = None
@@ -57,7 +59,7 @@ class Progress:
         self._requests += isinstance(event, events.ModelStarted) - isinstance(event, events.ModelFinished)
         match event:
             case events.ModelStarted(purpose="step"):
-                self._reply, self.said = ReplyStream(self.err), ""
+                self._reply, self.reply_text = ReplyStream(self.err), ""
                 self._waiting(f"waiting for {event.model}…")
             case events.ReasoningDelta():
                 self._reasoning.feed(event.text)
@@ -85,7 +87,7 @@ class Progress:
                 self.err.note("Older steps were summarised, to fit the model's window.")
 
     def _waiting(self, text: str, seconds: int = 0) -> None:
-        """The remark counts the seconds, until something takes its place."""
+        """Show a status line that counts the seconds, until other output replaces it."""
         if not (self._live and self.err.is_terminal) or (seconds and not self.err.is_waiting):
             return
         if self._clock:
@@ -107,19 +109,19 @@ class Progress:
             self._reasoning.close()
             self._reply.feed(event.message.text if event.message else "")
         self._reply.close()
-        self.said = self._reply.text
+        self.reply_text = self._reply.text
 
     # Cells
 
     def _cell_started(self, event: events.CellStarted) -> None:
         self._author, self._held = event.author, []
         own = event.author == "user"
-        if (event.author == "model" and event.code not in self.said) or (event.author != "model" and not self._live):
+        if event.code not in self.reply_text if event.author == "model" else not self._live:
             self.err.code(event.code)
         elif event.author == "model" and self._reply.ends_in_prose:
             self.err.note("The cell runs:")  # A model may make up output, which must not pass for the real one.
         most = self.own_lines if own else self.model_lines
-        self._streams = {"stdout": Pieces(self._results, "", most), "stderr": Pieces(self.err, "yellow", most)}
+        self._streams = {"stdout": TextStream(self._results, "", most), "stderr": TextStream(self.err, "yellow", most)}
         if self._live:
             self._soon(lambda: self._waiting("running…"))
 
@@ -128,10 +130,10 @@ class Progress:
         return self.out if self._author == "user" else self.err
 
     def _soon(self, action: Callable[[], None] | None) -> None:
-        """Do this after a moment, in place of whatever was planned."""
+        """Schedule `action`, and cancel the one that was scheduled before."""
         if self._timer:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, action) if action else None
+        self._timer = asyncio.get_running_loop().call_later(_HOLD_SECONDS, action) if action else None
 
     def _printed(self, delta: events.OutputDelta) -> None:
         if self._held is None:
@@ -152,7 +154,7 @@ class Progress:
                 self._printed(delta)
 
     def flush(self) -> None:
-        """Show all that a running cell has printed, so that something else can be said in its turn."""
+        """Print the output that was held back, so that the next message comes after it."""
         self._soon(None)
         if self._held:
             self._release()
@@ -171,19 +173,19 @@ class Progress:
         if drawn and (table := value_table(output.tables)):
             self._show_table(table)
         elif output.value is not None:
-            value = Pieces(self._results, "", self.own_lines if self._author == "user" else self.model_lines)
+            value = TextStream(self._results, "", self.own_lines if self._author == "user" else self.model_lines)
             value.feed(output.value)
             value.close()
         figures.show(event, self.err)
         self._show_outcome(event)
 
     def _show_stdout(self, event: events.CellFinished, drawn: bool) -> None:
-        stream = self._streams.get("stdout") or Pieces(self.err)
+        stream = self._streams.get("stdout") or TextStream(self.err)
         for text, table in printed(event.output.stdout, event.output.tables if drawn else ()):
             self._show_table(table) if table else stream.feed(text)
         stream.close()
 
-    def _show_table(self, table: Table) -> None:
+    def _show_table(self, table: "Table") -> None:
         left_out = self._results.frame(table.columns, table.rows, table.index_columns)
         rows, columns = table.shape
         if left_out or rows != len(table.rows) or columns != len(table.columns) - table.index_columns:
@@ -192,7 +194,7 @@ class Progress:
     def _show_outcome(self, event: events.CellFinished) -> None:
         error = event.output.error
         stopped = error is not None and error.type in ("Cancelled", "Paused")
-        if self._author == "host":  # Its failure is raised, and told by whoever asked for the file.
+        if self._author == "host":  # A failed load raises, and the caller reports it.
             for name, variable in (event.commit.variables if event.commit else {}).items():
                 if variable:
                     self.err.note(f"{name}: {', '.join(filter(None, (variable.type, variable.size)))}")
@@ -204,16 +206,9 @@ class Progress:
             self.err.warn(notice)
 
 
-def spelled(call: ToolCall, most: int | None = None) -> str:
-    arguments = ", ".join(
-        f"{name}={json.dumps(value, ensure_ascii=False, default=repr)}" for name, value in call.arguments.items()
-    )
-    return f"{call.name}({arguments if most is None or len(arguments) <= most else arguments[:most] + '…'})"
-
-
 @contextlib.contextmanager
 def warnings_on(screen: Screen) -> Iterator[None]:
-    """The library's warnings, which include every notice, as plain lines."""
+    """Print the library's logged warnings, which include every notice, as plain lines."""
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:

@@ -5,11 +5,11 @@ import os
 import shutil
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from stepwell import Image
-from stepwell.cli.screen import Screen
+from stepwell.cli.trust import user_folder
+from stepwell.display.screen import Screen
 from stepwell.events import CellFinished
+from stepwell.interactive.saved_files import file_safe_id, image_suffix
 
 _KITTY_CHUNK = 4096
 _WIDEST = 80
@@ -21,7 +21,7 @@ def show(event: CellFinished, screen: Screen) -> None:
             screen.end_line()
             screen.control(sequence + "\n")
             continue
-        path = _folder(event.session) / f"{short(event.id)}-{number}{suffix(image)}"
+        path = _folder(event.session) / f"{file_safe_id(event.id)}-{number}{image_suffix(image)}"
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             image.save(path)
@@ -32,7 +32,7 @@ def show(event: CellFinished, screen: Screen) -> None:
 
 
 def inline(image: Image, columns: int) -> str | None:
-    """In the protocol of kitty or of iTerm2. A multiplexer inherits their variables, but passes on neither."""
+    """The sequence that draws an image in kitty or iTerm2. tmux and screen pass on neither protocol."""
     term, program = os.environ.get("TERM", ""), os.environ.get("TERM_PROGRAM", "")
     if "TMUX" in os.environ or term.startswith(("screen", "tmux")):
         return None
@@ -48,18 +48,9 @@ def inline(image: Image, columns: int) -> str | None:
     return None
 
 
-def short(id: str) -> str:
-    """Fit for a file's name, though the ids of an unpacked session are whatever its file said."""
-    return "".join(filter(str.isalnum, id))[:8] or "_"
-
-
-def suffix(image: Image) -> str:
-    return ".png" if image.media_type == "image/png" else ".jpg"
-
-
-def forget(session: str) -> None:
+def remove_saved(session: str) -> None:
     shutil.rmtree(_folder(session), ignore_errors=True)
 
 
 def _folder(session: str) -> Path:
-    return user_cache_path("stepwell", appauthor=False) / "figures" / short(session)
+    return user_folder("cache") / "figures" / file_safe_id(session)

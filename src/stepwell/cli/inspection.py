@@ -5,22 +5,21 @@ import io
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-import stepwell
-from stepwell import NotFound, events
-from stepwell.cli import figures, saved_files, session_flags
-from stepwell.cli.checkpoint_tree import show_tree
-from stepwell.cli.event_printer import Progress
-from stepwell.cli.screen import Screen, spend, stderr, stdout
-from stepwell.display.json_values import print_json, record
-from stepwell.display.plain_text import counted
-
-if TYPE_CHECKING:
-    from stepwell import Transcript
-    from stepwell.models import Request
+from stepwell import NotFound, Transcript, events
+from stepwell.cli import session_flags
+from stepwell.cli.event_printer import EventPrinter
+from stepwell.cli.listing import print_json
+from stepwell.display.checkpoint_tree import show_tree
+from stepwell.display.json_values import record
+from stepwell.display.plain_text import counted, spend
+from stepwell.display.screen import Screen, stderr, stdout
+from stepwell.export import write
+from stepwell.interactive import saved_files
+from stepwell.interactive.saved_files import file_safe_id
+from stepwell.models import Request
 
 _SUFFIXES = {"notebook": ".ipynb", "script": ".py", "html": ".html"}
 _at_flag = click.option("--at", metavar="CHECKPOINT", help="Take the path that ends here, not at the head.")
@@ -73,21 +72,20 @@ def show(
     elif tree:
         show_tree(transcript, screen)
     else:
-        screen.line(
-            " · ".join(filter(None, (transcript.id, transcript.options.model, spend(transcript.usage)))), "bold"
-        )
+        facts = (transcript.id, transcript.options.model, spend(transcript.usage))
+        screen.line(" · ".join(filter(None, facts)), "bold")
         show_steps(transcript, screen, full=full)
         screen.line("\nCheckpoints", "bold")
         show_tree(transcript, screen)
 
 
-def _transcript(session: str, store: str | None, at: str | None) -> "Transcript":
-    return stepwell.Transcript(session_flags.prefix_of(session), store=session_flags.store_at(store), checkpoint=at)
+def _transcript(session: str, store: str | None, at: str | None) -> Transcript:
+    return Transcript(session_flags.prefix_of(session), store=session_flags.store_at(store), checkpoint=at)
 
 
-def show_steps(transcript: "Transcript", screen: Screen, *, full: bool) -> None:
-    progress = Progress(screen, screen, live=False)
-    progress.own_lines = progress.model_lines = None if full else progress.model_lines
+def show_steps(transcript: Transcript, screen: Screen, *, full: bool) -> None:
+    printer = EventPrinter(screen, screen, live=False)
+    printer.own_lines = printer.model_lines = None if full else printer.model_lines
     for event in transcript.events:
         match event:
             case events.TurnStarted():
@@ -100,12 +98,12 @@ def show_steps(transcript: "Transcript", screen: Screen, *, full: bool) -> None:
                 screen.warn(event.text)
             case events.CellStarted() if event.author != "model":
                 screen.line()
-        progress(event)
-        if progress.pipe_closed:
+        printer(event)
+        if printer.pipe_closed:
             raise BrokenPipeError
 
 
-def _request(transcript: "Transcript", step: int | None) -> "Request":
+def _request(transcript: Transcript, step: int | None) -> Request:
     found, count = None, 0
     for count, request in enumerate(transcript.requests(), 1):
         found = request
@@ -116,7 +114,7 @@ def _request(transcript: "Transcript", step: int | None) -> "Request":
     return found
 
 
-def _show_request(request: "Request", screen: Screen) -> None:
+def _show_request(request: Request, screen: Screen) -> None:
     screen.line("[system]", "bold cyan")
     screen.line(request.system)
     for tool in request.tools:
@@ -133,7 +131,7 @@ def _show_request(request: "Request", screen: Screen) -> None:
 
 @click.command()
 @session_flags.session_argument
-@saved_files.save_flag
+@session_flags.save_flag
 @session_flags.store_flag
 @session_flags.unconfined_flag
 def files(session: str, save: Path | None, store: str | None, unconfined: bool) -> None:
@@ -156,13 +154,10 @@ def files(session: str, save: Path | None, store: str | None, unconfined: bool) 
 @session_flags.store_flag
 def export(arguments: tuple[str, ...], output: str | None, kind: str | None, at: str | None, store: str | None) -> None:
     """Write SESSION, by default the latest, as a notebook (.ipynb), a script (.py) or a report (.html)."""
-    from stepwell.export import write
-
     session, path = session_flags.session_and_file(arguments, output)
     transcript = _transcript(session, store, at)
-    for written in write(
-        transcript, path or f"stepwell-{figures.short(transcript.id)}{_SUFFIXES[kind or 'html']}", kind
-    ):
+    path = path or f"stepwell-{file_safe_id(transcript.id)}{_SUFFIXES[kind or 'html']}"
+    for written in write(transcript, path, kind):
         stdout().line(f"Wrote {written}")
 
 

@@ -1,10 +1,16 @@
-"""Records as a table, or as JSON."""
+"""Printing records as a table or as JSON."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell.cli.screen import stderr, stdout
-from stepwell.display.json_values import print_json
+from stepwell.display.json_values import jsonable
+from stepwell.display.screen import stderr, stdout
+
+
+def print_json(value: Any) -> None:
+    """Print JSON in ASCII, which holds no control character and fits any encoding."""
+    print(json.dumps(jsonable(value), allow_nan=False), flush=True)
 
 
 def show_listing(items: Sequence[Any], fields: Sequence[str], as_json: bool, noun: str) -> None:

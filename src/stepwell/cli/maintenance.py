@@ -10,9 +10,11 @@ import click
 from rich.filesize import decimal
 
 from stepwell.cli import figures, session_flags
-from stepwell.cli.screen import stderr, stdout
-from stepwell.display.json_values import jsonable, print_json
+from stepwell.cli.listing import print_json
+from stepwell.display.json_values import jsonable
 from stepwell.display.plain_text import counted
+from stepwell.display.screen import stderr, stdout
+from stepwell.interactive.saved_files import file_safe_id
 
 
 @click.command()
@@ -66,7 +68,7 @@ def rm(sessions: tuple[str, ...], store: str | None) -> None:
     ids = [opened.find_session(session_flags.prefix_of(session)) for session in sessions]
     freed = opened.remove(*ids)
     for session in ids:
-        figures.forget(session)
+        figures.remove_saved(session)
     stdout().line(f"Removed {counted(freed.sessions, 'session')} and freed {decimal(freed.bytes)}.")
 
 
@@ -96,7 +98,7 @@ def pack(arguments: tuple[str, ...], output: str | None, store: str | None) -> N
     session, path = session_flags.session_and_file(arguments, output)
     opened = session_flags.store_at(store)
     session = opened.find_session(session_flags.prefix_of(session))
-    written = opened.pack(session, path or f"{figures.short(session)}.stepwell")
+    written = opened.pack(session, path or f"{file_safe_id(session)}.stepwell")
     stdout().line(f"Wrote {written} ({decimal(written.stat().st_size)})")
 
 

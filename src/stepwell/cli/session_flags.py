@@ -5,30 +5,31 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
 import stepwell
 from stepwell.cli import config
-from stepwell.cli.approval_prompt import Approval
+from stepwell.cli.approval_prompt import ApprovalPrompt
 from stepwell.cli.config import Layer, Settings
-from stepwell.cli.event_printer import Progress, warnings_on
-from stepwell.cli.screen import Screen, stderr
-
-if TYPE_CHECKING:
-    from stepwell import Sandbox, Session, Store
+from stepwell.cli.event_printer import EventPrinter, warnings_on
+from stepwell.display.screen import stderr
+from stepwell.models import resolve_model
 
 F = TypeVar("F", bound=Callable[..., Any])
 LATEST = "latest"
 _LIMITS = ("steps", "tokens", "cost", "turn_seconds", "cell_seconds", "memory_mb")
 _PLAIN = ("model", "cheap_model", "mode", "profile", "instructions", "store")
+_FOLDER = click.Path(file_okay=False, path_type=Path)
 _ROLES = ("model", "cheap_model", "recovery_model")
 
 session_argument = click.argument("session", default=LATEST)
 store_flag = click.option("--store", metavar="DIR", help="The store's folder.")
 unconfined_flag = click.option("--unconfined", is_flag=True, help="Run cells with all of your rights.")
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+save_flag = click.option("--save", metavar="DIR", type=_FOLDER, help="Copy files and figures here.")
 resume_flag = click.option(
     "--resume", "-r", is_flag=False, flag_value=LATEST, metavar="[ID]", help="Go on with this session, or the latest."
 )
@@ -59,7 +60,7 @@ def session_flags(command: F) -> F:
     return command
 
 
-def unswallowed(argument: str | None, resume: str | None) -> tuple[str | None, str | None]:
+def split_resume(argument: str | None, resume: str | None) -> tuple[str | None, str | None]:
     """In `--resume "And in May?"` the word after the flag is the command's argument, since it is no id."""
     if argument is None and resume is not None and not _is_id(str(resume)):
         return resume, LATEST
@@ -67,7 +68,7 @@ def unswallowed(argument: str | None, resume: str | None) -> tuple[str | None, s
 
 
 def session_and_file(arguments: Sequence[str], output: str | None) -> tuple[str, str | None]:
-    """Of `[SESSION] [FILE]`, either may stand alone."""
+    """Parse the arguments `[SESSION] [FILE]`, of which either may be missing."""
     words = [*arguments, *filter(None, [output])]
     if len(words) > 2:
         raise click.UsageError("Give at most one session and one file.")
@@ -84,7 +85,7 @@ def prefix_of(session: str | None) -> str | None:
     return None if session == LATEST else session
 
 
-def handle(session: "Session", flags: Mapping[str, Any]) -> str:
+def handle(session: "stepwell.Session", flags: Mapping[str, Any]) -> str:
     """The arguments that name this session in another command."""
     return session.id[:8] + (f" --store {shlex.quote(flags['store'])}" if flags["store"] else "")
 
@@ -93,7 +94,7 @@ def settings_for(flags: Mapping[str, Any]) -> Settings:
     return config.load(_layer(flags), stderr().warn)
 
 
-def store_at(folder: str | None) -> "Store":
+def store_at(folder: str | None) -> "stepwell.Store":
     return stepwell.open_store(settings_for({"store": folder}).store)
 
 
@@ -110,56 +111,63 @@ def sandbox_layer(imports: Sequence[str], unconfined: bool) -> Layer:
     return {"allow_imports": imports, **({"confinement": "unconfined"} if unconfined else {})}
 
 
-def warn_if_unconfined(sandbox: "Sandbox", screen: Screen) -> None:
+def warn_if_unconfined(sandbox: stepwell.Sandbox, warn: Callable[[str], None]) -> None:
     if sandbox.confinement == "unconfined":
-        screen.warn("Cells are not confined: they can do whatever you can.")
+        warn("Cells are not confined: they can do whatever you can.")
 
 
 def named_file(text: str) -> tuple[str | None, str]:
-    """`NAME=FILE`, unless there is a file of just that name."""
+    """Split `NAME=FILE`, unless the whole text is the name of a file."""
     name, equals, path = text.partition("=")
     return (name, path) if equals and name.isidentifier() and not os.path.exists(text) else (None, text)
 
 
-@contextlib.contextmanager
-def opened(
-    flags: Mapping[str, Any], resume: str | None, progress: Progress, *, asks: bool = False
-) -> Iterator["Session"]:
-    """With `asks`, a model that cannot work is an error before anything is started."""
-    warnings = stderr() if progress.err.is_quiet else progress.err
-    chosen = config.load(_layer(flags), warnings.warn)
-    arguments = _resuming(prefix_of(resume), _layer(flags), chosen) if resume else _starting(chosen)
-    if asks and not resume:
-        from stepwell.models import resolve_model
-
-        model = resolve_model(chosen.model)
-        model.check(chosen.model_settings)
-        arguments["model"] = model.name
-    arguments |= {
+def session_arguments(flags: Mapping[str, Any], resume: str | None, warn: Callable[[str], None]) -> dict[str, Any]:
+    """The arguments of `Session`, or with `resume` of `Session.resume`, from flags, environment and settings files."""
+    chosen = config.load(_layer(flags), warn)
+    return (_resuming(prefix_of(resume), _layer(flags), chosen) if resume else _starting(chosen)) | {
         "store": chosen.store,
         "data": _data(flags["data"]) or None,
         "files": flags.get("file") or None,
         "tools": chosen.servers() or None,
         "approval": chosen.approval or None,
-        "approve": Approval(progress).ask,
-        "observers": [progress],
     }
-    with warnings_on(warnings), (stepwell.Session.resume if resume else stepwell.Session)(**arguments) as session:
-        progress.on_pipe_closed = session.cancel
-        _allow_imports(session, flags.get("allow_import", ()))
-        warn_if_unconfined(session.options.sandbox, warnings)
+
+
+def open_session(
+    flags: Mapping[str, Any], resume: str | None, warn: Callable[[str], None], *, asks: bool = False, **more: Any
+) -> "stepwell.Session":
+    """Start or resume a session, with `more` arguments. With `asks`, check the model before anything starts."""
+    arguments = session_arguments(flags, resume, warn) | more
+    if asks and not resume:
+        model = resolve_model(arguments["model"])
+        model.check(arguments["settings"])
+        arguments["model"] = model.name
+    session = (stepwell.Session.resume if resume else stepwell.Session)(**arguments)
+    _allow_imports(session, flags.get("allow_import", ()))
+    warn_if_unconfined(session.options.sandbox, warn)
+    return session
+
+
+@contextlib.contextmanager
+def opened(
+    flags: Mapping[str, Any], resume: str | None, printer: EventPrinter, *, asks: bool = False
+) -> Iterator["stepwell.Session"]:
+    """Open a session that prints its events and asks for approval on the terminal."""
+    screen = stderr() if printer.err.is_quiet else printer.err
+    terminal = {"approve": ApprovalPrompt(printer).ask, "observers": [printer]}
+    with warnings_on(screen), open_session(flags, resume, screen.warn, asks=asks, **terminal) as session:
+        printer.on_pipe_closed = session.cancel
         yield session
 
 
 @contextlib.contextmanager
-def reopened(session: str, store: str | None, unconfined: bool) -> Iterator["Session"]:
-    """A session just as it was left, with no model and no tool."""
+def reopened(session: str, store: str | None, unconfined: bool) -> Iterator["stepwell.Session"]:
+    """Resume a session with the options that it had, and with no tools."""
     sandbox = "unconfined" if unconfined else None
-    with (
-        warnings_on(stderr()),
-        stepwell.Session.resume(prefix_of(session), store=store_at(store), sandbox=sandbox) as it,
-    ):
-        yield it
+    resume = stepwell.Session.resume
+    with warnings_on(stderr()), resume(prefix_of(session), store=store_at(store), sandbox=sandbox) as resumed:
+        yield resumed
 
 
 def _data(given: Sequence[str]) -> list[str | dict[str, str]]:
@@ -188,8 +196,8 @@ def _resuming(prefix: str | None, flags: Layer, chosen: Settings) -> dict[str, A
     return arguments
 
 
-def _allow_imports(session: "Session", modules: Sequence[str]) -> None:
-    """Builds on the open session's sandbox: the one in the log may come from a stranger's file."""
+def _allow_imports(session: "stepwell.Session", modules: Sequence[str]) -> None:
+    """Add to the open session's sandbox, not to the logged one, which may come from someone else's store."""
     sandbox = session.options.sandbox
     if more := [module for module in modules if module not in sandbox.allow_imports]:
         session.configure(sandbox=sandbox.model_copy(update={"allow_imports": (*sandbox.allow_imports, *more)}))

@@ -7,7 +7,7 @@ import click
 from stepwell import Rulebook, Skills
 from stepwell.cli import session_flags
 from stepwell.cli.listing import show_listing
-from stepwell.cli.screen import stderr, stdout
+from stepwell.display.screen import stderr, stdout
 
 _sources_flag = click.option("--skills", "sources", multiple=True, metavar="DIR|URL", help="Look here too.")
 

@@ -2,8 +2,8 @@
 
 import re
 
-from stepwell.cli.screen import Screen
 from stepwell.display.plain_text import counted
+from stepwell.display.screen import Screen
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _OPENING = re.compile(r"(?:^\s*|(?<=[^`]))(```+|~~~+)\s*(?:python3?|py|repl|ipython)\s*$", re.IGNORECASE)
@@ -11,9 +11,9 @@ _LAST_WORD = re.compile(r"(?<!\S)\S{1,30}\Z")
 _LONGEST_HELD = 100_000
 
 
-class Pieces:
-    """Writes at once what is plainly text. From a control character on, the rest of its line is awaited, since
-    an escape sequence may be split, and a progress bar overwrites itself. Prose also awaits the end of a word."""
+class TextStream:
+    """Prints text as it arrives. After a control character it waits for the end of the line, because an escape
+    sequence may be split and a progress bar overwrites itself. Prose also waits for the end of each word."""
 
     def __init__(self, screen: Screen, style: str = "", most_lines: int | None = None, *, prose: bool = False) -> None:
         self._prose = prose and screen.is_terminal
@@ -51,7 +51,7 @@ class Pieces:
 
 
 def _settled(text: str) -> str:
-    """Of a line that was overwritten, the last version."""
+    """Keep only the last version of each line that a carriage return overwrote."""
     if "\r" not in text:
         return text
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
@@ -63,12 +63,12 @@ class ReplyStream:
     def __init__(self, screen: Screen) -> None:
         self.text = ""
         self._screen = screen
-        self._prose = Pieces(screen, prose=True)
+        self._prose = TextStream(screen, prose=True)
         self._line = ""
         self._shown = 0
         self._fence = ""
         self._blank: bool | None = None
-        """Whether a blank line is owed before more prose; `None` where one would be wasted."""
+        """Whether to print a blank line before more prose; `None` at the start and after code."""
 
     @property
     def ends_in_prose(self) -> bool:

@@ -1,1 +1,1 @@
-"""Showing what cells and models produced. It is untrusted, so it always stays text."""
+"""Rendering that all front ends share. What cells and models produce is untrusted, and is never run."""

@@ -29,7 +29,7 @@ def result_html(result: Any) -> str:
 
 
 def table_html(table: Table) -> str:
-    """Without a style, so that it looks like any frame in a notebook."""
+    """Render a table with no style sheet, so that it looks like any frame in a notebook."""
     return str(_macros().table(table))
 
 

@@ -1,4 +1,4 @@
-"""Values as JSON, and types as the command line spells them."""
+"""Any value as strict JSON data. A frame becomes a list of rows."""
 
 import base64
 import dataclasses
@@ -7,38 +7,10 @@ import json
 import math
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
-import click
-
-_SIMPLE: dict[str, Any] = {"int": int, "float": float, "number": float, "str": str, "bool": bool}
-_TYPES = _SIMPLE | {"list": list, "dict": dict} | {f"list[{name}]": list[kind] for name, kind in _SIMPLE.items()}  # type: ignore[valid-type]
 _LARGEST_INT = 10**4000
 """Python refuses to write, or to read back, an integer of much more."""
-
-
-def output_type(text: str | None) -> Any:
-    """A type by its name, or a JSON Schema, given inline or as a file."""
-    if text is None or text in _TYPES:
-        return text and _TYPES[text]
-    inline = text.lstrip().startswith("{")
-    try:
-        schema = json.loads(text if inline else Path(text).read_bytes())
-    except OSError:
-        problem = f"{text!r} is neither a file nor one of int, float, str, bool, list, dict and list[...]."
-    except ValueError as error:
-        problem = f"the schema is not valid JSON: {error}."
-    else:
-        if isinstance(schema, dict):
-            return schema
-        problem = "a JSON Schema must be an object."
-    raise click.BadParameter(problem, param_hint="--output")
-
-
-def print_json(value: Any) -> None:
-    """Escaped to ASCII, so that it holds no control character and fits any encoding."""
-    click.echo(json.dumps(jsonable(value), allow_nan=False))
 
 
 def jsonable(value: Any) -> Any:
@@ -70,7 +42,7 @@ def jsonable(value: Any) -> Any:
 
 
 def record(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
-    """Keys that are spelled alike, such as 1 and "1" or two columns of one name, are numbered."""
+    """Build a JSON object. Keys that collide, such as 1 and "1" or two columns of one name, are numbered."""
     found: dict[str, Any] = {}
     seen: dict[str, int] = {}
     for key, item in pairs:

@@ -1,10 +1,12 @@
-"""What the terminal and HTML share. It imports no library, since a failing command needs it."""
+"""Plain text for every front end. This module imports no library, so that `stepwell --help` starts fast."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from stepwell.messages import ToolCall, Usage
     from stepwell.schema.state import Table
 
 _CONTROLS = re.compile(
@@ -18,8 +20,30 @@ _SURROGATES = re.compile(r"[\ud800-\udfff]")
 
 
 def plain(text: str) -> str:
-    """Without escape sequences and control characters, other than newline and tab."""
+    """Remove escape sequences and control characters, other than newline and tab."""
     return _SURROGATES.sub("\ufffd", _CONTROLS.sub("", text))
+
+
+def one_line(value: object) -> str:
+    return "" if value is None else plain(str(value).replace("\r", " ")).replace("\n", " ").replace("\t", " ")
+
+
+def visible(text: str) -> str:
+    """Spell out hidden characters, so that the user sees all of what they approve."""
+    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
+
+
+def spelled(call: "ToolCall", most: int | None = None) -> str:
+    """Write a call as code, with at most `most` characters of arguments."""
+    pairs = (f"{name}={json.dumps(value, ensure_ascii=False, default=repr)}" for name, value in call.arguments.items())
+    arguments = ", ".join(pairs)
+    return f"{call.name}({arguments if most is None or len(arguments) <= most else arguments[:most] + '…'})"
+
+
+def error_text(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
 
 
 def counted(count: int, noun: str) -> str:
@@ -30,8 +54,12 @@ def dollars(cost: float) -> str:
     return f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.4f}"
 
 
+def spend(usage: "Usage") -> str:
+    return counted(usage.tokens, "token") + ("" if usage.cost is None else f" · {dollars(usage.cost)}")
+
+
 def printed(stdout: str, tables: Sequence["Table"]) -> Iterator[tuple[str, "Table | None"]]:
-    """What a cell printed, in pieces. One that `display` wrote comes with its table."""
+    """Split what a cell printed into pieces. A piece that `display` wrote comes with its table."""
     done = 0
     for table in tables:
         if table.span:

@@ -27,7 +27,7 @@ def write(transcript: "Transcript", path: "StrPath", format: str | None = None) 
 
 
 def to_html(transcript: "Transcript") -> str:
-    """One page that holds all that it shows."""
+    """Return the report as one HTML page that needs no other file."""
     from stepwell.export.report import report
 
     return report(transcript)

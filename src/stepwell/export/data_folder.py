@@ -28,7 +28,7 @@ class ExportFolder:
         self._files: dict[str, Callable[[], Iterable[bytes]]] = {}
 
     def add_input(self, added: InputAdded) -> tuple[str, str | None]:
-        """Where the export finds this input, and how that differs from what the session read."""
+        """Return the path at which the export finds an input, and whether that file has changed or gone."""
         if (content := added.content) and self._is_whole(content):
             name = self._unused("inputs{}/", added.name)
             self._files[name] = lambda: content.pieces(self._chunks)
@@ -91,7 +91,7 @@ class ExportFolder:
             return False
 
     def _unused(self, folder: str, name: str) -> str:
-        """Names that differ only in case are one file on some disks."""
+        """Find a free name, ignoring case, as some file systems do."""
         taken = {known.casefold() for known in self._files}
         candidates = (folder.format(f"-{number}" if number > 1 else "") + name for number in range(1, len(taken) + 2))
         return next(candidate for candidate in candidates if candidate.casefold() not in taken)

@@ -22,9 +22,9 @@ _SETS = " Sets of text come in the session's order only if the kernel starts wit
 
 
 def notebook(program: Program) -> str:
-    story = program.story
+    timeline = program.timeline
     introduction = (
-        f"<h1>{_inert(story.title)}</h1>\n\nExported from the stepwell session {_inert(story.transcript.id)}. "
+        f"<h1>{_inert(timeline.title)}</h1>\n\nExported from the stepwell session {_inert(timeline.transcript.id)}. "
         "The outputs are those of the session. **This code runs unconfined, with all your rights.** "
         f"Read it before you run it.{_SETS * program.uses_sets}"
     )
@@ -39,7 +39,7 @@ def notebook(program: Program) -> str:
 
 
 def _inert(text: str) -> str:
-    """For an HTML block, inside which Markdown means nothing. MathJax finds no delimiter across a tag."""
+    """Escape text for an HTML block. `$` and backslashes get a tag, across which MathJax finds no formula."""
     escaped = html.escape("\n".join(plain(text).splitlines()), quote=False).replace("`", "&#96;")
     return re.sub(r"[$\\]", lambda sign: f"<span>&#{ord(sign[0])};</span>", escaped).replace("\n", "<br>\n")
 

@@ -12,7 +12,7 @@ from stepwell.display.plain_text import plain
 from stepwell.events import Assigned, CallFinished, InputAdded, OptionsChanged, SessionStarted, TurnStarted
 from stepwell.export import source_edits
 from stepwell.export.data_folder import ExportFolder
-from stepwell.export.story import Entry, Notice, Prose, RanCell, Story
+from stepwell.export.timeline import Entry, Notice, Prose, RanCell, Timeline
 from stepwell.export.translation import Translator, runs
 from stepwell.session.results import Cell, Result
 from stepwell.util.text import clip, parse
@@ -30,7 +30,7 @@ _TEXT_CHARS = 4000
 
 @dataclass(frozen=True)
 class Text:
-    """`label` is ours. `body` and `listing`, which keeps its layout, come from data or the model."""
+    """Text between cells. `body` is prose and `listing` is preformatted; both are untrusted, unlike `label`."""
 
     label: str = ""
     body: str = ""
@@ -53,11 +53,11 @@ def _is_name(name: str) -> bool:
 
 
 class Program:
-    def __init__(self, story: Story, path: Path, *, script: bool) -> None:
-        self.story = story
-        self.folder = ExportFolder(path.with_name(f"{path.name}.data"), story.transcript.store.chunks)
+    def __init__(self, timeline: Timeline, path: Path, *, script: bool) -> None:
+        self.timeline = timeline
+        self.folder = ExportFolder(path.with_name(f"{path.name}.data"), timeline.transcript.store.chunks)
         self._script = script
-        self._cells = [entry for entry in story.entries if isinstance(entry, RanCell) and runs(entry)]
+        self._cells = [entry for entry in timeline.entries if isinstance(entry, RanCell) and runs(entry)]
         # Words, not names: `eval` and `query` reach variables through text.
         self._words = {word for ran in self._cells for word in re.findall(r"\w+", ran.cell.code)}
         self._translator = Translator(self._cells, self._free, script=script)
@@ -67,7 +67,7 @@ class Program:
         self._readers = self._translator.reaching("history") if "history" in self._stand_ins else set()
         self._callers: dict[int, RanCell] = {}
         self.needs_folder = False
-        self.parts = [part for entry in story.entries for part in self._parts(entry)]
+        self.parts = [part for entry in timeline.entries for part in self._parts(entry)]
         self._add_recordings()
         self.setup = self._setup()
 
@@ -79,13 +79,13 @@ class Program:
         )
 
     def _free(self, name: str) -> str:
-        """A name for support code that nothing in the session uses."""
-        while name in self._words or name in self.story.view.namespace.given:
+        """Add underscores to the name of a helper until nothing in the session uses it."""
+        while name in self._words or name in self.timeline.view.namespace.given:
             name += "_"
         return name
 
     def _find_stand_ins(self) -> list[str]:
-        changes = (event for event in self.story.view.path if isinstance(event, SessionStarted | OptionsChanged))
+        changes = (event for event in self.timeline.view.path if isinstance(event, SessionStarted | OptionsChanged))
         offered = {*_RECORDED, *(tool.name for event in changes for tool in event.options.tools)}
         called = {call.call.name for ran in self._cells for call in ran.record.calls}
         return sorted(filter(_is_name, called | (offered & self._names)))
@@ -151,7 +151,7 @@ class Program:
             self.folder.add_calls({number: ran.record for number, ran in self._callers.items()})
         if self._readers:
             seen = max((ran.record.seen for ran in self._callers.values()), default=0)
-            self.folder.add_history(self.story.view.history.items[:seen])
+            self.folder.add_history(self.timeline.view.history.items[:seen])
 
     # The setup
 
@@ -185,7 +185,7 @@ class Program:
     def _start(self, used: set[str]) -> Iterator[str]:
         if self._script and self.uses_sets:
             yield f"{self._free('fix_hash_seed')}()"
-        workspace = self.story.view.namespace.inputs or self._changed("file:.*") or "chdir" in self._words
+        workspace = self.timeline.view.namespace.inputs or self._changed("file:.*") or "chdir" in self._words
         figures = self._script and (self._free("show_figures") in used or "plt" in self._names)
         if workspace or figures or self._stand_ins or self._recorded in used:
             beside = ", beside=__file__" if self._script else ""
@@ -202,10 +202,10 @@ class Program:
         if folders := self._skill_folders():
             yield "\n".join(["import sys", "", *(f"sys.path.append({quoted(str(path))})" for path in folders)])
         types = {now.type for ran in self._cells for now in ran.cell.changes.values() if now}
-        types |= {now.type for now in self.story.view.namespace.variables.values()}
+        types |= {now.type for now in self.timeline.view.namespace.variables.values()}
         if self._words & {"pandas", "load_table"} or types & {"DataFrame", "Series"}:
             yield _PANDAS
-        seed = self.story.view.seed
+        seed = self.timeline.view.seed
         if self._changed("state:random"):
             yield f"import random\n\nrandom.seed({seed})"
         if self._changed("state:numpy.random"):
@@ -216,8 +216,8 @@ class Program:
         return any(re.fullmatch(pattern, key) for commit in commits if commit for key in commit.delta)
 
     def _skill_folders(self) -> list[Path]:
-        """The log does not say where a skill's helper came from, so it is looked for as a resume would."""
-        options = self.story.view.options
+        """Find the folders of the skill modules that cells import. The log does not record them."""
+        options = self.timeline.view.options
         imported = {name for tree in self._translator.trees.values() for name in source_edits.imports_of(tree)}
         absent = {name for name in imported - {"", "__main__"} if importlib.util.find_spec(name) is None}
         if not absent or (options.skills is None and options.profile is None):
@@ -225,7 +225,7 @@ class Program:
         from stepwell.memory import Skills
         from stepwell.memory.skill import FolderSkill
 
-        skills = Skills([path for path in options.skills or () if Path(path).is_dir()], self.story.transcript.store)
+        skills = Skills([path for path in options.skills or () if Path(path).is_dir()], self.timeline.transcript.store)
         modules = (pair for skill in skills.all() if isinstance(skill, FolderSkill) for pair in skill.modules().items())
         return sorted({folder for name, folder in modules if name in absent})
 

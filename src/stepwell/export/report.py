@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from stepwell.display.html import environment, style
 from stepwell.errors import NotFound
 from stepwell.events import Assigned, CallFinished, ModelFinished, TurnStarted
-from stepwell.export.story import Entry, RanCell, Story
+from stepwell.export.timeline import Entry, RanCell, Timeline
 from stepwell.session.results import Result
 from stepwell.session.transcript import Transcript
 
@@ -25,20 +25,20 @@ class Section:
 
 class Page:
     def __init__(self, transcript: Transcript, ancestors: tuple[str, ...] = ()) -> None:
-        self.story = Story(transcript)
+        self.timeline = Timeline(transcript)
         self.usage = transcript.usage
         self.ancestors = ancestors
-        self.sections = _sections(self.story.entries)
-        self.cell_count = sum(isinstance(entry, RanCell) for entry in self.story.entries)
+        self.sections = _sections(self.timeline.entries)
+        self.cell_count = sum(isinstance(entry, RanCell) for entry in self.timeline.entries)
 
     @property
     def byline(self) -> str:
-        path = self.story.view.path
+        path = self.timeline.view.path
         models = dict.fromkeys(event.model for event in path if isinstance(event, ModelFinished))
         return " · ".join([f"{path[-1].time.day} {path[-1].time:%B %Y, %H:%M} UTC", *models])
 
     def children(self, ids: Iterable[str]) -> Iterator["Page | None"]:
-        transcript = self.story.transcript
+        transcript = self.timeline.transcript
         line = (*self.ancestors, transcript.id)
         for id in ids:
             try:

@@ -32,7 +32,7 @@ answers: list[Any] = []
 _INTERPRETER_NAMES = re.compile(r"__\w+__|_+|_i+|_i?\d+")
 _open_blocks: list[list[Callable[[], None]]] = []
 _stand_ins: list[Any] = [sys.exit]
-"""What setup defined, and `continue_as` must not remove."""
+"""The functions that the export's setup defined, which `continue_as` must not remove."""
 _folders: dict[str, Path] = {}
 
 
@@ -115,7 +115,7 @@ def _is_support(value: Any) -> bool:
 
 
 def note(key: object, text: object) -> None:
-    """A note was the model's reminder to itself, so there is nothing to do."""
+    """Do nothing: a note only reminded the model of something."""
 
 
 # Showing
@@ -277,7 +277,7 @@ class Recording:
             return results[count - 1] if count <= len(results) else None
 
     def _latest(self, key: str) -> dict[str, Any] | None:
-        """For code that was edited or moved: what any cell got for the same call."""
+        """Find what any cell got for the same call, for code that was edited or moved."""
         return next((cell["calls"][key][-1] for cell in reversed(self._cells.values()) if key in cell["calls"]), None)
 
     @functools.cached_property

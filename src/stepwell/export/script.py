@@ -17,7 +17,7 @@ _HEADER = """\
 
 
 def script(program: Program) -> str:
-    header = _HEADER.format(id=comment(program.story.transcript.id, "")) + comment(program.story.title, _QUOTED)
+    header = _HEADER.format(id=comment(program.timeline.transcript.id, "")) + comment(program.timeline.title, _QUOTED)
     parts = [_code(part) if isinstance(part, Code) else _text(part) for part in program.parts]
     return "\n\n".join(filter(None, [header, program.setup, *parts])) + "\n"
 

@@ -78,7 +78,7 @@ def imports_of(tree: ast.Module) -> set[str]:
 
 
 def without_future(code: str, postponed: bool) -> str:
-    """A future import held for its own cell alone, which quoting that cell's annotations matches anywhere."""
+    """Remove future imports, which held for one cell only, and quote that cell's annotations instead."""
     edits: list[Edit] = []
     for node in ast.walk(parse(code)):
         if isinstance(node, ast.ImportFrom) and node.module == "__future__":
@@ -94,7 +94,7 @@ def postpones_annotations(tree: ast.Module) -> bool:
 
 
 def without_top_level_global(code: str) -> str:
-    """It does nothing in a cell, and in a script it is an error after an earlier cell's assignment."""
+    """Remove top-level `global` statements: in a script, they are errors after an earlier cell's assignment."""
     return replaced(code, [(node, "pass") for node in _top_level(parse(code)) if isinstance(node, ast.Global)])
 
 
@@ -151,7 +151,7 @@ def printing_last_value(code: str) -> str:
 
 
 def without_asyncio_run(code: str, runner: str) -> str:
-    """`asyncio.run` fails in Jupyter, whose own loop is running."""
+    """Replace `asyncio.run`, which fails in Jupyter because an event loop is already running there."""
     calls = (node.func for node in ast.walk(parse(code)) if isinstance(node, ast.Call))
     runs = (it for it in calls if isinstance(it, ast.Attribute) and ast.unparse(it) == "asyncio.run")
     return replaced(code, [(function, runner) for function in runs])

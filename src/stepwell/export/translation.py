@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from stepwell.errors import InputError
 from stepwell.export import source_edits
-from stepwell.export.story import RanCell
+from stepwell.export.timeline import RanCell
 from stepwell.schema.state import FILE_PREFIX, CellError
 from stepwell.util.text import parse
 
@@ -14,7 +14,7 @@ _PLOTTING = frozenset(("plt", "pyplot", "sns"))
 
 
 def runs(ran: RanCell) -> bool:
-    """A cell that failed and changed nothing is left out, like one that was undone."""
+    """Whether the export runs this cell. It skips one that was undone, or that failed and changed nothing."""
     commit = ran.record.finished.commit
     if commit is None or not (ran.cell.ok or commit.delta):
         return False
@@ -32,7 +32,7 @@ def _was_refused(error: CellError) -> bool:
 
 
 class Translator:
-    """Takes the cells of a path in order, since a function of one cell may end a later one."""
+    """Translates the cells of a path in order. It needs all of them, since any function may call `submit`."""
 
     def __init__(self, cells: Iterable[RanCell], free: Callable[[str], str], *, script: bool) -> None:
         self._free = free
@@ -68,7 +68,7 @@ class Translator:
         return bool(ran.cell.images or names & _PLOTTING) and not shown
 
     def disturbs_workspace(self, ran: RanCell) -> bool:
-        """Whether it left the workspace, or rewrote a module there."""
+        """Whether the cell changed the working folder, or rewrote a module in it."""
         commit = ran.record.finished.commit
         modules = {key for key in (commit.delta if commit else ()) if re.fullmatch(rf"{FILE_PREFIX}.*\.py", key)}
         rewritten = modules & self._modules
@@ -89,7 +89,7 @@ class Translator:
         return any(notice.startswith("exit()") for notice in finished.notices)
 
     def _until_error(self, ran: RanCell, code: str, error: CellError) -> str:
-        """What the session never ran, or the sandbox refused, must not run where nothing refuses it."""
+        """Keep the code up to the error. What never ran, or what the sandbox refused, becomes a comment."""
         line = _FAILING_LINE.search(error.traceback)
         before, failing, after = source_edits.split_at(code, int(line[1]) if line else 0)
         parts = [self._portable(ran, before)]

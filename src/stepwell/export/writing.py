@@ -1,14 +1,15 @@
-"""Putting an export on disk."""
+"""Writing an export to disk."""
 
-import os
-import secrets
 from pathlib import Path
 
 from stepwell.errors import InputError
 from stepwell.events import InputAdded
 from stepwell.export.program import Program
-from stepwell.export.story import Story
+from stepwell.export.report import report
+from stepwell.export.script import script
+from stepwell.export.timeline import Timeline
 from stepwell.session.transcript import Transcript
+from stepwell.util.atomic import atomic_path
 
 
 def write(transcript: Transcript, path: Path, format: str) -> list[Path]:
@@ -32,13 +33,9 @@ def _check(transcript: Transcript, path: Path) -> None:
 
 def _render(transcript: Transcript, path: Path, format: str) -> tuple[str, Program | None]:
     if format == "html":
-        from stepwell.export.report import report
-
         return report(transcript), None
-    program = Program(Story(transcript), path, script=format == "script")
+    program = Program(Timeline(transcript), path, script=format == "script")
     if format == "script":
-        from stepwell.export.script import script
-
         return script(program), program
     from stepwell.export.notebook import notebook
 
@@ -46,14 +43,8 @@ def _render(transcript: Transcript, path: Path, format: str) -> tuple[str, Progr
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """A full disk must not cost the earlier export."""
     if path.exists() and not path.is_file():
-        path.write_bytes(data)  # a pipe or a device
+        path.write_bytes(data)  # A pipe or a device cannot be replaced.
         return
-    target = path.resolve()
-    scratch = target.with_name(f".{secrets.token_hex(6)}.tmp")
-    try:
-        scratch.write_bytes(data)
-        os.replace(scratch, target)
-    finally:
-        scratch.unlink(missing_ok=True)
+    with atomic_path(path.resolve()) as draft:
+        draft.write_bytes(data)

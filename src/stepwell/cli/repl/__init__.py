@@ -1,1 +1,1 @@
-"""The notebook in the terminal."""
+"""The REPL: Python, questions and commands at one prompt."""

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 
-from platformdirs import user_data_path
 from prompt_toolkit import PromptSession
 from prompt_toolkit.application import get_app
 from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
@@ -18,10 +17,11 @@ from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.styles import Style
 from pygments.lexers.python import PythonLexer
 
-from stepwell.cli.repl import entries
-from stepwell.cli.repl.completion import NotebookCompleter
-from stepwell.cli.repl.repl import Repl
-from stepwell.cli.screen import one_line
+from stepwell.cli.repl.completer import EntryCompleter
+from stepwell.cli.repl.terminal_shell import TerminalShell
+from stepwell.cli.trust import user_folder
+from stepwell.display.plain_text import one_line
+from stepwell.interactive import entries
 
 _ASKING = f"{entries.QUESTION} "
 _INDENT = "    "
@@ -43,10 +43,10 @@ _STYLE = {
 
 
 class Editor:
-    """The mode only decides whether a new entry begins with `?`, so an entry always means what it shows."""
+    """Reads entries. Shift-Tab only sets whether a new entry begins with `?`; the text alone decides what it is."""
 
-    def __init__(self, book: Repl) -> None:
-        self._book = book
+    def __init__(self, shell: TerminalShell) -> None:
+        self._shell = shell
         self._asking = False
         self._status = ""
         self._prompt: PromptSession[str] = PromptSession(
@@ -57,9 +57,9 @@ class Editor:
             style=Style.from_dict(_STYLE),
             include_default_pygments_style=False,
             color_depth=ColorDepth.MONOCHROME if os.environ.get("NO_COLOR") else None,
-            history=_history(book),
+            history=_history(shell),
             auto_suggest=None if os.environ.get("NO_COLOR") else AutoSuggestFromHistory(),
-            completer=NotebookCompleter(book),
+            completer=EntryCompleter(shell),
             complete_while_typing=Condition(lambda: _typed().startswith(entries.COMMAND) and " " not in _typed()),
             complete_in_thread=True,
             reserve_space_for_menu=5,
@@ -71,7 +71,7 @@ class Editor:
         """Raises `EOFError` on Ctrl-D. Ctrl-C drops what was typed."""
         while True:
             try:
-                self._status = one_line(self._book.status())
+                self._status = one_line(self._shell.status())
                 text = self._prompt.prompt(default=_ASKING * self._asking)
             except KeyboardInterrupt:
                 continue
@@ -167,13 +167,13 @@ class _EntryLexer(Lexer):
         return lambda number: [(style, line) for line in document.lines[number : number + 1]]
 
 
-def _history(book: Repl) -> History:
-    path = user_data_path("stepwell", appauthor=False) / "history"
+def _history(shell: TerminalShell) -> History:
+    path = user_folder("data") / "history"
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.touch(mode=0o600)
         path.chmod(0o600)
     except OSError as error:
-        book.err.warn(f"What you type is not kept for next time: {path}: {error.strerror}.")
+        shell.err.warn(f"What you type is not kept for next time: {path}: {error.strerror}.")
         return InMemoryHistory()
     return FileHistory(path)

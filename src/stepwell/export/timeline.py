@@ -1,4 +1,4 @@
-"""A path as a reader follows it: what was asked, said, run and answered."""
+"""A session's path as a list of questions, replies, cells and answers, in order."""
 
 import re
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ class RanCell:
 Entry = TurnStarted | Prose | RanCell | CallFinished | Result | Notice | InputAdded | Assigned
 
 
-class Story:
+class Timeline:
     def __init__(self, transcript: Transcript) -> None:
         self.transcript = transcript
         self.view = View()
@@ -77,22 +77,22 @@ class Story:
             case TurnEnded():
                 self._end(event)
             case TurnResumed():
-                self._withdraw_ending()
+                self._note_resumption()
             case Noticed():
                 yield Notice(event.text, event.lost)
             case ContextReset(cause="compaction"):
                 yield Notice("The conversation was summarised here, to fit the model's context.")
 
     def _end(self, event: TurnEnded) -> None:
-        """The answer takes the place of the words that gave it, before the turn's bindings are released."""
+        """Replace the final reply with the turn's result, and put that before the release of the turn's bindings."""
         result = result_of(self.view, self.transcript.store.chunks, OutputSpec())
         released = [self.entries.pop()] if self.entries and isinstance(self.entries[-1], Assigned) else []
         if self.entries[-1:] == [Prose(event.text.strip())]:
             self.entries.pop()
         self.entries += [result or Notice(f"The turn failed: {event.reason}"), *released]
 
-    def _withdraw_ending(self) -> None:
-        """A pause that was ended is no outcome of its turn."""
+    def _note_resumption(self) -> None:
+        """Turn the result of a paused turn into a notice, because the turn went on."""
         for at in reversed(range(len(self.entries))):
             if isinstance(entry := self.entries[at], Result):
                 self.entries[at] = Notice(f"The turn was {entry.status} ({entry.reason}), and then went on.")
@@ -101,7 +101,7 @@ class Story:
 
 
 def _prose(reply: ModelFinished) -> str:
-    """The words of a reply without its cells, which are shown where they ran."""
+    """Return the text of a reply without its cells, which are shown where they ran."""
     text = reply.message.text if reply.message else ""
     for call in reply.calls:
         if isinstance(code := call.arguments.get("code"), str):

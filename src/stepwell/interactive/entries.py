@@ -1,4 +1,4 @@
-"""What the person types: a question, a command or Python, told apart by the first character alone."""
+"""What the user types: a question, a command or Python. The first character alone tells which."""
 
 import ast
 import codeop
@@ -17,7 +17,7 @@ def is_python(text: str) -> bool:
 
 
 def is_unfinished(code: str) -> bool:
-    """Inside a bracket or a string, or before the body of a block. Nothing is run."""
+    """Whether the code ends inside a bracket or a string, or before the body of a block. Nothing is run."""
     compiler = codeop.CommandCompiler()
     compiler.compiler.flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     try:
@@ -38,7 +38,7 @@ def ends_in_block(code: str) -> bool:
 
 
 def from_lines(lines: Iterable[str]) -> Iterator[str]:
-    """The entries in a pipe. A block lasts until a line that cannot belong to it, so it may hold blank lines."""
+    """Group piped lines into entries. A block may hold blank lines: it ends at a line that cannot belong to it."""
     cell = ""
     for line in lines:
         line = line.rstrip("\r\n")

@@ -13,8 +13,7 @@ from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
-from stepwell import Usage
-from stepwell.display.plain_text import counted, dollars, plain
+from stepwell.display.plain_text import one_line, plain
 
 _GUTTER = "│ "
 _UNBOUNDED = 100_000
@@ -23,7 +22,7 @@ _WIDEST_CELL = 40
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """rich would exit here, from whichever thread was writing."""
+        """Raise the error. rich would exit instead, from whichever thread was writing."""
         self.quiet = True
         raise BrokenPipeError
 
@@ -50,14 +49,14 @@ class Screen:
         return self._console.width
 
     def write(self, text: str, style: str = "") -> None:
-        """Text as it is: neither wrapped nor padded, so that it can be copied or piped."""
+        """Write text without wrapping or padding it, so that it can be copied or piped."""
         if text := plain(text):
             self._print(Segments([Segment(text, self._console.get_style(style or "none"))]))
             _, newline, last = text.rpartition("\n")
             self._column = (0 if newline else self._column) + max(cell_len(last), bool(last))
 
     def flow(self, text: str, style: str = "") -> None:
-        """Prose. On a terminal its lines break between words."""
+        """Write prose. On a terminal, its lines break between words."""
         if not self.is_terminal:
             self.write(text, style)
             return
@@ -104,7 +103,7 @@ class Screen:
             self._console.print(Text.assemble((_GUTTER, "blue"), line), soft_wrap=True)
 
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]], *, wrap: bool = False) -> None:
-        """A listing. On a terminal its last column gives way, by wrapping or else by being cut."""
+        """Draw a listing. On a terminal, its last column is wrapped or cut to fit."""
         cells = [[one_line(cell) for cell in row] for row in (columns, *rows)]
         widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
         widths[-1] = max(min(widths[-1], self.width - sum(widths[:-1]) - 2 * len(widths[:-1])), 1)
@@ -114,7 +113,7 @@ class Screen:
         self._draw(table, cells[1:])
 
     def frame(self, columns: Sequence[str], rows: Iterable[Sequence[object]], index_columns: int = 0) -> int:
-        """Data, with numbers to the right. Returns how many columns had to be left out to fit."""
+        """Draw a table of data, and return how many columns were left out to make it fit."""
         cells = [[one_line(cell) for cell in row] for row in (columns, *rows)]
         widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
         if sum(widths) + 3 * len(widths) + 1 > self.width:
@@ -142,13 +141,13 @@ class Screen:
             self._console.print(text, soft_wrap=True)
 
     def control(self, sequence: str) -> None:
-        """An escape sequence of our own making."""
+        """Write an escape sequence, which must not come from a cell or a model."""
         if self.is_terminal:
             self._console.file.write(sequence)
             self._console.file.flush()
 
     def show_waiting(self, text: str) -> None:
-        """A remark that whatever comes next replaces."""
+        """Show a temporary status line, which the next output erases."""
         if self.is_terminal and not self._column:
             self._print(Segments([Segment(one_line(text)[: self.width - 1], self._console.get_style("dim"))]))
             self.control("\r")
@@ -173,7 +172,7 @@ def stderr() -> Screen:
 
 
 def _fitting(widths: Sequence[int], room: int) -> list[int | None]:
-    """The columns that fit, from both ends; `None` stands for the others."""
+    """Choose the columns that fit, from both ends. `None` marks the gap."""
     every = list(range(len(widths)))
     for count in range(len(widths), 1, -1):
         kept = [*every[: (count + 1) // 2], *every[len(every) - count // 2 :]]
@@ -189,11 +188,3 @@ def _is_number(text: str) -> bool:
     except ValueError:
         return text in ("", "...", "<NA>", "None")
     return True
-
-
-def one_line(value: object) -> str:
-    return "" if value is None else plain(str(value).replace("\r", " ")).replace("\n", " ").replace("\t", " ")
-
-
-def spend(usage: Usage) -> str:
-    return counted(usage.tokens, "token") + ("" if usage.cost is None else f" · {dollars(usage.cost)}")

@@ -8,10 +8,9 @@ import click
 
 from stepwell import ConfigError, NotFound, Profile
 from stepwell.cli import session_flags
-from stepwell.cli.listing import show_listing
-from stepwell.cli.screen import stdout
-from stepwell.display.json_values import print_json
+from stepwell.cli.listing import print_json, show_listing
 from stepwell.display.plain_text import counted
+from stepwell.display.screen import stdout
 
 _profile_flag = click.option("--profile", "-p", "name", metavar="NAME", help="By default, the one in the settings.")
 

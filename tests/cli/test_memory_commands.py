@@ -3,7 +3,7 @@ import json
 import pytest
 
 from support.commands import failure, stepwell
-from support.knowing import serving, write_skill
+from support.memory import serving, write_skill
 
 
 @pytest.fixture(autouse=True)

@@ -13,8 +13,9 @@ from stepwell import ConfigError, StepwellError
 from stepwell.cli import config, session_flags
 from stepwell.cli import trust as trusted
 from stepwell.cli.config import PROJECT_FILE, Settings
-from stepwell.cli.screen import stdout
-from stepwell.display.json_values import print_json
+from stepwell.cli.listing import print_json
+from stepwell.display.screen import stdout
+from stepwell.models import provider_status, resolve_model
 
 
 @click.command()
@@ -42,7 +43,7 @@ def _confinement(chosen: Settings) -> dict[str, str]:
             tempfile.TemporaryDirectory(prefix="stepwell-doctor-") as store,
             stepwell.Session(store=store, sandbox=chosen.sandbox, limits=chosen.limits) as session,
         ):
-            error = session.run("1 + 1").error
+            error = session.run("import duckdb, matplotlib, numpy, pandas, pyarrow").error
             policy = "checks each cell" if chosen.sandbox.policy else "off"
             return session.confinement | {"policy": policy} | ({"FAULT": error.message} if error else {})
     except StepwellError as fault:
@@ -50,17 +51,13 @@ def _confinement(chosen: Settings) -> dict[str, str]:
 
 
 def _models(chosen: Settings) -> dict[str, str]:
-    from stepwell.models.resolve import provider_status, resolve_model
-
     try:
         model = resolve_model(chosen.model)
         model.check(chosen.model_settings)
         default = model.name
     except StepwellError as error:
         default = f"not usable: {error}"
-    states = {
-        each.provider: f"{'usable' if each.usable else 'not usable'}: {each.detail}" for each in provider_status()
-    }
+    states = {it.provider: f"{'usable' if it.usable else 'not usable'}: {it.detail}" for it in provider_status()}
     return {"default": default, **states}
 
 

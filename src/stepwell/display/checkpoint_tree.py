@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from stepwell.cli.screen import Screen, one_line
+from stepwell.display.plain_text import one_line
+from stepwell.display.screen import Screen
 
 if TYPE_CHECKING:
     from stepwell import Transcript
@@ -18,7 +19,7 @@ def show_tree(transcript: "Transcript", screen: Screen) -> None:
 
 
 def _lines(transcript: "Transcript") -> Iterator[tuple[str, bool]]:
-    """The path to the head runs straight down, and only a branch is indented, so a long session stays narrow."""
+    """Yield each line, and whether it is on the path. Only side branches are indented, to keep the tree narrow."""
     points = transcript.checkpoints()
     head = [point for point in points if point.on_path][-1]
     children = defaultdict(list)

@@ -1,0 +1,28 @@
+"""The state that commands act on."""
+
+from stepwell import Result, Session
+from stepwell.display.plain_text import spend
+from stepwell.display.screen import Screen
+
+UNFINISHED = ("paused", "interrupted", "failed", "cancelled")
+
+
+class Shell:
+    """The session in use, which a fork replaces, and the screen that commands write to. `prefix` starts a command."""
+
+    def __init__(self, session: Session, out: Screen, prefix: str = "/", default_model: str | None = None) -> None:
+        self.session, self.out, self.prefix, self.default_model = session, out, prefix, default_model
+
+    @property
+    def model(self) -> str | None:
+        return self.session.options.model or self.default_model
+
+    def status(self) -> str:
+        return f"{self.model or 'no model'} · {spend(self.session.usage)} · session {self.session.id[:8]}"
+
+    def show_result(self, result: Result) -> None:
+        self.out.line(result.text if result.status == "finished" else f"No answer ({result.status}): {result.reason}.")
+
+    def switch_to(self, session: Session) -> None:
+        left, self.session = self.session, session
+        left.close()
