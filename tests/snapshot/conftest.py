@@ -1,9 +1,9 @@
 import pytest
 
-from support.snapshots import Notebook
+from support.snapshots import InProcessSession
 
 
 @pytest.fixture
-def book(tmp_path):
-    with Notebook(tmp_path) as notebook:
-        yield notebook
+def session(tmp_path):
+    with InProcessSession(tmp_path) as opened:
+        yield opened

@@ -7,7 +7,7 @@ import pytest
 from stepwell_sandbox.snapshot import Refused
 from stepwell_sandbox.snapshot.touched import Touched
 from stepwell_sandbox.wire.values import pack
-from support.snapshots import Notebook
+from support.snapshots import InProcessSession
 
 PD = "import numpy as np, pandas as pd ;; df = pd.DataFrame({'a': [1., 2, 3]}) ;; "
 # The last cell changes `x` without naming it.
@@ -51,63 +51,63 @@ INDIRECT = {
 
 
 @pytest.mark.parametrize("cells", INDIRECT.values(), ids=INDIRECT)
-def test_a_change_by_an_indirect_route_is_found(book, cells):
-    assert "x" in book.run(*cells.split(" ;; ")).changed
+def test_a_change_by_an_indirect_route_is_found(session, cells):
+    assert "x" in session.run(*cells.split(" ;; ")).changed
 
 
 @pytest.mark.parametrize("cells", INDIRECT.values(), ids=INDIRECT)
-def test_a_change_by_an_indirect_route_is_undone(book, cells):
+def test_a_change_by_an_indirect_route_is_undone(session, cells):
     *before, last = cells.split(" ;; ")
-    book.run(*before)
-    assert "x" in book.fail(last).names
-    assert book.run("x").changed == []
+    session.run(*before)
+    assert "x" in session.fail(last).names
+    assert session.run("x").changed == []
 
 
-def test_changed_names_only_what_really_changed(book):
-    book.run("rows = [[1], [2]]; first = rows[0]; n = 5; same = [1]")
-    committed = book.run("rows[1].append(3); n = 5; same = [1]; alias = first")
+def test_changed_names_only_what_really_changed(session):
+    session.run("rows = [[1], [2]]; first = rows[0]; n = 5; same = [1]")
+    committed = session.run("rows[1].append(3); n = 5; same = [1]; alias = first")
     assert committed.changed == ["rows", "alias"]
-    assert book.run("del alias").removed == ["alias"]
+    assert session.run("del alias").removed == ["alias"]
 
 
-def test_a_changed_class_attribute_names_the_class_and_not_its_instances(book):
-    book.run("class A: n = 0", "a = A()")
-    assert book.run("type(a).n += 1").changed == ["A"]
+def test_a_changed_class_attribute_names_the_class_and_not_its_instances(session):
+    session.run("class A: n = 0", "a = A()")
+    assert session.run("type(a).n += 1").changed == ["A"]
 
 
-def test_classes_and_source_lines_leave_the_manifest_with_their_last_use(book):
-    book.run("class A:\n def f(self): pass", "class B(A): pass", "b = B(); del A, B", "del b")
-    assert book.manifest == {}
+def test_classes_and_source_lines_leave_the_manifest_with_their_last_use(session):
+    session.run("class A:\n def f(self): pass", "class B(A): pass", "b = B(); del A, B", "del b")
+    assert session.manifest == {}
 
 
-def test_reading_frames_and_figures_changes_nothing(book):
-    book.run(
+def test_reading_frames_and_figures_changes_nothing(session):
+    session.run(
         "import pandas as pd; from matplotlib.figure import Figure; fig = Figure(); fig.add_subplot()",
         "df = pd.DataFrame({'k': ['a', 'b'], 'v': [1, 2]}); df['w'] = 3; df['c'] = df.k.astype('category')",
         "df.describe(); str(df)",  # whatever this imports may set warning filters
     )
     read = "str(df); df.groupby('c').v.sum(); df.T; df.values; df.loc[1]; df.sort_values('k'); fig.axes"
-    assert book.run(read).delta == {}
+    assert session.run(read).delta == {}
 
 
 def test_checking_reports_and_saves_a_change_that_was_missed(tmp_path, monkeypatch):
-    with Notebook(tmp_path, checking=True) as book:
-        assert book.run("x = []; y = x; z = 'a'", "y.append(0)", "z += 'b'").notices == []
+    with InProcessSession(tmp_path, checking=True) as session:
+        assert session.run("x = []; y = x; z = 'a'", "y.append(0)", "z += 'b'").notices == []
         monkeypatch.setattr(Touched, "run", lambda self, code: None)
-        (notice,) = book.run("x.append(1); open('f', 'w').close()").notices
+        (notice,) = session.run("x.append(1); open('f', 'w').close()").notices
         assert notice.startswith("Missed change in file:f, var:x")
-        book.restart()
-        assert book.names["y"] == [0, 1]
+        session.restart()
+        assert session.names["y"] == [0, 1]
 
 
-def bind(book, **values):
+def bind(session, **values):
     blobs = {}
     for name, value in values.items():
         data = pack(value)
-        chunks = book.host.put([data[at : at + (1 << 20)] for at in range(0, len(data), 1 << 20)])
+        chunks = session.host.put([data[at : at + (1 << 20)] for at in range(0, len(data), 1 << 20)])
         blobs[name] = {"size": len(data), "inline": b"", "chunks": chunks, "meta": {}}
-    book.tracker.readonly |= values.keys()
-    return book.record(book.tracker.assign("bound", blobs, []))
+    session.tracker.readonly |= values.keys()
+    return session.record(session.tracker.assign("bound", blobs, []))
 
 
 @pytest.mark.parametrize(
@@ -123,54 +123,54 @@ def bind(book, **values):
     ],
 )
 @pytest.mark.parametrize("restart", [False, True])
-def test_a_read_only_binding_cannot_be_changed(book, cells, restart):
-    bind(book, docs=[{"n": 1}])
+def test_a_read_only_binding_cannot_be_changed(session, cells, restart):
+    bind(session, docs=[{"n": 1}])
     *before, last = cells.split(" ;; ")
-    book.run("pass", *before)
+    session.run("pass", *before)
     if restart:
-        book.restart()
-        book.tracker.readonly = frozenset({"docs"})
+        session.restart()
+        session.tracker.readonly = frozenset({"docs"})
     with pytest.raises(Refused, match="`docs` is a read-only binding"):
-        book.run(last)
-    assert book.names["docs"] == [{"n": 1}]
+        session.run(last)
+    assert session.names["docs"] == [{"n": 1}]
 
 
-def test_a_binding_is_stored_once_however_it_is_read(book):
+def test_a_binding_is_stored_once_however_it_is_read(session):
     import pandas as pd
 
-    committed = bind(book, text="word " * 500_000, table=pd.DataFrame({"a": range(50_000)}), rows=[[1], {2}])
+    committed = bind(session, text="word " * 500_000, table=pd.DataFrame({"a": range(50_000)}), rows=[[1], {2}])
     assert sorted(committed.changed) == ["rows", "table", "text"]
-    assert book.stored("n = len(text.split()) + int(table.a.sum()) + len(rows); table.describe()") < 1000
-    book.restart()
-    assert book.check("(len(text), len(table), rows)") == (2_500_000, 50_000, [[1], {2}])
+    assert session.stored("n = len(text.split()) + int(table.a.sum()) + len(rows); table.describe()") < 1000
+    session.restart()
+    assert session.check("(len(text), len(table), rows)") == (2_500_000, 50_000, [[1], {2}])
 
 
-def test_a_binding_displaces_a_variable_and_leaves_its_aliases(book):
-    book.run("a = [1]; b = a")
-    bind(book, a=[2])
-    book.restart()
-    assert book.check("a, b") == ([2], [1])
+def test_a_binding_displaces_a_variable_and_leaves_its_aliases(session):
+    session.run("a = [1]; b = a")
+    bind(session, a=[2])
+    session.restart()
+    assert session.check("a, b") == ([2], [1])
 
 
-def test_a_batch_with_one_bad_value_assigns_nothing(book):
-    book.run("a = 1")
+def test_a_batch_with_one_bad_value_assigns_nothing(session):
+    session.run("a = 1")
     good, bad = ({"size": len(data), "inline": data, "chunks": [], "meta": {}} for data in (pack(2), b"\xff"))
     with pytest.raises(TypeError):
-        book.tracker.assign("bad", {"a": good, "b": bad}, [])
-    assert book.check("a, 'b' in globals()") == (1, False)
+        session.tracker.assign("bad", {"a": good, "b": bad}, [])
+    assert session.check("a, 'b' in globals()") == (1, False)
 
 
-def test_a_failure_of_the_host_is_not_taken_for_an_unpicklable_value(book, monkeypatch):
+def test_a_failure_of_the_host_is_not_taken_for_an_unpicklable_value(session, monkeypatch):
     def put(pieces):
         raise OSError("disk full")
 
-    monkeypatch.setattr(book.host, "put", put)
+    monkeypatch.setattr(session.host, "put", put)
     with pytest.raises(OSError, match="disk full"):
-        book.run("import os; a = os.urandom(9 << 20)")
-    assert book.tracker.undo().names == ["os", "a"]
+        session.run("import os; a = os.urandom(9 << 20)")
+    assert session.tracker.undo().names == ["os", "a"]
 
 
-def test_settings_are_undone_and_restored(book):
+def test_settings_are_undone_and_restored(session):
     setup = (
         "import decimal, os, random, sys, warnings, matplotlib, numpy as np, pandas as pd\n"
         "def now(): return (random.getstate(), np.random.get_state()[1].tolist(), np.get_printoptions(),"
@@ -183,23 +183,23 @@ def test_settings_are_undone_and_restored(book):
         "warnings.simplefilter('error', BytesWarning); decimal.getcontext().prec = 5; os.environ['REGION'] = 'eu';"
         "sys.path.append('lib')"
     )
-    book.run(setup)
-    before = book.check("now()")
-    book.fail(change)
-    assert book.check("now()") == before
-    book.run(change)
-    after = book.check("now()")
+    session.run(setup)
+    before = session.check("now()")
+    session.fail(change)
+    assert session.check("now()") == before
+    session.run(change)
+    after = session.check("now()")
     assert all(old != new for old, new in zip(before, after, strict=True))
-    book.restart()
-    assert book.check("now()") == after
+    session.restart()
+    assert session.check("now()") == after
 
 
-def test_an_imported_submodule_is_imported_again(book, monkeypatch):
-    book.run("import wsgiref.headers")
+def test_an_imported_submodule_is_imported_again(session, monkeypatch):
+    session.run("import wsgiref.headers")
     monkeypatch.delitem(sys.modules, "wsgiref.headers")
     monkeypatch.delattr("wsgiref.headers")
-    book.restart()
-    assert book.check("wsgiref.headers.__name__") == "wsgiref.headers"
+    session.restart()
+    assert session.check("wsgiref.headers.__name__") == "wsgiref.headers"
 
 
 EQUAL = [
@@ -219,16 +219,16 @@ EQUAL = [
 
 
 @pytest.mark.parametrize(("value", "equal", "other"), EQUAL)
-def test_differing_compares_values_and_not_bytes(book, value, equal, other):
-    book.run("import numpy as np, pandas as pd\nclass P:\n def __init__(s, v): s.v = v")
-    recorded = book.run(f"x = {value}").delta
-    book.run(f"x = {equal}")
-    assert book.tracker.differing(recorded) == []
-    book.run(f"x = {other}")
-    assert book.tracker.differing(recorded) == ["x"]
+def test_differing_compares_values_and_not_bytes(session, value, equal, other):
+    session.run("import numpy as np, pandas as pd\nclass P:\n def __init__(s, v): s.v = v")
+    recorded = session.run(f"x = {value}").delta
+    session.run(f"x = {equal}")
+    assert session.tracker.differing(recorded) == []
+    session.run(f"x = {other}")
+    assert session.tracker.differing(recorded) == ["x"]
 
 
-def test_differing_names_files_and_absent_variables_but_not_what_cannot_be_compared(book):
-    recorded = book.run("open('f', 'w').write('a'); x = 1; g = (i for i in 'ab')").delta
-    book.run("open('f', 'w').write('b'); del x; next(g)")
-    assert book.tracker.differing(recorded) == ["f", "x"]
+def test_differing_names_files_and_absent_variables_but_not_what_cannot_be_compared(session):
+    recorded = session.run("open('f', 'w').write('a'); x = 1; g = (i for i in 'ab')").delta
+    session.run("open('f', 'w').write('b'); del x; next(g)")
+    assert session.tracker.differing(recorded) == ["f", "x"]

@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from stepwell_sandbox.snapshot import ledger
+from stepwell_sandbox.snapshot import baseline
 
 MB = 1 << 20
 FRAME = "import numpy as np, pandas as pd; df = pd.DataFrame(np.random.default_rng(0).random((400_000, 8)){})"
@@ -12,19 +12,19 @@ FRAME = "import numpy as np, pandas as pd; df = pd.DataFrame(np.random.default_r
 
 @pytest.fixture
 def pickled(monkeypatch):
-    names, dump = set(), ledger.dump
+    names, dump = set(), baseline.dump
 
     def recording(context, values, *args, **kwargs):
         names.update(values)
         return dump(context, values, *args, **kwargs)
 
-    monkeypatch.setattr(ledger, "dump", recording)
+    monkeypatch.setattr(baseline, "dump", recording)
     return names
 
 
 @pytest.mark.parametrize("restart", [False, True])
-def test_a_cell_pickles_only_what_it_can_reach(book, pickled, restart):
-    book.run(
+def test_a_cell_pickles_only_what_it_can_reach(session, pickled, restart):
+    session.run(
         FRAME.format(""),
         "rows = [{'n': n} for n in range(1000)]; text = 'a' * 2_000_000",
         "import dataclasses, enum, functools, pydantic\n@functools.cache\ndef f(): return rows\n"
@@ -34,63 +34,63 @@ def test_a_cell_pickles_only_what_it_can_reach(book, pickled, restart):
         "from sklearn.tree import DecisionTreeRegressor as T; model = T().fit([[0], [1]], [3, 4])",
     )
     if restart:
-        book.restart()
+        session.restart()
     pickled.clear()
-    book.run("x = 1", "x = np.sqrt(len(text))", "import math")
+    session.run("x = 1", "x = np.sqrt(len(text))", "import math")
     assert pickled == {"x", "math"}
 
 
-def test_a_small_value_needs_no_chunk(book):
-    (entry,) = book.run("x = list(range(100))").delta.values()
+def test_a_small_value_needs_no_chunk(session):
+    (entry,) = session.run("x = list(range(100))").delta.values()
     assert entry["chunks"] == [] and entry["size"] == len(entry["inline"]) > 0
 
 
 @pytest.mark.parametrize("layout", ["", ", copy=False"])
-def test_a_frame_is_stored_by_the_column_and_the_chunk(book, layout):
-    book.run(FRAME.format(layout))
+def test_a_frame_is_stored_by_the_column_and_the_chunk(session, layout):
+    session.run(FRAME.format(layout))
     column = 3_200_000
-    assert book.stored("df.iloc[5, 3] = 0") < 1.1 * MB
-    assert book.stored("df['new'] = df[0] + 1") < 1.1 * column
-    assert book.stored("df[2] = df[2] + 2") < 1.1 * column
-    assert book.stored("df = df.drop(columns=4).copy()") < 5000
-    book.restart()
-    assert book.stored("df.iloc[7, 0] = 0") < 1.1 * MB
+    assert session.stored("df.iloc[5, 3] = 0") < 1.1 * MB
+    assert session.stored("df['new'] = df[0] + 1") < 1.1 * column
+    assert session.stored("df[2] = df[2] + 2") < 1.1 * column
+    assert session.stored("df = df.drop(columns=4).copy()") < 5000
+    session.restart()
+    assert session.stored("df.iloc[7, 0] = 0") < 1.1 * MB
 
 
 @pytest.mark.parametrize("dtype", ["'str'", "object"])
-def test_editing_a_text_column_stores_no_other(book, dtype):
-    whole = book.stored(
+def test_editing_a_text_column_stores_no_other(session, dtype):
+    whole = session.stored(
         "import pandas as pd\n"
         f"df = pd.DataFrame({{c: [c * 99 + str(n) for n in range(5000)] for c in 'abcd'}}, dtype={dtype})"
     )
-    assert book.stored("df.loc[3, 'a'] = 'something longer'") < 0.3 * whole
-    assert book.stored("df['b'] = df['b'].str.upper()") < 0.3 * whole
+    assert session.stored("df.loc[3, 'a'] = 'something longer'") < 0.3 * whole
+    assert session.stored("df['b'] = df['b'].str.upper()") < 0.3 * whole
 
 
-def test_a_long_list_stores_only_the_part_around_an_edit(book):
-    whole = book.stored("rows = [{'n': n, 'text': f'{n:060}'} for n in range(40_000)]")
-    assert book.stored("rows.append({})") < whole / 5
-    assert book.stored("rows[500]['text'] = 'short'") < whole / 5
+def test_a_long_list_stores_only_the_part_around_an_edit(session):
+    whole = session.stored("rows = [{'n': n, 'text': f'{n:060}'} for n in range(40_000)]")
+    assert session.stored("rows.append({})") < whole / 5
+    assert session.stored("rows[500]['text'] = 'short'") < whole / 5
 
 
-def test_data_is_not_held_twice(book, monkeypatch):
-    book.run(FRAME.format(""))
+def test_data_is_not_held_twice(session, monkeypatch):
+    session.run(FRAME.format(""))
     tracemalloc.start()
     try:
-        book.run("df.iloc[0, 0] = 1")
+        session.run("df.iloc[0, 0] = 1")
         assert tracemalloc.get_traced_memory()[1] < 4 * MB
-        book.fail("df.iloc[0, 0] = 2")
-        book.fail("df.iloc[0, 0] = 3")
+        session.fail("df.iloc[0, 0] = 2")
+        session.fail("df.iloc[0, 0] = 3")
         assert tracemalloc.get_traced_memory()[1] < 1.3 * 400_000 * 8 * 8
     finally:
         tracemalloc.stop()
 
 
-def test_going_back_reads_only_what_differs(book):
-    book.run(FRAME.format(""), "x = [1]")
-    earlier, frame = dict(book.manifest), book.names["df"]
-    book.run("x.append(2); y = df.shape")
-    book.go_to(earlier)
-    book.fail("df.sum(); x.clear()")
-    assert book.host.read == 0 and book.names["df"] is frame
-    assert book.check("x, 'y' in globals()") == ([1], False)
+def test_going_back_reads_only_what_differs(session):
+    session.run(FRAME.format(""), "x = [1]")
+    earlier, frame = dict(session.manifest), session.names["df"]
+    session.run("x.append(2); y = df.shape")
+    session.go_to(earlier)
+    session.fail("df.sum(); x.clear()")
+    assert session.host.read == 0 and session.names["df"] is frame
+    assert session.check("x, 'y' in globals()") == ([1], False)

@@ -250,16 +250,16 @@ CASES = {
 
 
 @pytest.mark.parametrize(("cells", "after", "truth"), CASES.values(), ids=CASES)
-def test_a_restored_namespace_behaves_like_the_original(book, cells, after, truth):
+def test_a_restored_namespace_behaves_like_the_original(session, cells, after, truth):
     for cell in cells.split(" ;; "):
-        assert book.run(cell).notices == []
-    names = [name for name in book.names if not name.startswith("__")]
-    assert book.run(f"[{', '.join(names)}]").delta == {}
-    book.restart()
-    assert book.run(f"[{', '.join(names)}]").delta == {}
-    assert book.tracker.differing(book.manifest) == []
-    undone = book.fail(f"{after}\ndel {', '.join(names)}")
+        assert session.run(cell).notices == []
+    names = [name for name in session.names if not name.startswith("__")]
+    assert session.run(f"[{', '.join(names)}]").delta == {}
+    session.restart()
+    assert session.run(f"[{', '.join(names)}]").delta == {}
+    assert session.tracker.differing(session.manifest) == []
+    undone = session.fail(f"{after}\ndel {', '.join(names)}")
     assert not undone.failed
-    book.run(after)
-    book.restart()
-    assert book.check(truth)
+    session.run(after)
+    session.restart()
+    assert session.check(truth)

@@ -40,39 +40,39 @@ def tree(root):
 
 
 @pytest.mark.parametrize("edit", EDITS)
-def test_files_are_undone_restored_and_rewound(book, edit):
-    book.run(SETUP)
-    manifest, before = dict(book.manifest), tree(book.workspace)
-    assert not book.fail(edit).notices
-    assert tree(book.workspace) == before
-    book.run(edit)
-    after = tree(book.workspace)
-    book.restart()
-    assert tree(book.workspace) == after != before
-    book.go_to(manifest)
-    assert tree(book.workspace) == before
+def test_files_are_undone_restored_and_rewound(session, edit):
+    session.run(SETUP)
+    manifest, before = dict(session.manifest), tree(session.workspace)
+    assert not session.fail(edit).notices
+    assert tree(session.workspace) == before
+    session.run(edit)
+    after = tree(session.workspace)
+    session.restart()
+    assert tree(session.workspace) == after != before
+    session.go_to(manifest)
+    assert tree(session.workspace) == before
 
 
-def test_links_are_never_followed(book, tmp_path):
+def test_links_are_never_followed(session, tmp_path):
     outside = tmp_path / "outside"
     outside.mkdir()
     (outside / "f").write_text("canary")
-    book.run("import os, shutil; os.mkdir('d'); open('d/f', 'w').write('ours'); open('f', 'w').write('ours')")
+    session.run("import os, shutil; os.mkdir('d'); open('d/f', 'w').write('ours'); open('f', 'w').write('ours')")
     swap = f"shutil.rmtree('d'); os.remove('f'); os.symlink({str(outside)!r}, 'd'); os.symlink('d/f', 'f')"
-    book.fail(swap)
-    assert (book.workspace / "d/f").read_text() == "ours"
-    book.run(swap)
-    assert not any(key.startswith("file:") for key in book.manifest)
-    book.restart()
+    session.fail(swap)
+    assert (session.workspace / "d/f").read_text() == "ours"
+    session.run(swap)
+    assert not any(key.startswith("file:") for key in session.manifest)
+    session.restart()
     assert (outside / "f").read_text() == "canary"
 
 
-def test_inputs_are_left_alone(book):
-    (book.workspace / "input.csv").write_text("a")
-    book.tracker.ignored_files = {"input.csv"}
-    assert list(book.run("open('out', 'w').close()").delta) == ["file:out"]
-    book.fail("open('more', 'w').close()")
-    assert sorted(os.listdir(book.workspace)) == ["input.csv", "out"]
+def test_inputs_are_left_alone(session):
+    (session.workspace / "input.csv").write_text("a")
+    session.tracker.ignored_files = {"input.csv"}
+    assert list(session.run("open('out', 'w').close()").delta) == ["file:out"]
+    session.fail("open('more', 'w').close()")
+    assert sorted(os.listdir(session.workspace)) == ["input.csv", "out"]
 
 
 @pytest.mark.parametrize(
@@ -83,43 +83,43 @@ def test_inputs_are_left_alone(book):
         ("import os; os.mkfifo('p')", "pipe"),
     ],
 )
-def test_a_workspace_that_cannot_be_saved_is_refused(book, code, message):
+def test_a_workspace_that_cannot_be_saved_is_refused(session, code, message):
     with pytest.raises(Refused, match=message):
-        book.run(code)
-    assert os.listdir(book.workspace) == [] and book.manifest == {}
+        session.run(code)
+    assert os.listdir(session.workspace) == [] and session.manifest == {}
 
 
-def test_a_closed_file_comes_back_closed_and_its_content_stays(book):
-    book.run("with open('out.txt', 'w') as fh: fh.write('total')", "x = 1")
-    book.restart()
-    assert book.check("fh.closed, fh.name, fh.mode, open('out.txt').read()") == (True, "out.txt", "w", "total")
+def test_a_closed_file_comes_back_closed_and_its_content_stays(session):
+    session.run("with open('out.txt', 'w') as fh: fh.write('total')", "x = 1")
+    session.restart()
+    assert session.check("fh.closed, fh.name, fh.mode, open('out.txt').read()") == (True, "out.txt", "w", "total")
 
 
-def test_an_open_file_is_flushed_and_taken_back_but_never_reopened(book):
-    book.run("log = open('log', 'w'); log.write('a')")
-    book.fail("log.write('failed')")
-    book.run("log.write('b')")
-    assert list(book.restart(clean=False).missing) == ["log"]
-    assert (book.workspace / "log").read_text() == "ab"
+def test_an_open_file_is_flushed_and_taken_back_but_never_reopened(session):
+    session.run("log = open('log', 'w'); log.write('a')")
+    session.fail("log.write('failed')")
+    session.run("log.write('b')")
+    assert list(session.restart(clean=False).missing) == ["log"]
+    assert (session.workspace / "log").read_text() == "ab"
 
 
-def test_a_binary_reader_comes_back_at_its_place(book):
-    book.run("open('f', 'w').write('abc'); reader = open('f', 'rb'); reader.read(1)")
-    book.restart()
-    assert book.check("reader.read()") == book.check("reader.read()") == b"bc"
+def test_a_binary_reader_comes_back_at_its_place(session):
+    session.run("open('f', 'w').write('abc'); reader = open('f', 'rb'); reader.read(1)")
+    session.restart()
+    assert session.check("reader.read()") == session.check("reader.read()") == b"bc"
 
 
-def test_a_write_through_a_memory_map_is_saved(book):
-    book.run("import numpy as np; m = np.memmap('m', 'u1', 'w+', shape=3); m[0] = 1", "import time; time.sleep(.03)")
-    assert book.run("m[1] = 2").delta["file:m"]["inline"] == b"\1\2\0"
+def test_a_write_through_a_memory_map_is_saved(session):
+    session.run("import numpy as np; m = np.memmap('m', 'u1', 'w+', shape=3); m[0] = 1", "import time; time.sleep(.03)")
+    assert session.run("m[1] = 2").delta["file:m"]["inline"] == b"\1\2\0"
 
 
 @pytest.mark.parametrize("ending", ["", "; con.commit()"])
-def test_a_failed_write_to_sqlite_is_taken_back(book, ending):
-    book.run("import sqlite3; con = sqlite3.connect('db'); con.executescript('create table t(n)'); None")
-    book.fail(f"con.execute('insert into t values (1)'){ending}")
-    book.run("con.execute('insert into t values (2)'); con.commit()")
-    assert book.check("con.execute('select n from t').fetchall()") == [(2,)]
+def test_a_failed_write_to_sqlite_is_taken_back(session, ending):
+    session.run("import sqlite3; con = sqlite3.connect('db'); con.executescript('create table t(n)'); None")
+    session.fail(f"con.execute('insert into t values (1)'){ending}")
+    session.run("con.execute('insert into t values (2)'); con.commit()")
+    assert session.check("con.execute('select n from t').fetchall()") == [(2,)]
 
 
 @pytest.mark.parametrize(
@@ -129,22 +129,22 @@ def test_a_failed_write_to_sqlite_is_taken_back(book, ending):
         "import sqlite3; con = sqlite3.connect('db'); con.execute('pragma journal_mode=wal')",
     ],
 )
-def test_an_open_database_with_a_log_is_not_changed_under_its_connection(book, connect):
-    book.run(connect, "con.execute('create table t(n int)'); con.commit()")
-    undone = book.fail("con.execute('insert into t values (1)'); con.commit()")
+def test_an_open_database_with_a_log_is_not_changed_under_its_connection(session, connect):
+    session.run(connect, "con.execute('create table t(n int)'); con.commit()")
+    undone = session.fail("con.execute('insert into t values (1)'); con.commit()")
     assert "The database db is open, so what the failed cell wrote to it stays." in undone.notices
-    book.run("con.close(); del con")
-    book.restart()
-    book.run(connect)
-    assert book.check("con.execute('select n from t').fetchall()") == [(1,)]
+    session.run("con.close(); del con")
+    session.restart()
+    session.run(connect)
+    assert session.check("con.execute('select n from t').fetchall()") == [(1,)]
 
 
 @pytest.mark.skipif(os.sysconf("SC_OPEN_MAX") < 1024, reason="too few files may be open")
-def test_a_database_is_known_to_be_open_among_hundreds_of_open_files(book):
+def test_a_database_is_known_to_be_open_among_hundreds_of_open_files(session):
     with ExitStack() as stack:
         for _ in range(300):
             stack.enter_context(open(os.devnull))
-        book.run("import duckdb; con = duckdb.connect('db')", "con.execute('create table t(n int)')")
-    undone = book.fail("con.execute('insert into t values (1)')")
+        session.run("import duckdb; con = duckdb.connect('db')", "con.execute('create table t(n int)')")
+    undone = session.fail("con.execute('insert into t values (1)')")
     assert "The database db is open, so what the failed cell wrote to it stays." in undone.notices
-    book.run("con.close(); del con")
+    session.run("con.close(); del con")

@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from support.snapshots import Notebook
+from support.snapshots import InProcessSession
 
 PRELUDE = """
 import numpy as np
@@ -70,22 +70,22 @@ def state(scope):
 @settings(max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(actions, min_size=6, max_size=16))
 def test_a_session_agrees_with_plain_python(program):
-    with tempfile.TemporaryDirectory() as folder, Notebook(Path(folder)) as book:
-        book.run(PRELUDE)
+    with tempfile.TemporaryDirectory() as folder, InProcessSession(Path(folder)) as session:
+        session.run(PRELUDE)
         cells = [PRELUDE]
-        checkpoints = [(cells, dict(book.manifest))]
+        checkpoints = [(cells, dict(session.manifest))]
         for action, code, choice in [*program, ("restart", "", 0)]:
             if action == "run":
-                book.run(code)
+                session.run(code)
                 cells = [*cells, code]
-                checkpoints.append((cells, dict(book.manifest)))
+                checkpoints.append((cells, dict(session.manifest)))
             elif action == "fail":
-                assert not book.fail(code).failed
+                assert not session.fail(code).failed
             elif action == "restart":
-                book.restart()
+                session.restart()
             else:
                 cells, manifest = checkpoints[choice % len(checkpoints)]
-                assert not book.go_to(manifest).failed
+                assert not session.go_to(manifest).failed
             plain = {"__name__": "plain"}
             exec("\n".join(cells), plain)
-            assert state(book.names) == state(plain)
+            assert state(session.names) == state(plain)

@@ -36,7 +36,7 @@ class Host:
         self.read += at
 
 
-class Notebook:
+class InProcessSession:
     """Use it as a context manager: it takes over `__main__` and the working folder."""
 
     def __init__(self, folder: Path, **options):

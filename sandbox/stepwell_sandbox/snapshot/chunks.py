@@ -1,4 +1,4 @@
-"""The bytes of an entry: cut into chunks as they are made, and sent only if the host lacks them."""
+"""Cuts the bytes of an entry into chunks, sends those that the host lacks, and reads them back."""
 
 import io
 import threading
@@ -7,14 +7,7 @@ from itertools import accumulate, islice
 
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
-from stepwell_sandbox.snapshot.contract import (
-    CHUNK_BYTES,
-    FORMAT,
-    INLINE_BYTES,
-    ChunkIO,
-    Entry,
-    Piece,
-)
+from stepwell_sandbox.snapshot.contract import CHUNK_BYTES, FORMAT, INLINE_BYTES, ChunkIO, Entry, Piece
 
 _BATCH_BYTES = 8 * CHUNK_BYTES
 _HASHED_TOGETHER = 24
@@ -25,14 +18,14 @@ _DICT_BATCH_END = b"u("
 
 
 class HostFailed(BaseException):
-    """Carries an error of the host's through pickling, where an `Exception` means "cannot be pickled"."""
+    """Carries a host error through pickling, where an `Exception` means "cannot be pickled"."""
 
     def __init__(self, error: Exception) -> None:
         self.error = error
 
 
-class Shelf:
-    """The chunks that the host is known to hold, by checksum, and those on their way to it."""
+class ChunkSender:
+    """Sends chunks to the host in batches, skipping those that `entries` show it to have."""
 
     def __init__(self, host: ChunkIO, entries: Iterable[Entry] = ()) -> None:
         self._host = host
@@ -62,11 +55,11 @@ class Shelf:
                 raise HostFailed(error) from None
 
 
-class Packer:
-    """Collects the parts of one entry. Without a shelf it only takes their checksums."""
+class EntryWriter:
+    """Collects the parts of one entry. Without a sender it only takes their checksums."""
 
-    def __init__(self, shelf: Shelf | None) -> None:
-        self._shelf = shelf
+    def __init__(self, sender: ChunkSender | None) -> None:
+        self._sender = sender
         self._parts: list[list[tuple[str, int]]] = []
         self.inline = b""
 
@@ -77,8 +70,8 @@ class Packer:
     def extend(self, part: int, piece: Piece, checksum: str = "") -> None:
         checksum = checksum or xxh3_128_hexdigest(piece)
         self._parts[part].append((checksum, len(piece)))
-        if self._shelf is not None:
-            self._shelf.add(checksum, piece)
+        if self._sender is not None:
+            self._sender.add(checksum, piece)
 
     def add(self, pieces: Iterable[Piece]) -> int:
         part, rest = self.start(), iter(pieces)
@@ -101,7 +94,7 @@ class Packer:
         return {
             "size": len(self.inline) + sum(map(sum, sizes)),
             "inline": self.inline,
-            "chunks": [] if self._shelf is None else self._shelf.keys(sums),
+            "chunks": [] if self._sender is None else self._sender.keys(sums),
             "meta": {"format": FORMAT, **meta},
         }
 
@@ -139,9 +132,9 @@ def inline_entry(data: bytes = b"", **meta: object) -> Entry:
 def bytes_entry(data: bytes, host: ChunkIO, **meta: object) -> Entry:
     if len(data) <= INLINE_BYTES:
         return inline_entry(data, **meta)
-    packer = Packer(Shelf(host))
-    packer.add(slices(memoryview(data)))
-    return packer.entry(**meta)
+    writer = EntryWriter(ChunkSender(host))
+    writer.add(slices(memoryview(data)))
+    return writer.entry(**meta)
 
 
 def slices(view: memoryview) -> Iterator[memoryview]:
@@ -155,8 +148,8 @@ class PickleSink:
     leaves the later chunks as they were. Frames would defeat that, and are optional, so they are dropped.
     """
 
-    def __init__(self, packer: Packer) -> None:
-        self._packer = packer
+    def __init__(self, writer: EntryWriter) -> None:
+        self._writer = writer
         self._part: int | None = None
         self._pending = bytearray()
         self._searched = _SHORTEST_CUT
@@ -184,7 +177,7 @@ class PickleSink:
             self._cut(end)
 
     def close(self, keep: int) -> bytes | int:
-        """The pickle itself if it has at most `keep` bytes, or else the number of its part."""
+        """Return the pickle itself if it has at most `keep` bytes, or else the number of its part."""
         if self._part is None and len(self._pending) <= keep:
             return bytes(self._pending)
         self._cut(len(self._pending))
@@ -216,11 +209,11 @@ class PickleSink:
 
     def _emit(self, piece: Piece) -> None:
         if self._part is None:
-            self._part = self._packer.start()
-        self._packer.extend(self._part, piece)
+            self._part = self._writer.start()
+        self._writer.extend(self._part, piece)
 
 
-class Unpacker:
+class EntryReader:
     """Reads the parts of one entry."""
 
     def __init__(self, entry: Entry, host: ChunkIO) -> None:
@@ -242,7 +235,7 @@ class Unpacker:
         return data
 
     def open(self, part: int) -> io.BufferedReader:
-        return io.BufferedReader(_Stream(self._pieces(part)), 1 << 18)
+        return io.BufferedReader(_ChunkStream(self._pieces(part)), 1 << 18)
 
     def _pieces(self, part: int) -> Iterator[bytearray]:
         keys, sizes = self._part_keys(part), self._sizes[part]
@@ -252,7 +245,7 @@ class Unpacker:
             yield data
 
 
-class _Stream(io.RawIOBase):
+class _ChunkStream(io.RawIOBase):
     def __init__(self, pieces: Iterator[bytearray]) -> None:
         self._pieces = pieces
         self._rest = memoryview(b"")
@@ -268,7 +261,7 @@ class _Stream(io.RawIOBase):
 
 
 def read_whole(entry: Entry, host: ChunkIO) -> bytearray:
-    """The inline bytes followed by every chunk."""
+    """Return an entry's inline bytes followed by all of its chunks."""
     data = bytearray(entry["size"])
     start = len(entry["inline"])
     data[:start] = entry["inline"]

@@ -1,4 +1,4 @@
-"""What the tracker takes from the worker, and what it gives back."""
+"""The types and constants that the tracker shares with the worker."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,10 +11,10 @@ MODULE_ATTRIBUTES = frozenset(
     {"__name__", "__doc__", "__package__", "__loader__", "__spec__", "__builtins__", "__annotations__"}
     | {"__warningregistry__", "__annotate__", "__conditional_annotations__"}
 )
-"""The names in a namespace that are Python's own, and no variables."""
+"""The names in a namespace that are set by Python itself, and are not variables."""
 
 Entry = dict[str, Any]
-"""`size`, `inline`, `chunks` and `meta`."""
+"""One item of a snapshot, with the keys `size`, `inline`, `chunks` and `meta`."""
 Delta = dict[str, Entry | None]
 Piece = bytes | bytearray | memoryview
 
@@ -57,11 +57,11 @@ class Undone(Loaded):
     names: list[str] = field(default_factory=list)
     """The variables and files that the step had added, changed or removed."""
     partial: bool = False
-    """Whether it used a value that cannot be pickled, and so cannot be put back."""
+    """Whether the step used a value that cannot be pickled, and so cannot be put back."""
 
 
 def reason(error: BaseException) -> str:
-    """One short line on an error, even one whose `__str__` raises."""
+    """Describe an error in one short line, even one whose `__str__` raises."""
     try:
         text = str(error).strip().partition("\n")[0][:200]
     except Exception:

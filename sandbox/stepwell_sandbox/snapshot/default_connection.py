@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from stepwell_sandbox.snapshot.chunks import inline_entry
 from stepwell_sandbox.snapshot.contract import Delta, Entry
-from stepwell_sandbox.snapshot.kinds import package
 from stepwell_sandbox.snapshot.touched import Touched
+from stepwell_sandbox.snapshot.type_checks import package
 
 KEY = "state:duckdb"
 _TABLES = "SELECT table_name FROM duckdb_tables() UNION SELECT view_name FROM duckdb_views() WHERE NOT internal"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from stepwell_sandbox.snapshot.kinds import ATOMS, is_local_class, lineage
+from stepwell_sandbox.snapshot.type_checks import ATOMS, is_local_class, mro_names
 
 Pairs = list[tuple[Any, Any]] | None
 """The parts that must be equal in turn, or `None` if the values already differ."""
@@ -173,7 +173,7 @@ def _library_rule(kind: type) -> Callable[[EqualityCheck, Any, Any], Pairs]:
         return _EXACT[kind]
     if issubclass(kind, set | frozenset):
         return EqualityCheck._sets
-    names = lineage(kind)
+    names = mro_names(kind)
     return next((rule for name, rule in _RULES.items() if name in names), EqualityCheck._objects)
 
 

@@ -10,20 +10,21 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stepwell_sandbox.importing import after_import
-from stepwell_sandbox.snapshot.chunks import Shelf
+from stepwell_sandbox.snapshot.chunks import ChunkSender
 from stepwell_sandbox.snapshot.contract import Delta, Entry, Loaded, reason
-from stepwell_sandbox.snapshot.pickling import Context, dump, load
+from stepwell_sandbox.snapshot.entries import dump, load
+from stepwell_sandbox.snapshot.pickling import SnapshotContext
 
 STATE = "state:"
 _IMPORTS = f"{STATE}imports"
 Values = dict[str, Any]
 
 
-class _Facet(NamedTuple):
+class _Settings(NamedTuple):
     read: Callable[[Any], Values]
-    """Given the module. The values are copies, and can be compared with `==`."""
+    """Copies a module's settings, as values that can be compared with `==`."""
     write: Callable[[Any, str, Any], object]
-    """Sets one value. `None` stands for one that is not there."""
+    """Changes one setting. `None` removes it."""
 
 
 def _read_numpy_random(module: Any) -> Values:
@@ -74,36 +75,36 @@ def _write_environment(module: Any, name: str, value: str | None) -> None:
         os.environ[name] = value
 
 
-_FACETS = {
-    "os": _Facet(lambda _: dict(os.environ), _write_environment),
-    "random": _Facet(lambda m: {"state": m.getstate()}, lambda m, _, state: m.setstate(state)),
-    "warnings": _Facet(lambda m: {"filters": m.filters[:]}, _write_filters),
-    "decimal": _Facet(_read_decimal, lambda m, name, value: setattr(m.getcontext(), name, value)),
-    "numpy": _Facet(lambda m: {"print": m.get_printoptions(), "errors": m.geterr()}, _write_numpy),
-    "numpy.random": _Facet(_read_numpy_random, lambda m, _, state: m.set_state(state)),
-    "pandas": _Facet(_read_pandas, lambda m, name, value: m.set_option(name, value)),
-    "matplotlib": _Facet(
+_SETTINGS = {
+    "os": _Settings(lambda _: dict(os.environ), _write_environment),
+    "random": _Settings(lambda m: {"state": m.getstate()}, lambda m, _, state: m.setstate(state)),
+    "warnings": _Settings(lambda m: {"filters": m.filters[:]}, _write_filters),
+    "decimal": _Settings(_read_decimal, lambda m, name, value: setattr(m.getcontext(), name, value)),
+    "numpy": _Settings(lambda m: {"print": m.get_printoptions(), "errors": m.geterr()}, _write_numpy),
+    "numpy.random": _Settings(_read_numpy_random, lambda m, _, state: m.set_state(state)),
+    "pandas": _Settings(_read_pandas, lambda m, name, value: m.set_option(name, value)),
+    "matplotlib": _Settings(
         _read_matplotlib,
         lambda m, name, v: dict.__setitem__(m.rcParams, name, v[:] if type(v) is list else v),
     ),
-    "sklearn": _Facet(lambda m: m.get_config(), lambda m, name, value: m.set_config(**{name: value})),
+    "sklearn": _Settings(lambda m: m.get_config(), lambda m, name, value: m.set_config(**{name: value})),
 }
 
 
 class InterpreterState:
     """Only what differs from a fresh interpreter is stored, one entry for each module."""
 
-    def __init__(self, context: Context, seed: int) -> None:
+    def __init__(self, context: SnapshotContext, seed: int) -> None:
         self._context, self._seed = context, seed
         self._path = sys.path[:]
-        self._facets = {"sys": _Facet(self._read_sys, self._write_sys), **_FACETS}
+        self._settings = {"sys": _Settings(self._read_sys, self._write_sys), **_SETTINGS}
         self._defaults: dict[str, Values] = {}
         self._committed: dict[str, Values] = {}
         self._imports: set[str] = set()
         self._new_imports: set[str] = set()
-        for name in self._facets.keys() & sys.modules.keys():
+        for name in self._settings.keys() & sys.modules.keys():
             self._adopt(name)
-        after_import(dict.fromkeys(self._facets.keys() - sys.modules.keys(), lambda m: self._adopt(m.__name__)))
+        after_import(dict.fromkeys(self._settings.keys() - sys.modules.keys(), lambda m: self._adopt(m.__name__)))
 
     def _adopt(self, name: str) -> None:
         if name == "random":
@@ -114,7 +115,7 @@ class InterpreterState:
             self._defaults[name] = self._committed[name] = self._read(name)
 
     def _read(self, name: str) -> Values:
-        return self._facets[name].read(sys.modules[name])
+        return self._settings[name].read(sys.modules[name])
 
     def _read_sys(self, module: Any) -> Values:
         added = [(at, self._context.portable(str(p))) for at, p in enumerate(sys.path) if p not in self._path]
@@ -133,7 +134,7 @@ class InterpreterState:
         self._new_imports.update(n for n in names if "." in n and n in sys.modules and n not in self._imports)
 
     def plan(self, notices: list[str]) -> tuple[Delta, Callable[[], None]]:
-        """What changed, and the function that takes it as committed."""
+        """Return the delta, and a function that records it as committed."""
         delta: Delta = {}
         changed = {}
         for name, committed in list(self._committed.items()):
@@ -155,7 +156,7 @@ class InterpreterState:
         return delta, apply
 
     def _entry(self, value: object) -> Entry:
-        return dump(self._context, {"": value}, Shelf(self._context.host)).entry([])
+        return dump(self._context, {"": value}, ChunkSender(self._context.host)).entry([])
 
     def put_back(self) -> None:
         for name, committed in list(self._committed.items()):
@@ -170,7 +171,7 @@ class InterpreterState:
             _write_filters(warnings, key, value)
             return
         with warnings.catch_warnings(action="ignore"):
-            self._facets[name].write(sys.modules[name], key, value)
+            self._settings[name].write(sys.modules[name], key, value)
 
     def restore(self, delta: Delta, result: Loaded) -> None:
         # The search path comes first, since the others import modules.

@@ -4,6 +4,10 @@ _PACKAGE = "stepwell_sandbox."
 _MOVED = {
     # "old.module": "new.module", or "old.module:OldName": "new.module:NewName"
     "cell.halt": "cell.stopping",
+    "snapshot.arrays": "snapshot.reducers.arrays",
+    "snapshot.classes": "snapshot.reducers.classes",
+    "snapshot.functions": "snapshot.reducers.callables",
+    "snapshot.handles": "snapshot.reducers.handles",
 }
 
 

@@ -1,4 +1,4 @@
-"""The groups that one step may have changed. All others are skipped, so this must err towards more."""
+"""Finds the groups that one step may have changed. All others are skipped, so it must err towards more."""
 
 import builtins
 from collections.abc import Iterable
@@ -6,94 +6,93 @@ from itertools import compress
 from operator import ne
 from types import CodeType
 
+from stepwell_sandbox.snapshot.baseline import Baseline, Group
 from stepwell_sandbox.snapshot.contract import MODULE_ATTRIBUTES
-from stepwell_sandbox.snapshot.facts import Facts
-from stepwell_sandbox.snapshot.ledger import Group, Ledger
-from stepwell_sandbox.snapshot.reach import HARMLESS_BUILTINS, Reach, unread_names
+from stepwell_sandbox.snapshot.name_use import HARMLESS_BUILTINS, NameUse, unread_names
+from stepwell_sandbox.snapshot.traits import Traits
 
 
 class Touched:
-    def __init__(self, ledger: Ledger, step: str, readonly: frozenset[str]) -> None:
-        self._ledger = ledger
+    def __init__(self, baseline: Baseline, step: str, readonly: frozenset[str]) -> None:
+        self._baseline = baseline
         self.step = step
         self.readonly = readonly
         self.names: set[str] = set()
-        self.groups: dict[Group, Facts] = {}
+        self.groups: dict[Group, Traits] = {}
         self.named: set[Group] = set()
-        """Those of the groups that the step's own code leads to."""
+        """The groups that the step's own code uses, directly or through functions."""
         self.imports: set[str] = set()
         self.outward = False
-        """Whether it can get past plain data, to a library's state or a file."""
+        """Whether the step can use more than plain data: a library's state, or a file."""
         self.thorough = False
-        """Whether to take nothing on trust: not even that a constant is constant."""
+        """Whether immutable values are checked too."""
         self._everything = False
 
     def run(self, code: CodeType) -> None:
-        """This code is about to run."""
-        ledger = self._ledger
-        reach = ledger.context.codes.reach(code)
+        """Note what this code can use, before it runs."""
+        baseline = self._baseline
+        uses = baseline.context.codes.name_use(code)
         # To overwrite a live value is not to use it, so what takes its place does not come from it.
-        replaced = reach.names & ledger.live.keys()
+        replaced = uses.names & baseline.live.keys()
         if replaced:
             replaced &= unread_names(code)
-            self._follow(Reach(replaced), named=False)
-        self._follow(Reach(reach.names - replaced, reach.imports, reach.dynamic), named=True)
+            self._follow(NameUse(replaced), named=False)
+        self._follow(NameUse(uses.names - replaced, uses.imports, uses.dynamic), named=True)
         if self.outward:
-            self._follow(self._ledger.strays, named=False)
-            self.include(list(self._ledger.exposed))
+            self._follow(self._baseline.unowned, named=False)
+            self.include(list(self._baseline.exposed))
 
     def include(self, groups: Iterable[Group]) -> None:
         names = {group.names[0] for group in groups if group not in self.groups}
         if names:
-            self._follow(Reach(names), named=False)
+            self._follow(NameUse(names), named=False)
 
     def include_all(self) -> None:
         self.outward = self.thorough = True
-        self.include(self._ledger.all_groups())
+        self.include(self._baseline.all_groups())
 
-    def _follow(self, first: Reach, *, named: bool) -> None:
-        ledger = self._ledger
-        shared = ledger.scope.get("__builtins__", builtins)
+    def _follow(self, first: NameUse, *, named: bool) -> None:
+        baseline = self._baseline
+        shared = baseline.scope.get("__builtins__", builtins)
         built_in = shared if isinstance(shared, dict) else vars(shared)
         queue = [first]
         while queue:
-            reach = queue.pop()
-            self.names |= reach.names
-            self.imports |= reach.imports
-            if reach.imports or reach.dynamic or (built_in.keys() & reach.names) - HARMLESS_BUILTINS:
+            uses = queue.pop()
+            self.names |= uses.names
+            self.imports |= uses.imports
+            if uses.imports or uses.dynamic or (built_in.keys() & uses.names) - HARMLESS_BUILTINS:
                 self.outward = True
-            if reach.dynamic and not self._everything:
+            if uses.dynamic and not self._everything:
                 self._everything = True
-                queue.append(Reach(set(ledger.groups)))
-            for name in reach.names:
-                group = ledger.groups.get(name)
+                queue.append(NameUse(set(baseline.groups)))
+            for name in uses.names:
+                group = baseline.groups.get(name)
                 if group is not None and group not in (self.named if named else self.groups):
-                    facts = ledger.prepare(group, self.readonly, constants=self.thorough)
-                    self.groups[group] = facts
+                    traits = baseline.prepare(group, self.readonly, constants=self.thorough)
+                    self.groups[group] = traits
                     if named:
                         self.named.add(group)
-                    self.outward |= (
-                        facts.exposed or bool(facts.packages) or any(member in ledger.live for member in group.names)
-                    )
-                    queue.append(facts.reach)
+                    live = any(member in baseline.live for member in group.names)
+                    self.outward |= traits.exposed or bool(traits.packages) or live
+                    queue.append(traits.uses)
         self._include_sharers()
 
     def _include_sharers(self) -> None:
         """A write through one group shows in every other that uses the same memory."""
-        ours = [facts for facts in self.groups.values() if facts.memory or facts.lends]
+        ours = [traits for traits in self.groups.values() if traits.memory or traits.lends]
         if not ours or self._everything:
             return
-        memory = set().union(*(facts.memory for facts in ours))
-        lends = any(facts.lends and group in self.named for group, facts in self.groups.items())
+        memory = set().union(*(traits.memory for traits in ours))
+        lends = any(traits.lends and group in self.named for group, traits in self.groups.items())
         self.include(
             group
-            for group in self._ledger.sharing
-            if (facts := group.facts) and (not memory.isdisjoint(facts.memory) or (lends and facts.borrows))
+            for group in self._baseline.sharing
+            if (traits := group.traits) and (not memory.isdisjoint(traits.memory) or (lends and traits.borrows))
         )
 
     def rebound(self) -> tuple[list[str], list[str]]:
-        """The variables that were bound to another object or are new, and those that are gone."""
-        scope, ids = self._ledger.scope, self._ledger.ids
+        """List the variables that were bound to another object or are new, and those that are gone."""
+        scope, ids = self._baseline.scope, self._baseline.ids
         if self.outward:
             bound = list(compress(scope, map(ne, map(ids.get, scope), map(id, scope.values()))))
             gone = sorted(ids.keys() - scope.keys())
@@ -103,15 +102,15 @@ class Touched:
             if len(bound) > 1:
                 bound = list(filter(set(bound).__contains__, scope))
         bound = [name for name in bound if isinstance(name, str) and ":" not in name and name not in MODULE_ATTRIBUTES]
-        groups = self._ledger.groups
+        groups = self._baseline.groups
         self.include(groups[name] for name in bound + gone if name in groups)
         return bound, gone
 
     def suspects(self, rebound: Iterable[str]) -> list[Group]:
-        """The groups that must be looked at. A constant that is still bound need not be."""
-        moved = set(rebound)
+        """List the groups to check, which leaves out immutable values that are still bound."""
+        moved = {*rebound, *self._baseline.live}
         return [
             group
-            for group, facts in self.groups.items()
-            if facts.mutable or self.thorough or any(name in moved or name in self._ledger.live for name in group.names)
+            for group, traits in self.groups.items()
+            if traits.mutable or self.thorough or not moved.isdisjoint(group.names)
         ]

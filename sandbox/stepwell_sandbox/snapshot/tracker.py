@@ -1,4 +1,4 @@
-"""The one object that the worker talks to."""
+"""The worker's interface to snapshots: commit, undo, restore and compare."""
 
 import os
 from collections.abc import Iterator
@@ -6,27 +6,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from stepwell_sandbox.snapshot import default_connection
+from stepwell_sandbox.snapshot import contract, default_connection
 from stepwell_sandbox.snapshot import workspace_files as files
+from stepwell_sandbox.snapshot.baseline import LIVE, VARIABLE, Baseline, variables
 from stepwell_sandbox.snapshot.chunks import HostFailed
-from stepwell_sandbox.snapshot.classes import PREFIX as CLASS
-from stepwell_sandbox.snapshot.contract import (
-    FORMAT,
-    MODULE_ATTRIBUTES,
-    ChunkIO,
-    Committed,
-    Delta,
-    Entry,
-    Loaded,
-    Undone,
-)
+from stepwell_sandbox.snapshot.class_registry import PREFIX as CLASS
+from stepwell_sandbox.snapshot.commit_plan import CommitPlan
+from stepwell_sandbox.snapshot.contract import MODULE_ATTRIBUTES, ChunkIO, Committed, Delta, Entry, Loaded, Undone
 from stepwell_sandbox.snapshot.definitions import SOURCE, Definitions
+from stepwell_sandbox.snapshot.entries import load
 from stepwell_sandbox.snapshot.equality import EqualityCheck
 from stepwell_sandbox.snapshot.interpreter_state import STATE, InterpreterState
-from stepwell_sandbox.snapshot.ledger import LIVE, VARIABLE, Ledger, variables
-from stepwell_sandbox.snapshot.loading import Restore, Undo
-from stepwell_sandbox.snapshot.pickling import Context, load
-from stepwell_sandbox.snapshot.saving import Plan
+from stepwell_sandbox.snapshot.pickling import SnapshotContext
+from stepwell_sandbox.snapshot.reloading import Restore, Undo
 from stepwell_sandbox.snapshot.touched import Touched
 
 
@@ -48,14 +40,14 @@ class Tracker:
         workspace_files: int,
         checking: bool = False,
     ) -> None:
-        self._context = Context(module, os.path.realpath(workspace), io)
+        self._context = SnapshotContext(module, os.path.realpath(workspace), io)
         self._checking = checking
-        self._ledger = Ledger(self._context)
-        self._definitions = Definitions(self._ledger)
+        self._baseline = Baseline(self._context)
+        self._definitions = Definitions(self._baseline)
         self._settings = InterpreterState(self._context, seed)
         self._files = files.WorkspaceFiles(self._context.workspace, io, workspace_mb, workspace_files)
-        self._duckdb = default_connection.DefaultConnection(self._ledger.scope)
-        self._touched = Touched(self._ledger, "", frozenset())
+        self._duckdb = default_connection.DefaultConnection(self._baseline.scope)
+        self._touched = Touched(self._baseline, "", frozenset())
         self._new_code = False
         self.readonly: frozenset[str] = frozenset()
 
@@ -70,18 +62,18 @@ class Tracker:
 
     @property
     def outward(self) -> bool:
-        """Whether this step may have got past plain data, to a library's state or a file."""
+        """Whether this step can have used more than plain data: a library's state, or a file."""
         return self._touched.outward
 
     def begin(self, step: str) -> None:
         self._context.registry.step = step
-        strays = self._ledger.strays
-        may_be_gone = self._touched.outward and bool(strays.names or strays.dynamic)
-        self._ledger.find_strays(anew=self._new_code or may_be_gone)
+        unowned = self._baseline.unowned
+        may_be_gone = self._touched.outward and bool(unowned.names or unowned.dynamic)
+        self._baseline.find_unowned(anew=self._new_code or may_be_gone)
         self._new_code = False
-        self._touched = Touched(self._ledger, step, self.readonly)
+        self._touched = Touched(self._baseline, step, self.readonly)
         if self._checking:
-            Touched(self._ledger, step, self.readonly).include_all()
+            Touched(self._baseline, step, self.readonly).include_all()
 
     def will_run(self, code: CodeType) -> None:
         self._new_code |= any(isinstance(constant, CodeType) for constant in code.co_consts)
@@ -89,7 +81,7 @@ class Tracker:
 
     def keep_only(self, values: dict[str, object]) -> None:
         """Within a step, make `values` the whole namespace. A read-only name that does not stay may go."""
-        scope, groups, touched = self._ledger.scope, self._ledger.groups, self._touched
+        scope, groups, touched = self._baseline.scope, self._baseline.groups, self._touched
         names = (scope.keys() - MODULE_ATTRIBUTES) | values.keys()
         touched.readonly = frozenset(n for n in touched.readonly & values.keys() if values[n] is scope.get(n))
         touched.names.update(names)
@@ -106,7 +98,7 @@ class Tracker:
 
     def _commit(self, touched: Touched, given: Delta) -> Committed:
         with _host_errors():
-            plan = Plan(self._ledger, touched, given)
+            plan = CommitPlan(self._baseline, touched, given)
             others = [self._duckdb.plan(touched, plan.result.notices)]
             if touched.outward:
                 self._settings.note_imports(touched.imports)
@@ -114,15 +106,15 @@ class Tracker:
                 others.append(self._settings.plan(plan.result.notices))
             sources = self._definitions.new_sources(plan.sources())
         result = plan.apply()
-        self._definitions.tidy(result.delta, sources)
+        self._definitions.drop_unused(result.delta, sources)
         for delta, apply in others:
             apply()
             result.delta |= delta
         return result
 
     def _check(self, result: Committed) -> None:
-        """Commit again, looking at everything. Whatever that finds, the first look missed."""
-        everything = Touched(self._ledger, self._touched.step, frozenset())
+        """Commit again, checking every value, and report what the incremental commit missed."""
+        everything = Touched(self._baseline, self._touched.step, frozenset())
         everything.include_all()
         full = self._commit(everything, {})
         if missed := sorted(full.delta.keys() - result.delta.keys()):
@@ -134,30 +126,29 @@ class Tracker:
     def undo(self) -> Undone:
         touched = self._touched
         notices = self._duckdb.undo(touched)
-        undo = Undo(self._ledger, touched)
+        undo = Undo(self._baseline, touched)
         undo.result.notices += notices
         if touched.outward:
             self._settings.note_imports(touched.imports)
             self._files.undo(undo.result, reread=_writes_unseen(touched))
         undo.finish()
         registry = self._context.registry
-        registry.drop(key for key in registry.by_key if key not in self._ledger.groups)
+        registry.drop(key for key in registry.by_key if key not in self._baseline.groups)
         self._settings.put_back()
         return undo.result
 
     def assign(self, step: str, blobs: dict[str, Entry], removed: list[str]) -> Committed:
-        given = {
-            name: {**blob, "meta": {"format": FORMAT, "names": [name], "codec": "wire"}} for name, blob in blobs.items()
-        }
+        meta = {"format": contract.FORMAT, "codec": "wire"}
+        given = {name: {**blob, "meta": {**meta, "names": [name]}} for name, blob in blobs.items()}
         values = {name: load(self._context, entry)[name] for name, entry in given.items()}
         self.begin(step)
         self._touched.readonly = frozenset()
-        groups = self._ledger.groups
+        groups = self._baseline.groups
         self._touched.names.update(given, removed)
         self._touched.include(groups[name] for name in (*given, *removed) if name in groups)
         for name in removed:
-            self._ledger.scope.pop(name, None)
-        self._ledger.scope.update(values)
+            self._baseline.scope.pop(name, None)
+        self._baseline.scope.update(values)
         try:
             return self._commit(self._touched, {**dict.fromkeys(removed), **given})
         except BaseException:
@@ -170,7 +161,7 @@ class Tracker:
         for key, entry in delta.items():
             if entry is not None and not key.startswith(known):
                 result.failed[key] = "this version does not know such an entry"
-        restore = Restore(self._ledger, _only(delta, VARIABLE, CLASS, LIVE), result, keep_live)
+        restore = Restore(self._baseline, _only(delta, VARIABLE, CLASS, LIVE), result, keep_live)
         self._files.restore(_only(delta, *files.PREFIXES), result, keep_live=keep_live)
         self._definitions.restore(_only(delta, SOURCE), result)
         settings = _only(delta, STATE)
@@ -194,10 +185,10 @@ class Tracker:
         return sorted(set(names))
 
     def _differing_variables(self, entry: Entry) -> list[str]:
-        scope = self._ledger.scope
+        scope = self._baseline.scope
         names = variables(entry["meta"].get("names", ()))
         absent = [name for name in names if name not in scope]
-        ours = self._ledger.saved.get(names[0]) if names else None
+        ours = self._baseline.saved.get(names[0]) if names else None
         if not names or "steps" in entry["meta"] or (ours is not None and ours.entry == entry):
             return absent
         try:
@@ -213,7 +204,7 @@ def _only(delta: Delta, *prefixes: str) -> Delta:
 
 def _writes_unseen(touched: Touched) -> bool:
     """Whether files must be read to be sure of them. A write through a memory map leaves no time stamp."""
-    return touched.thorough or any("mmap" in facts.packages for facts in touched.groups.values())
+    return touched.thorough or any("mmap" in traits.packages for traits in touched.groups.values())
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The files that cells write. Links are saved as links, and never followed."""
+"""Saves and restores the files that cells write. Links are saved as links, and never followed."""
 
 import os
 import shutil
@@ -10,19 +10,10 @@ from functools import cache
 from typing import NamedTuple
 
 from stepwell_sandbox.confine.limits import OPEN_FILES
-from stepwell_sandbox.snapshot import formats
-from stepwell_sandbox.snapshot.chunks import Packer, Shelf, Unpacker, digest_of, inline_entry, read_whole
-from stepwell_sandbox.snapshot.contract import (
-    CHUNK_BYTES,
-    INLINE_BYTES,
-    ChunkIO,
-    Delta,
-    Entry,
-    Loaded,
-    Refused,
-    Undone,
-    reason,
-)
+from stepwell_sandbox.snapshot import contract
+from stepwell_sandbox.snapshot.chunks import ChunkSender, EntryReader, EntryWriter, digest_of, inline_entry, read_whole
+from stepwell_sandbox.snapshot.contract import ChunkIO, Delta, Entry, Loaded, Refused, Undone, reason
+from stepwell_sandbox.snapshot.file_formats import may_hold_timestamps, without_timestamps
 
 FILE, FOLDER, LINK = "file:", "folder:", "link:"
 PREFIXES = (FILE, FOLDER, LINK)
@@ -37,7 +28,7 @@ class _Stamp(NamedTuple):
     inode: int
     modified: int
     changed: int
-    """No program can set this one, so it shows a rewrite that kept the size and the modification time."""
+    """No program can set the change time, so it shows a rewrite that kept the size and the modification time."""
 
 
 def _stamp(status: os.stat_result) -> _Stamp:
@@ -66,7 +57,7 @@ class WorkspaceFiles:
         return os.path.join(self._root, path_of(key))
 
     def _scan(self) -> Iterator[tuple[str, _Stamp]]:
-        """Each item under its key, folders before what they hold. A pipe or socket has the prefix `:`."""
+        """Yield each item with its key, folders before what they hold. A pipe or socket has the prefix `:`."""
         folders = [""]
         for folder in folders:
             for item, status in _listing(os.path.join(self._root, folder)):
@@ -93,7 +84,7 @@ class WorkspaceFiles:
         return found
 
     def plan(self, *, reread: bool) -> tuple[Delta, Callable[[], None]]:
-        """What changed, and the function that takes it as committed."""
+        """Return the delta, and a function that records it as committed."""
         try:
             found = self._within_limits()
             delta: Delta = dict.fromkeys(sorted(self._entries.keys() - found.keys()))
@@ -103,7 +94,7 @@ class WorkspaceFiles:
                     settled[key] = stamp
                 if reread or self._stamps.get(key) != stamp:
                     old = self._entries.get(key)
-                    entry = self._read(key, stamp, Shelf(self._host, [old] if old else []))
+                    entry = self._read(key, stamp, ChunkSender(self._host, [old] if old else []))
                     if not _same(entry, old):
                         delta[key] = entry
         except OSError as error:
@@ -123,18 +114,18 @@ class WorkspaceFiles:
             else:
                 self._entries[key] = entry
 
-    def _read(self, key: str, stamp: _Stamp, shelf: Shelf | None) -> Entry:
+    def _read(self, key: str, stamp: _Stamp, sender: ChunkSender | None) -> Entry:
         path, mode = self._full(key), stat.S_IMODE(stamp.mode)
         if key.startswith(LINK):
             return inline_entry(os.fsencode(os.readlink(path)))
         if key.startswith(FOLDER):
             return inline_entry(mode=mode)
         with _permitted(path, stat.S_IRUSR), open(path, "rb", opener=_no_links) as file:
-            if stamp.size <= INLINE_BYTES:
+            if stamp.size <= contract.INLINE_BYTES:
                 return inline_entry(file.read(), mode=mode)
-            packer = Packer(shelf)
-            packer.add(iter(lambda: file.read(CHUNK_BYTES), b""))
-        return packer.entry(mode=mode)
+            writer = EntryWriter(sender)
+            writer.add(iter(lambda: file.read(contract.CHUNK_BYTES), b""))
+        return writer.entry(mode=mode)
 
     def differs(self, key: str, entry: Entry) -> bool:
         try:
@@ -147,16 +138,16 @@ class WorkspaceFiles:
             return True
 
     def is_equivalent(self, key: str, entry: Entry) -> bool:
-        """Whether it is the same, or differs only in the stamps of its format."""
+        """Whether the file equals the entry, ignoring the timestamps of its format."""
         if not self.differs(key, entry):
             return True
         try:
             with open(self._full(key), "rb", opener=_no_links) as file:
                 if _is_duckdb(self._full(_main_file(key))):
                     return True  # Equal tables are never equal bytes. The cells that query them are compared.
-                if not key.startswith(FILE) or not formats.is_stamped(start := file.read(8)):
+                if not key.startswith(FILE) or not may_hold_timestamps(start := file.read(8)):
                     return False
-                return formats.essence(start + file.read()) == formats.essence(bytes(read_whole(entry, self._host)))
+                return without_timestamps(start + file.read()) == without_timestamps(read_whole(entry, self._host))
         except Exception:
             return False
 
@@ -251,7 +242,7 @@ class WorkspaceFiles:
             with _permitted(path, stat.S_IWUSR), open(path, "wb", opener=_no_links) as file:
                 file.write(entry["inline"])
                 if entry["chunks"]:
-                    shutil.copyfileobj(Unpacker(entry, self._host).open(0), file, CHUNK_BYTES)
+                    shutil.copyfileobj(EntryReader(entry, self._host).open(0), file, contract.CHUNK_BYTES)
         except Exception:
             with suppress(OSError):
                 os.unlink(path)  # half a file would pass for the whole
@@ -300,7 +291,7 @@ def _listing(folder: str) -> Iterable[tuple[str, os.stat_result]]:
 
 @contextmanager
 def _permitted(path: str, bits: int) -> Iterator[None]:
-    """Lends the owner the rights that a cell may have taken away."""
+    """Give the owner, for a moment, the rights that a cell may have taken away."""
     mode = stat.S_IMODE(os.lstat(path).st_mode) if os.path.lexists(path) else bits
     if mode & bits == bits:
         yield

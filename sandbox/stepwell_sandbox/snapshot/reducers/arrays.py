@@ -1,23 +1,19 @@
-"""numpy, pandas and Arrow data: hashed where it lies, and loaded straight into its new memory."""
+"""Reducers for numpy, pandas and Arrow data, which is hashed and loaded without a copy."""
 
 import copyreg
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepwell_sandbox.snapshot.contract import CHUNK_BYTES
-from stepwell_sandbox.snapshot.kinds import is_immutable
+from stepwell_sandbox.snapshot.pickling import OWN_PART_BYTES, EntryLoader, ValuePickler
+from stepwell_sandbox.snapshot.type_checks import is_immutable
 
-if TYPE_CHECKING:
-    from stepwell_sandbox.snapshot.pickling import Loader, Saver
-
-OWN_PART_BYTES = 32 << 10
-"""Anything smaller stays inside the pickle."""
 _OWN_CHUNKS_BYTES = 64 << 10
 
 
 def memory_owner(array: Any) -> Any:
-    """The last array in the chain of bases."""
+    """Return the last array in the chain of bases."""
     ndarray = sys.modules["numpy"].ndarray
     link = array
     while link is not None:
@@ -33,7 +29,7 @@ def _memory_order(array: Any) -> list[int]:
 
 
 def _pieces(array: Any) -> Iterator[memoryview]:
-    """Its bytes in C order. A long row (a frame's column) has its own chunks, wherever it later moves."""
+    """Yield an array's bytes in C order. A long row, such as a frame's column, gets chunks of its own."""
     row_bytes = array.nbytes // len(array)
     if array.ndim > 1 and row_bytes >= _OWN_CHUNKS_BYTES:
         for row in array:
@@ -46,13 +42,13 @@ def _pieces(array: Any) -> Iterator[memoryview]:
         yield from (raw[start : start + CHUNK_BYTES] for start in range(0, len(raw), CHUNK_BYTES))
 
 
-def reduce_array(saver: "Saver", array: Any) -> Any:
+def reduce_array(pickler: ValuePickler, array: Any) -> Any:
     if type(array) is not sys.modules["numpy"].ndarray:
         return NotImplemented
-    if saver.in_frame and array.dtype == object:
-        return _reduce_objects(saver, array)
+    if pickler.in_frame and array.dtype == object:
+        return _reduce_objects(pickler, array)
     shared = False
-    if saver.views and not saver.in_frame and id(owner := memory_owner(array)) in saver.views:
+    if pickler.views and not pickler.in_frame and id(owner := memory_owner(array)) in pickler.views:
         shared = _can_lend(owner)
         if shared and owner is not array:
             offset = array.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
@@ -62,11 +58,11 @@ def reduce_array(saver: "Saver", array: Any) -> Any:
     if array.dtype.hasobject or not array.ndim or (array.nbytes < OWN_PART_BYTES and not relaid):
         return NotImplemented
     # A frame goes column by column even if it lies row by row, so that editing a column stores only that.
-    by_column = saver.in_frame and array.nbytes // len(array) >= _OWN_CHUNKS_BYTES
+    by_column = pickler.in_frame and array.nbytes // len(array) >= _OWN_CHUNKS_BYTES
     order = list(range(array.ndim)) if by_column else _memory_order(array)
     laid = array.transpose(order)
-    part = saver.packer.add(_pieces(laid))
-    return build_array, (saver.loader, part, laid.shape, array.dtype, order, array.flags.writeable)
+    part = pickler.writer.add(_pieces(laid))
+    return build_array, (pickler.loader, part, laid.shape, array.dtype, order, array.flags.writeable)
 
 
 def _can_lend(owner: Any) -> bool:
@@ -78,7 +74,7 @@ def _can_lend(owner: Any) -> bool:
 
 
 def build_array(
-    loader: "Loader", part: int, shape: tuple[int, ...], dtype: Any, order: list[int], writable: bool
+    loader: EntryLoader, part: int, shape: tuple[int, ...], dtype: Any, order: list[int], writable: bool
 ) -> Any:
     import numpy
 
@@ -101,13 +97,13 @@ def build_view(
     return view
 
 
-def _reduce_objects(saver: "Saver", array: Any) -> Any:
+def _reduce_objects(pickler: ValuePickler, array: Any) -> Any:
     """Each column of plain values is a pickle of its own. Other objects may have aliases outside the frame."""
     columns = []
     for column in array if array.ndim == 2 else [array.reshape(-1)]:
         items = column.tolist()
         plain = all(map(is_immutable, set(map(type, items))))
-        columns.append(saver.apart(items) if plain else saver.outside(items))
+        columns.append(pickler.apart(items) if plain else pickler.outside(items))
     return build_objects, (array.shape, columns)
 
 
@@ -120,16 +116,16 @@ def build_objects(shape: tuple[int, ...], columns: list[list[Any]]) -> Any:
     return array
 
 
-def reduce_frame(saver: "Saver", frame: Any) -> Any:
-    """Frames share memory until one is written to. That link does not survive a pickle, so nor may the sharing."""
-    return NotImplemented if frame is saver.subject else saver.apart(frame).__reduce__()
+def reduce_frame(pickler: ValuePickler, frame: Any) -> Any:
+    """Pickle a frame by itself: copy-on-write does not survive a pickle, so shared memory must not either."""
+    return NotImplemented if frame is pickler.subject else pickler.apart(frame).__reduce__()
 
 
-def reduce_frame_part(saver: "Saver", part: Any) -> Any:
-    return reduce_frame(saver, part) if saver.in_frame else NotImplemented
+def reduce_frame_part(pickler: ValuePickler, part: Any) -> Any:
+    return reduce_frame(pickler, part) if pickler.in_frame else NotImplemented
 
 
-def reduce_without_cache(saver: "Saver", obj: Any) -> Any:
+def reduce_without_cache(pickler: ValuePickler, obj: Any) -> Any:
     """pandas pickles what it has cached, so a frame that was only read, or summarised, would look changed."""
     reduced = obj.__reduce_ex__(5)
     if isinstance(reduced, str) or len(reduced) < 3:
@@ -138,7 +134,7 @@ def reduce_without_cache(saver: "Saver", obj: Any) -> Any:
 
 
 def _uncached(state: Any) -> Any:
-    """The state as it was before anything was cached: attributes come last, and only if there are any."""
+    """Remove `_cache` from a pickled state. In a tuple, attributes come last, and only if there are any."""
     if type(state) is dict and "_cache" in state:
         return {name: value for name, value in state.items() if name != "_cache"} or None
     if type(state) is tuple and state and type(state[-1]) is dict:
@@ -147,8 +143,8 @@ def _uncached(state: Any) -> Any:
     return state
 
 
-def reduce_arrow_column(saver: "Saver", column: Any) -> Any:
-    """pandas would copy the whole column first."""
+def reduce_arrow_column(pickler: ValuePickler, column: Any) -> Any:
+    """Avoid the copy of the whole column that pandas' own reducer makes."""
     if "_pa_array" not in vars(column):
         return NotImplemented
     state = vars(column) | {"_cache": {}}
@@ -159,8 +155,8 @@ def update_dict(obj: object, state: dict[str, Any]) -> None:
     vars(obj).update(state)
 
 
-def reduce_arrow_array(saver: "Saver", array: Any) -> Any:
-    """A slice would take all of its parent's buffers along."""
+def reduce_arrow_array(pickler: ValuePickler, array: Any) -> Any:
+    """Pickle a slice without the rest of its parent's buffers."""
     if array.get_total_buffer_size() <= 2 * array.nbytes + 64:
         return NotImplemented
     return sys.modules["pyarrow"].concat_arrays([array]).__reduce__()

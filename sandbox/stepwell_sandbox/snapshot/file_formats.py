@@ -1,4 +1,4 @@
-"""What a file says, apart from when it was written. Workbooks, archives and figures carry a time or random ids."""
+"""Compares files, ignoring the timestamps and random ids that workbooks, archives and figures carry."""
 
 import io
 import re
@@ -9,12 +9,12 @@ _PDF_DATES = rb"/(?:Creation|Mod)Date \([^)]{0,40}\)"
 _SVG_DATES_AND_IDS = rb'<dc:date>[^<]{0,40}|(?<=[#"])[a-zA-Z][0-9a-f]{10}(?=[")])|(?<=_)[0-9a-f]{10}(?=")'
 
 
-def is_stamped(start: bytes) -> bool:
+def may_hold_timestamps(start: bytes) -> bool:
     return start.startswith((_ZIP, _GZIP, _PDF, _XML))
 
 
-def essence(data: bytes) -> object:
-    """Equal for two files that differ only in such stamps. Raises if `data` is not what it starts like."""
+def without_timestamps(data: bytes | bytearray) -> object:
+    """Return a file's content without timestamps and random ids. Raises if the file is malformed."""
     if data.startswith(_ZIP):
         import zipfile
 

@@ -1,4 +1,4 @@
-"""What a piece of code can reach, judged from its names."""
+"""Finds the variables and modules that a piece of code can use, from the names in its bytecode."""
 
 import builtins
 import dis
@@ -39,37 +39,37 @@ _IDENTIFIER = re.compile(r"[^\W\d]\w*")
 
 
 @dataclass
-class Reach:
+class NameUse:
     names: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
-    """Dotted names that it may import."""
+    """Dotted names that the code may import."""
     dynamic: bool = False
-    """Whether it may reach variables that it does not name."""
+    """Whether the code may use variables that it does not name."""
 
-    def update(self, other: "Reach") -> None:
+    def update(self, other: "NameUse") -> None:
         self.names |= other.names
         self.imports |= other.imports
         self.dynamic |= other.dynamic
 
 
-def _own_reach(code: CodeType) -> Reach:
-    """What the code itself reaches, without the functions that it defines."""
-    reach = Reach(set(code.co_names))
+def _own_name_use(code: CodeType) -> NameUse:
+    """Find what the code itself uses, leaving out the functions that it defines."""
+    uses = NameUse(set(code.co_names))
     texts = [constant for constant in code.co_consts if isinstance(constant, str)]
-    if "import_module" in reach.names:
-        reach.imports.update(texts)
+    if "import_module" in uses.names:
+        uses.imports.update(texts)
     if _IMPORT_NAME in code.co_code[::2]:
-        reach.imports.update(_imports(code))
-    opaque = reach.names & EVALUATORS
+        uses.imports.update(_imports(code))
+    opaque = uses.names & EVALUATORS
     if opaque:
-        opaque = _read_expressions(code, reach.names)
-    suspects = (reach.names - {"eval"}) | {text for text in texts if text.startswith("__")}
-    reach.dynamic = bool(opaque or suspects & DYNAMIC_NAMES or reach.imports & DYNAMIC_MODULES)
-    return reach
+        opaque = _read_expressions(code, uses.names)
+    suspects = (uses.names - {"eval"}) | {text for text in texts if text.startswith("__")}
+    uses.dynamic = bool(opaque or suspects & DYNAMIC_NAMES or uses.imports & DYNAMIC_MODULES)
+    return uses
 
 
 def unread_names(code: CodeType) -> set[str]:
-    """The names that it only assigns, deletes or uses for attributes."""
+    """List the names that the code only assigns, deletes or uses for attributes."""
     names: set[str] = set()
     read: set[str] = set()
     codes = [code]
@@ -120,48 +120,48 @@ def _stands_alone(following: list[dis.Instruction]) -> bool:
 
 
 @dataclass
-class _Known:
+class _IndexedCode:
     code: "weakref.ref[CodeType]"
-    reach: Reach
+    uses: NameUse
     children: list[int]
 
 
-class Codes:
-    """All code from cells that is still alive."""
+class CellCodeIndex:
+    """Remembers the `NameUse` of each code object from a cell, for as long as the object lives."""
 
     def __init__(self) -> None:
-        self._known: dict[int, _Known] = {}
+        self._known: dict[int, _IndexedCode] = {}
 
     def __contains__(self, code: CodeType) -> bool:
         return id(code) in self._known
 
-    def reach(self, code: CodeType) -> Reach:
+    def name_use(self, code: CodeType) -> NameUse:
         key = id(code)
         if key not in self._known:
-            reach = _own_reach(code)
+            uses = _own_name_use(code)
             children = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
             for child in children:
-                reach.update(self.reach(child))
+                uses.update(self.name_use(child))
             known = self._known
-            known[key] = _Known(weakref.ref(code, lambda _: known.pop(key, None)), reach, [*map(id, children)])
-        return self._known[key].reach
+            known[key] = _IndexedCode(weakref.ref(code, lambda _: known.pop(key, None)), uses, [*map(id, children)])
+        return self._known[key].uses
 
-    def strays(self, held: Mapping[int, int]) -> Reach:
-        """What is reached by functions that something other than a variable holds, such as a callback."""
+    def unowned(self, held: Mapping[int, int]) -> NameUse:
+        """Find the names used by functions that something other than a variable holds, such as callbacks."""
         known = self._known.copy()
         expected = {key: held.get(key, 0) for key in known}
         for item in known.values():
             for child in item.children:
                 expected[child] = expected.get(child, 0) + 1
         codes = [item.code() for item in known.values()]
-        reach = Reach()
-        for at, (key, count) in enumerate(zip(known, references(codes), strict=True)):
+        uses = NameUse()
+        for at, (key, count) in enumerate(zip(known, reference_counts(codes), strict=True)):
             if count > expected[key] and getattr(codes[at], "co_name", "<module>") != "<module>":
-                reach.update(known[key].reach)
-        return reach
+                uses.update(known[key].uses)
+        return uses
 
 
-def references(objects: list[Any]) -> list[int]:
-    """How many references each object has, besides the one in this list."""
+def reference_counts(objects: list[Any]) -> list[int]:
+    """Count the references to each object, besides the one in this list."""
     (overhead,) = map(sys.getrefcount, [object()])
     return [count - overhead for count in map(sys.getrefcount, objects)]

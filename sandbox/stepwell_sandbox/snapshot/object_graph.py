@@ -10,28 +10,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
 
-from stepwell_sandbox.snapshot import arrays, classes, handles
-from stepwell_sandbox.snapshot.facts import Cluster
-from stepwell_sandbox.snapshot.kinds import (
-    ATOMS,
-    is_class_method,
-    is_immutable,
-    is_importable,
-    is_local_class,
-    lineage,
-    package,
-    singletons,
-    standard_stream,
-)
-from stepwell_sandbox.snapshot.pickling import Context
-from stepwell_sandbox.snapshot.reach import DYNAMIC_MODULES, DYNAMIC_NAMES, references
+from stepwell_sandbox.snapshot import type_checks
+from stepwell_sandbox.snapshot.class_registry import is_class_key
+from stepwell_sandbox.snapshot.name_use import DYNAMIC_MODULES, DYNAMIC_NAMES, reference_counts
+from stepwell_sandbox.snapshot.pickling import SnapshotContext
+from stepwell_sandbox.snapshot.reducers import arrays, classes, handles
+from stepwell_sandbox.snapshot.traits import Cluster
+from stepwell_sandbox.snapshot.type_checks import ATOMS, is_immutable, is_importable, is_local_class, package
 
 _CONTAINERS = frozenset({list, dict, set, bytearray})
 _PLAIN_PACKAGES = frozenset({"builtins", "collections", "datetime", "decimal", "fractions", "re"})
 
 
-def survey(
-    context: Context,
+def find_clusters(
+    context: SnapshotContext,
     names: Iterable[str],
     held: Mapping[str, object],
     *,
@@ -42,7 +34,7 @@ def survey(
 
     `held` is what the tracker itself refers to. The names in each of `together` end up in one cluster.
     """
-    walk = _Walk(context)
+    walk = _GraphWalk(context)
     queue = list(names)
     queued = set(queue)
     for name in queue:
@@ -56,24 +48,24 @@ def survey(
     return walk.finish()
 
 
-class _Walk:
-    def __init__(self, context: Context) -> None:
+class _GraphWalk:
+    def __init__(self, context: SnapshotContext) -> None:
         self._context = context
         self._scope = vars(context.module)
         self._owners: dict[int, str] = {}
         self._parents: dict[str, str] = {}
         self._clusters: dict[str, Cluster] = {}
-        self._rules: dict[type, tuple[Callable[[_Walk, Any], bool], Any, str]] = {}
+        self._rules: dict[type, tuple[Callable[[_GraphWalk, Any], bool], Any, str]] = {}
         self._local: dict[int, str | None] = {}
         self._arrays: dict[int, int] = {}
         self._pinned: list[Any] = []
         self._cluster = Cluster([])
-        self._facts = self._cluster.facts
+        self._traits = self._cluster.traits
 
     def visit(self, name: str, held: Mapping[str, object]) -> list[str]:
         """Walk from one name, and return the keys of the classes met."""
         self._cluster = self._clusters[name] = Cluster([name])
-        self._facts = facts = self._cluster.facts
+        self._traits = traits = self._cluster.traits
         self._parents[name] = name
         try:
             level = self._first_level(name, held)
@@ -82,13 +74,13 @@ class _Walk:
         except MemoryError:
             raise
         except Exception:  # an object that misbehaves when looked at: assume the worst of it
-            facts.mutable = facts.exposed = facts.reach.dynamic = True
-        return [key for key in facts.reach.names if classes.is_class_key(key)]
+            traits.mutable = traits.exposed = traits.uses.dynamic = True
+        return [key for key in traits.uses.names if is_class_key(key)]
 
     def _first_level(self, name: str, held: Mapping[str, object]) -> list[Any]:
-        if classes.is_class_key(name):
+        if is_class_key(name):
             cls = self._context.registry.by_key[name]
-            self._facts.mutable = True
+            self._traits.mutable = True
             return self._select(gc.get_referents(cls, *classes.enum_members(cls)))
         level = self._select([self._scope[name]])
         return level * 2 if name in held and held[name] is self._scope[name] else level
@@ -102,16 +94,16 @@ class _Walk:
             whole = merged.setdefault(self._root(name), part)
             if whole is not part:
                 whole.names.append(name)
-                whole.facts.update(part.facts)
+                whole.traits.update(part.traits)
                 whole.handles += part.handles
                 whole.explained += part.explained
                 whole.nodes += part.nodes
                 part.nodes, part.handles = [], []
         for cluster in merged.values():
             if cluster.nodes:
-                found = sum(references(cluster.nodes))
-                cluster.facts.exposed |= found != cluster.explained + len(cluster.handles)
-                cluster.facts.mutable = True
+                found = sum(reference_counts(cluster.nodes))
+                cluster.traits.exposed |= found != cluster.explained + len(cluster.handles)
+                cluster.traits.mutable = True
                 cluster.nodes = []
         return list(merged.values())
 
@@ -123,7 +115,7 @@ class _Walk:
         return name
 
     def _select(self, referents: list[Any]) -> list[Any]:
-        """Those that have an identity worth keeping: the nodes."""
+        """Keep the nodes, which are the mutable objects that belong to the session."""
         found = [obj for obj in referents if type(obj) not in ATOMS]
         kinds = set(map(type, found))
         if dict in kinds:
@@ -133,7 +125,7 @@ class _Walk:
         rules = self._rules
         for kind in kinds:
             if library := self._rule(kind)[2]:
-                self._facts.packages.add(library)
+                self._traits.packages.add(library)
         return [obj for obj in found if rules[type(obj)][0](self, obj)]
 
     def _without_namespaces(self, found: list[Any]) -> list[Any]:
@@ -143,9 +135,9 @@ class _Walk:
         stops = (modules.keys() & ids) | ids.intersection(ours)
         if not stops:
             return found
-        self._facts.namespaces = True
-        self._facts.packages.add("sys")
-        self._facts.reach.dynamic |= id(self._scope) in stops or id(sys.modules) in stops
+        self._traits.namespaces = True
+        self._traits.packages.add("sys")
+        self._traits.uses.dynamic |= id(self._scope) in stops or id(sys.modules) in stops
         return [obj for obj in found if id(obj) not in stops]
 
     def _claim(self, name: str, level: list[Any]) -> list[Any]:
@@ -173,13 +165,13 @@ class _Walk:
                 referents += special[type(node)](self, node, bases)
         return self._select(referents) + bases
 
-    def _rule(self, kind: type) -> tuple[Callable[["_Walk", Any], bool], Any, str]:
-        """For a type: whether an instance is a node, how to find its referents, and its library."""
+    def _rule(self, kind: type) -> tuple[Callable[["_GraphWalk", Any], bool], Any, str]:
+        """Return a type's node test, the function that finds an instance's referents, and its library."""
         if kind not in self._rules:
-            names = lineage(kind)
+            names = type_checks.mro_names(kind)
             expand = next((rule for name, rule in _EXPANDERS.items() if name in names), None)
             if expand is None and not names.isdisjoint(handles.KINDS):
-                expand = _Walk._handle_referents
+                expand = _GraphWalk._handle_referents
             libraries = (package(base) for base in kind.__mro__ if not is_local_class(base))
             library = next((name for name in libraries if name not in _PLAIN_PACKAGES), "")
             self._rules[kind] = (_node_test(kind, names), expand, library)
@@ -189,14 +181,14 @@ class _Walk:
         if id(cls) not in self._local:
             self._local[id(cls)] = self._context.registry.key(cls) if is_local_class(cls) else None
         if key := self._local[id(cls)]:
-            self._facts.reach.names.add(key)
-            self._facts.holds[id(cls)] += 1
+            self._traits.uses.names.add(key)
+            self._traits.holds[id(cls)] += 1
         elif package(cls) not in _PLAIN_PACKAGES:
             self._meet_library(cls)
         return False
 
     def _meet_member(self, member: Any) -> bool:
-        self._facts.reach.names.add(self._context.registry.key(type(member)))
+        self._traits.uses.names.add(self._context.registry.key(type(member)))
         return False
 
     def _meet_descriptor(self, descriptor: Any) -> bool:
@@ -204,24 +196,24 @@ class _Walk:
 
     def _meet_code(self, code: CodeType) -> bool:
         if code in self._context.codes:
-            self._facts.holds[id(code)] += 1
-            self._facts.reach.update(self._context.codes.reach(code))
+            self._traits.holds[id(code)] += 1
+            self._traits.uses.update(self._context.codes.name_use(code))
         return False
 
     def _meet_module(self, module: ModuleType) -> bool:
         name = vars(module).get("__name__", "")
-        self._facts.packages.add("sys")
-        self._facts.reach.dynamic |= module is self._context.module or name in DYNAMIC_MODULES
+        self._traits.packages.add("sys")
+        self._traits.uses.dynamic |= module is self._context.module or name in DYNAMIC_MODULES
         return sys.modules.get(name) is not module and module is not self._context.module
 
     def _meet_library(self, obj: object) -> bool:
-        self._facts.packages.add("sys")
+        self._traits.packages.add("sys")
         name = getattr(obj, "__name__", None)
-        self._facts.reach.dynamic |= package(obj) in DYNAMIC_MODULES - {"__main__"} or name in DYNAMIC_NAMES
+        self._traits.uses.dynamic |= package(obj) in DYNAMIC_MODULES - {"__main__"} or name in DYNAMIC_NAMES
         return False
 
     def _meet_function(self, function: FunctionType) -> bool:
-        if is_importable(function) or is_class_method(function):
+        if is_importable(function) or type_checks.is_class_method(function):
             return self._meet_library(function)
         return True
 
@@ -234,29 +226,29 @@ class _Walk:
     def _meet_array(self, array: Any) -> bool:
         owner = id(arrays.memory_owner(array))
         if self._arrays.setdefault(owner, id(array)) != id(array):
-            self._facts.views.add(owner)
+            self._traits.views.add(owner)
         return True
 
     def _meet_instance(self, obj: Any) -> bool:
         kind: Any = type(obj)
-        return not (id(obj) in singletons(kind) or standard_stream(obj))
+        return not (id(obj) in type_checks.singletons(kind) or type_checks.standard_stream(obj))
 
     def _meet_callable(self, obj: Any) -> bool:
         return self._meet_library(obj) if is_importable(obj) else self._meet_instance(obj)
 
     def _meet_proxy(self, proxy: Any) -> bool:
         """A weak proxy does not tell what it stands for."""
-        self._facts.reach.dynamic = True
+        self._traits.uses.dynamic = True
         return True
 
     def _function_referents(self, function: Any, bases: list[Any]) -> list[Any]:
         scope = function.__globals__
         if scope is self._scope:
-            self._context.codes.reach(function.__code__)
+            self._context.codes.name_use(function.__code__)
             skipped = (id(scope), id(function.__builtins__))
         elif id(scope) in self._context.namespaces.current():
             skipped = (id(scope), id(function.__builtins__))
-            self._facts.packages.add("sys")
+            self._traits.packages.add("sys")
         else:
             return gc.get_referents(function)
         return [obj for obj in gc.get_referents(function) if id(obj) not in skipped]
@@ -266,7 +258,7 @@ class _Walk:
         return [obj for obj in gc.get_referents(wrapper) if type(obj) is not object]
 
     def _array_referents(self, array: Any, bases: list[Any]) -> list[Any]:
-        self._facts.memory.add(id(arrays.memory_owner(array)))
+        self._traits.memory.add(id(arrays.memory_owner(array)))
         referents = gc.get_referents(array)
         if isinstance(array.base, sys.modules["numpy"].ndarray):
             bases.append(array.base)
@@ -278,15 +270,15 @@ class _Walk:
 
     def _frame_referents(self, frame: Any, bases: list[Any]) -> list[Any]:
         objects, memory = arrays.frame_contents(frame)
-        self._facts.memory |= memory
+        self._traits.memory |= memory
         return [type(frame), *objects]
 
     def _column_referents(self, column: Any, bases: list[Any]) -> list[Any]:
-        self._facts.memory.add(id(column))
+        self._traits.memory.add(id(column))
         return gc.get_referents(column)
 
     def _index_referents(self, index: Any, bases: list[Any]) -> list[Any]:
-        self._facts.memory.add(id(index))
+        self._traits.memory.add(id(index))
         return []
 
     def _weak_referents(self, reference: Any, bases: list[Any]) -> list[Any]:
@@ -303,42 +295,42 @@ class _Walk:
 
 
 _EXPANDERS = {
-    "builtins.function": _Walk._function_referents,
-    "functools._lru_cache_wrapper": _Walk._cache_referents,
-    "numpy.ndarray": _Walk._array_referents,
-    "pandas.NDFrame": _Walk._frame_referents,
-    "pandas.ExtensionArray": _Walk._column_referents,
-    "pandas.Index": _Walk._index_referents,
-    "weakref.ReferenceType": _Walk._weak_referents,
+    "builtins.function": _GraphWalk._function_referents,
+    "functools._lru_cache_wrapper": _GraphWalk._cache_referents,
+    "numpy.ndarray": _GraphWalk._array_referents,
+    "pandas.NDFrame": _GraphWalk._frame_referents,
+    "pandas.ExtensionArray": _GraphWalk._column_referents,
+    "pandas.Index": _GraphWalk._index_referents,
+    "weakref.ReferenceType": _GraphWalk._weak_referents,
 }
-_NODE_TESTS: dict[str, Callable[[_Walk, Any], bool]] = {
-    "builtins.type": _Walk._meet_class,
-    "builtins.code": _Walk._meet_code,
-    "builtins.module": _Walk._meet_module,
-    "builtins.function": _Walk._meet_function,
-    "builtins.builtin_function_or_method": _Walk._meet_builtin,
-    "builtins.getset_descriptor": _Walk._meet_descriptor,
-    "builtins.member_descriptor": _Walk._meet_descriptor,
+_NODE_TESTS: dict[str, Callable[[_GraphWalk, Any], bool]] = {
+    "builtins.type": _GraphWalk._meet_class,
+    "builtins.code": _GraphWalk._meet_code,
+    "builtins.module": _GraphWalk._meet_module,
+    "builtins.function": _GraphWalk._meet_function,
+    "builtins.builtin_function_or_method": _GraphWalk._meet_builtin,
+    "builtins.getset_descriptor": _GraphWalk._meet_descriptor,
+    "builtins.member_descriptor": _GraphWalk._meet_descriptor,
     "builtins.mappingproxy": lambda walk, proxy: len(proxy) > 0,
-    "weakref.ProxyType": _Walk._meet_proxy,
-    "weakref.CallableProxyType": _Walk._meet_proxy,
-    "numpy.ndarray": _Walk._meet_array,
-    "stepwell_sandbox.Fixture": _Walk._meet_library,
+    "weakref.ProxyType": _GraphWalk._meet_proxy,
+    "weakref.CallableProxyType": _GraphWalk._meet_proxy,
+    "numpy.ndarray": _GraphWalk._meet_array,
+    "stepwell_sandbox.Fixture": _GraphWalk._meet_library,
 }
 
 
-def _node_test(kind: type, names: set[str]) -> Callable[[_Walk, Any], bool]:
+def _node_test(kind: type, names: set[str]) -> Callable[[_GraphWalk, Any], bool]:
     if kind in (tuple, frozenset):
-        return _Walk._meet_tuple
+        return _GraphWalk._meet_tuple
     if test := next((test for name, test in _NODE_TESTS.items() if name in names), None):
         return test
     if is_local_class(kind):
-        return _Walk._meet_member if "enum.Enum" in names else lambda walk, obj: True
+        return _GraphWalk._meet_member if "enum.Enum" in names else lambda walk, obj: True
     if is_immutable(kind) or kind in (FrameType, TracebackType):
         return lambda walk, obj: False
     if kind in _CONTAINERS:
         return lambda walk, obj: True
-    return _Walk._meet_callable if "__call__" in dir(kind) else _Walk._meet_instance
+    return _GraphWalk._meet_callable if "__call__" in dir(kind) else _GraphWalk._meet_instance
 
 
 def _is_frozen(items: Any, depth: int) -> bool:

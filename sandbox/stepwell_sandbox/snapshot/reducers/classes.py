@@ -1,4 +1,4 @@
-"""Classes made by cells. Each has one key, so every pickle that names it gets the same class.
+"""Reducers for classes made by cells.
 
 A class is saved in two halves. Its skeleton (name, bases, slots) travels with each pickle that needs it.
 Its body is saved once, like a variable, and loading it fills the class in place.
@@ -7,53 +7,18 @@ Its body is saved once, like a variable, and loading it fills the class in place
 import abc
 import enum
 import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from stepwell_sandbox.snapshot.kinds import is_local_class
+from stepwell_sandbox.snapshot.pickling import EntryLoader
+from stepwell_sandbox.snapshot.type_checks import is_local_class
 
-if TYPE_CHECKING:
-    from stepwell_sandbox.snapshot.pickling import Loader
-
-PREFIX = "class:"
 _SKELETON = frozenset({"__module__", "__slots__", "_abc_impl", "__slotnames__"})
 # Python fills these in when they are first read.
 _MADE_ON_DEMAND = ("__annotations__", "__annotations_cache__", "__annotate_func__")
 _BEHAVIOUR = (FunctionType, classmethod, staticmethod, property)
-
-
-class Registry:
-    def __init__(self) -> None:
-        self.by_key: dict[str, type] = {}
-        self._keys: dict[int, str] = {}
-        self.step = ""
-
-    def key(self, cls: type) -> str:
-        if id(cls) not in self._keys:
-            ordinal = 0
-            while (key := f"{PREFIX}{self.step}:{cls.__name__}:{ordinal}") in self.by_key:
-                ordinal += 1
-            self.add(key, cls)
-        return self._keys[id(cls)]
-
-    def add(self, key: str, cls: type) -> None:
-        self.by_key[key] = cls
-        self._keys[id(cls)] = key
-
-    def drop(self, keys: Iterable[str]) -> None:
-        for key in list(keys):
-            if key in self.by_key:
-                del self._keys[id(self.by_key.pop(key))]
-
-
-def is_class_key(name: str) -> bool:
-    return name.startswith(PREFIX)
-
-
-def class_name(key: str) -> str:
-    return key.rsplit(":", 2)[1]
 
 
 def skeleton(cls: type) -> tuple[Any, ...]:
@@ -66,7 +31,7 @@ def skeleton(cls: type) -> tuple[Any, ...]:
 
 
 def build_class(
-    loader: "Loader", key: str, meta: type[type], name: str, bases: tuple[type, ...], members: dict[str, Any]
+    loader: EntryLoader, key: str, meta: type[type], name: str, bases: tuple[type, ...], members: dict[str, Any]
 ) -> type:
     known = loader.context.registry.by_key.get(key) or loader.scratch.get(key)
     if known is not None:
@@ -123,7 +88,7 @@ def behaviour(cls: type) -> dict[str, Any]:
 
 
 def class_dict(cls: type) -> Any:
-    """The dictionary itself, of which `vars` gives only a view."""
+    """Return a class's own dictionary, of which `vars` gives only a view."""
     return gc.get_referents(vars(cls))[0]
 
 
@@ -133,7 +98,7 @@ def enum_members(cls: type) -> list[Any]:
 
 
 def extras(cls: type) -> tuple[list[tuple[Any, dict[str, Any]]], list[type]]:
-    """The state of its enum members, and the classes registered with it as an abstract base."""
+    """Return the state of a class's enum members, and its virtual subclasses."""
     states = [(member, vars(member).copy()) for member in enum_members(cls)]
     for _, state in states:
         state.pop("_inverted_", None)
@@ -141,14 +106,14 @@ def extras(cls: type) -> tuple[list[tuple[Any, dict[str, Any]]], list[type]]:
     return states, sorted(filter(None, (ref() for ref in registered)), key=lambda other: other.__qualname__)
 
 
-def add_members(loader: "Loader", cls: type, members: dict[str, Any]) -> None:
+def add_members(loader: EntryLoader, cls: type, members: dict[str, Any]) -> None:
     if loader.may_fill(cls):
         for name, value in members.items():
             type.__setattr__(cls, name, value)
 
 
 def fill_class(
-    loader: "Loader",
+    loader: EntryLoader,
     cls: Any,
     members: dict[str, Any],
     states: list[tuple[Any, dict[str, Any]]],

@@ -1,4 +1,4 @@
-"""Which objects belong to the session, and which belong to a library and are saved by name."""
+"""Tells the session's own objects from those that belong to a library and are saved by name."""
 
 import sys
 from functools import cache
@@ -29,8 +29,8 @@ _IMMUTABLE = {
 }
 
 
-def lineage(kind: type) -> set[str]:
-    """Each class in the MRO as `package.Name`; this recognises a library's types without importing it."""
+def mro_names(kind: type) -> set[str]:
+    """Name each class in the MRO as `package.Name`; this recognises a library's types without importing it."""
     return {f"{package(base)}.{base.__name__}" for base in kind.__mro__}
 
 
@@ -47,7 +47,7 @@ def is_immutable(kind: type) -> bool:
 
 
 def imported(obj: Any) -> Any:
-    """What importing its module and following its name gives."""
+    """Look an object up by its module and qualified name."""
     module, name = getattr(obj, "__module__", None), getattr(obj, "__qualname__", None)
     if not isinstance(module, str) or not isinstance(name, str) or module == "__main__":
         return None
@@ -62,7 +62,7 @@ def is_importable(obj: Any) -> bool:
 
 
 def is_class_method(function: Any) -> bool:
-    """Whether it is the function behind a class method that can be imported."""
+    """Whether this is the function behind a class method that can be imported."""
     return getattr(imported(function), "__func__", None) is function
 
 

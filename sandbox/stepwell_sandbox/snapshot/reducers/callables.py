@@ -1,4 +1,4 @@
-"""Functions made by cells, and the small built-in types that surround them."""
+"""Reducers for functions made by cells, and for the small built-in types that they refer to."""
 
 import functools
 import gc
@@ -9,13 +9,11 @@ import types
 import typing
 import weakref
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from stepwell_sandbox.snapshot.classes import class_dict
-from stepwell_sandbox.snapshot.kinds import imported, is_class_method, is_importable, is_local_class
-
-if TYPE_CHECKING:
-    from stepwell_sandbox.snapshot.pickling import Loader, Saver
+from stepwell_sandbox.snapshot.pickling import EntryLoader, ValuePickler
+from stepwell_sandbox.snapshot.reducers.classes import class_dict
+from stepwell_sandbox.snapshot.type_checks import imported, is_class_method, is_importable, is_local_class
 
 _ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 # From Python 3.14, reading `__annotations__` evaluates them, which may fail.
@@ -23,7 +21,7 @@ _ANNOTATIONS = "__annotate__" if sys.version_info >= (3, 14) else "__annotations
 _MARSHAL_VERSION = 2  # later versions write bytes that depend on reference counts
 
 
-def reduce_function(saver: "Saver", function: FunctionType) -> Any:
+def reduce_function(pickler: ValuePickler, function: FunctionType) -> Any:
     if is_importable(function):
         return NotImplemented
     if is_class_method(function):
@@ -33,7 +31,7 @@ def reduce_function(saver: "Saver", function: FunctionType) -> Any:
         state["__annotations__"] = function.__annotations__
     if parameters := getattr(function, "__type_params__", None):
         state["__type_params__"] = parameters
-    scope = saver.namespace(function.__globals__)
+    scope = pickler.namespace(function.__globals__)
     return build_function, (function.__code__, scope, function.__closure__), state, None, None, set_attributes
 
 
@@ -46,20 +44,20 @@ def set_attributes(obj: object, state: dict[str, Any]) -> None:
         setattr(obj, name, value)
 
 
-def reduce_code(saver: "Saver", code: CodeType) -> Any:
-    saver.needs.sources.add(code.co_filename)
-    return build_code, (saver.loader, marshal.dumps(_swap_slices(code), _MARSHAL_VERSION))
+def reduce_code(pickler: ValuePickler, code: CodeType) -> Any:
+    pickler.needs.sources.add(code.co_filename)
+    return build_code, (pickler.loader, marshal.dumps(_swap_slices(code), _MARSHAL_VERSION))
 
 
-def build_code(loader: "Loader", data: bytes) -> CodeType:
+def build_code(loader: EntryLoader, data: bytes) -> CodeType:
     code: CodeType = _swap_slices(marshal.loads(data))
     if code.co_filename.startswith("<cell "):
-        loader.context.codes.reach(code)
+        loader.context.codes.name_use(code)
     return code
 
 
 def _swap_slices(constant: Any) -> Any:
-    """Slices for lists, and back. From Python 3.14 a slice can be a constant, which our marshal version lacks."""
+    """Swap slices and lists. From Python 3.14 a slice can be a constant, which marshal version 2 lacks."""
     if sys.version_info >= (3, 14):
         match constant:
             case slice():
@@ -73,14 +71,14 @@ def _swap_slices(constant: Any) -> Any:
     return constant
 
 
-def reduce_cell(saver: "Saver", cell: CellType) -> Any:
+def reduce_cell(pickler: ValuePickler, cell: CellType) -> Any:
     try:
         contents = cell.cell_contents
     except ValueError:
         return CellType, ()
     # From Python 3.14, the annotations in a class body close over the class's own dictionary.
     if type(contents) is dict and "__module__" in contents:
-        for cls in saver.context.registry.by_key.values():
+        for cls in pickler.context.registry.by_key.values():
             if class_dict(cls) is contents:
                 return build_class_cell, (cls,)
     return CellType, (), {"cell_contents": contents}, None, None, set_attributes
@@ -90,7 +88,7 @@ def build_class_cell(cls: type) -> CellType:
     return CellType(class_dict(cls))
 
 
-def reduce_descriptor(saver: "Saver", descriptor: Any) -> Any:
+def reduce_descriptor(pickler: ValuePickler, descriptor: Any) -> Any:
     return load_descriptor, (descriptor.__objclass__, descriptor.__name__)
 
 
@@ -98,7 +96,7 @@ def load_descriptor(cls: type, name: str) -> Any:
     return vars(cls)[name]
 
 
-def reduce_method(saver: "Saver", method: MethodType) -> Any:
+def reduce_method(pickler: ValuePickler, method: MethodType) -> Any:
     function = method.__func__
     owner = method.__self__ if isinstance(method.__self__, type) else type(method.__self__)
     if getattr(function, "__module__", None) == "__main__" or is_local_class(owner):
@@ -106,7 +104,7 @@ def reduce_method(saver: "Saver", method: MethodType) -> Any:
     return NotImplemented
 
 
-def reduce_cached(saver: "Saver", wrapper: Any) -> Any:
+def reduce_cached(pickler: ValuePickler, wrapper: Any) -> Any:
     if is_importable(wrapper):
         return NotImplemented
     state = {name: value for name, value in vars(wrapper).items() if name != "cache_parameters"}
@@ -117,32 +115,32 @@ def build_cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
-def reduce_module(saver: "Saver", module: ModuleType) -> Any:
-    if module is saver.context.module:
-        return getattr, (saver.loader, "module")
+def reduce_module(pickler: ValuePickler, module: ModuleType) -> Any:
+    if module is pickler.context.module:
+        return getattr, (pickler.loader, "module")
     name = module.__name__
     if sys.modules.get(name) is module:
         return importlib.import_module, (name,)
     return ModuleType, (name,), vars(module), None, None, set_attributes
 
 
-def reduce_wrapper(saver: "Saver", wrapper: Any) -> Any:
+def reduce_wrapper(pickler: ValuePickler, wrapper: Any) -> Any:
     return type(wrapper), (wrapper.__func__,)
 
 
-def reduce_property(saver: "Saver", prop: property) -> Any:
+def reduce_property(pickler: ValuePickler, prop: property) -> Any:
     return type(prop), (prop.fget, prop.fset, prop.fdel, prop.__doc__)
 
 
-def reduce_cached_property(saver: "Saver", prop: Any) -> Any:
+def reduce_cached_property(pickler: ValuePickler, prop: Any) -> Any:
     return type(prop), (prop.func,), {"attrname": prop.attrname}
 
 
-def reduce_proxy(saver: "Saver", proxy: Any) -> Any:
+def reduce_proxy(pickler: ValuePickler, proxy: Any) -> Any:
     return types.MappingProxyType, (_viewed(proxy),)
 
 
-def reduce_dict_view(saver: "Saver", view: Any) -> Any:
+def reduce_dict_view(pickler: ValuePickler, view: Any) -> Any:
     return build_dict_view, (_viewed(view), type(view).__name__.rpartition("_")[2])
 
 
@@ -154,7 +152,7 @@ def build_dict_view(mapping: Any, kind: str) -> Any:
     return getattr(mapping, kind)()
 
 
-def reduce_weak_reference(saver: "Saver", reference: Any) -> Any:
+def reduce_weak_reference(pickler: ValuePickler, reference: Any) -> Any:
     return build_weak_reference, (reference(),)
 
 
@@ -162,11 +160,11 @@ def build_weak_reference(target: object) -> Any:
     return weakref.ref(set() if target is None else target)
 
 
-def reduce_weak_mapping(saver: "Saver", mapping: Any) -> Any:
+def reduce_weak_mapping(pickler: ValuePickler, mapping: Any) -> Any:
     return type(mapping), (), None, None, iter(list(mapping.items()))
 
 
-def reduce_type_variable(saver: "Saver", variable: Any) -> Any:
+def reduce_type_variable(pickler: ValuePickler, variable: Any) -> Any:
     if getattr(sys.modules.get(variable.__module__), variable.__name__, None) is variable and (
         variable.__module__ != "__main__"
     ):
@@ -180,7 +178,7 @@ def build_type_variable(name: str, constraints: tuple[Any, ...], options: dict[s
     return maker(name, *constraints, **options)
 
 
-def reduce_named_type(saver: "Saver", named: Any) -> Any:
+def reduce_named_type(pickler: ValuePickler, named: Any) -> Any:
     """A `NewType` or a `type` alias would be pickled as a name in `__main__`, which is not there yet."""
     if named.__module__ != "__main__":
         return NotImplemented
@@ -194,11 +192,11 @@ def build_named_type(maker: Any, name: str, value: Any, options: dict[str, Any])
     return eval("make()", {"__name__": "__main__", "make": functools.partial(maker, name, value, **options)})
 
 
-def reduce_forward_reference(saver: "Saver", reference: Any) -> Any:
+def reduce_forward_reference(pickler: ValuePickler, reference: Any) -> Any:
     return typing.ForwardRef, (reference.__forward_arg__,)
 
 
-def reduce_exception(saver: "Saver", error: BaseException) -> Any:
+def reduce_exception(pickler: ValuePickler, error: BaseException) -> Any:
     """The default calls `__init__` with `args`, which fails for most classes that define their own."""
     cls = type(error)
     if cls.__reduce__ is not BaseException.__reduce__ or not isinstance(cls.__init__, FunctionType):
@@ -212,7 +210,7 @@ def build_exception(cls: type[BaseException], arguments: tuple[Any, ...]) -> Bas
     return error
 
 
-def reduce_match(saver: "Saver", match: Any) -> Any:
+def reduce_match(pickler: ValuePickler, match: Any) -> Any:
     """A match cannot be made directly, but matching again gives the same one."""
     for method in (match.re.search, match.re.match, match.re.fullmatch):
         for start in (match.start(), match.pos):
@@ -222,19 +220,19 @@ def reduce_match(saver: "Saver", match: Any) -> Any:
     return NotImplemented
 
 
-def reduce_with_dill(saver: "Saver", obj: object) -> Any:
-    """For the interpreter's own nameless types. Importing dill is slow, so common ones do not come here."""
+def reduce_with_dill(pickler: ValuePickler, obj: object) -> Any:
+    """Pickle one of the interpreter's nameless types. Importing dill is slow, so common ones do not come here."""
     import dill
 
     dill.extend(False)  # importing it has changed the standard pickler, which is the cells' too
     return dill.loads, (dill.dumps(obj),)
 
 
-def reduce_builtin_type(saver: "Saver", cls: type) -> Any:
+def reduce_builtin_type(pickler: ValuePickler, cls: type) -> Any:
     name = next((name for name, value in vars(types).items() if value is cls), None)
     if name is not None:
         return getattr, (types, name)
-    return reduce_with_dill(saver, cls) if cls.__module__ == "builtins" else NotImplemented
+    return reduce_with_dill(pickler, cls) if cls.__module__ == "builtins" else NotImplemented
 
 
 REDUCERS = {

@@ -1,20 +1,19 @@
-"""Objects that stand for something outside the namespace: files, connections and figures."""
+"""Reducers for objects that stand for something outside the namespace: files, paths and figures."""
 
 import io
 import itertools
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from stepwell_sandbox.snapshot.pickling import Loader, Saver
+from stepwell_sandbox.snapshot.pickling import EntryLoader, ValuePickler
 
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 KINDS = {f"_io.{kind.__name__}" for kind in _FILES} | {"sqlite3.Connection"}
 
 
-def reduce_file(saver: "Saver", file: Any) -> Any:
+def reduce_file(pickler: ValuePickler, file: Any) -> Any:
     """A closed file comes back closed, and one open for reading at its place. None is opened for writing."""
     name, mode = getattr(file, "name", None), getattr(file, "mode", None)
     if type(file) not in _FILES or not isinstance(mode, str):
@@ -26,7 +25,7 @@ def reduce_file(saver: "Saver", file: Any) -> Any:
         return build_closed_file, (name, mode, options)
     if file.writable() or not isinstance(name, str) or "b" not in mode:
         return NotImplemented
-    return build_reader, (saver.loader, saver.context.portable(name), options, file.tell())
+    return build_reader, (pickler.loader, pickler.context.portable(name), options, file.tell())
 
 
 def build_closed_file(name: Any, mode: str, options: dict[str, Any]) -> Any:
@@ -36,23 +35,23 @@ def build_closed_file(name: Any, mode: str, options: dict[str, Any]) -> Any:
     return file
 
 
-def build_reader(loader: "Loader", name: str, options: dict[str, Any], position: int) -> Any:
+def build_reader(loader: EntryLoader, name: str, options: dict[str, Any], position: int) -> Any:
     file = open(loader.context.local(name), "rb", **options)  # noqa: SIM115
     file.seek(position)
     return file
 
 
-def reduce_path(saver: "Saver", path: Any) -> Any:
+def reduce_path(pickler: ValuePickler, path: Any) -> Any:
     """An absolute path into the workspace follows it to the next worker."""
-    portable = saver.context.portable(str(path))
-    return NotImplemented if portable == str(path) else (build_path, (saver.loader, type(path), portable))
+    portable = pickler.context.portable(str(path))
+    return NotImplemented if portable == str(path) else (build_path, (pickler.loader, type(path), portable))
 
 
-def build_path(loader: "Loader", kind: type, portable: str) -> Any:
+def build_path(loader: EntryLoader, kind: type, portable: str) -> Any:
     return kind(loader.context.local(portable))
 
 
-def reduce_callbacks(saver: "Saver", registry: Any) -> Any:
+def reduce_callbacks(pickler: ValuePickler, registry: Any) -> Any:
     """matplotlib advances a counter each time that this is pickled, so a figure would never look unchanged."""
     reduced = registry.__reduce_ex__(5)
     if isinstance(count := reduced[2].get("_cid_gen"), int):
@@ -60,7 +59,7 @@ def reduce_callbacks(saver: "Saver", registry: Any) -> Any:
     return reduced
 
 
-def settle(handles: Iterable[Any]) -> dict[int, int]:
+def mark_positions(handles: Iterable[Any]) -> dict[int, int]:
     """Flush open files, and return what `put_back` needs: positions, and whether a transaction is open."""
     marks = {}
     for handle in handles:

@@ -1,18 +1,19 @@
-"""What was true of the namespace at the last commit: its groups, and the entries that hold them."""
+"""The namespace as it was at the last commit: its groups of variables, and their entries."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepwell_sandbox.snapshot import handles
-from stepwell_sandbox.snapshot.chunks import Shelf, digest_of, inline_entry
-from stepwell_sandbox.snapshot.classes import is_class_key
+from stepwell_sandbox.snapshot.chunks import ChunkSender, digest_of, inline_entry
+from stepwell_sandbox.snapshot.class_registry import is_class_key
 from stepwell_sandbox.snapshot.contract import Entry
-from stepwell_sandbox.snapshot.facts import Cluster, Facts
-from stepwell_sandbox.snapshot.pickling import Context, Dump, dump
-from stepwell_sandbox.snapshot.reach import Reach, references
-from stepwell_sandbox.snapshot.survey import survey
+from stepwell_sandbox.snapshot.entries import Pickled, dump
+from stepwell_sandbox.snapshot.name_use import NameUse, reference_counts
+from stepwell_sandbox.snapshot.object_graph import find_clusters
+from stepwell_sandbox.snapshot.pickling import SnapshotContext
+from stepwell_sandbox.snapshot.reducers import handles
+from stepwell_sandbox.snapshot.traits import Cluster, Traits
 
 VARIABLE, LIVE = "var:", "live:"
 _STEPS_PER_ENTRY = 64
@@ -21,21 +22,21 @@ _MEMBER_BUDGET_BYTES = 16 << 20
 
 @dataclass(eq=False)
 class Group:
-    """Names whose values share objects. They are looked at together."""
+    """Names whose values share objects. They are checked and saved together."""
 
     names: list[str]
-    facts: Facts | None = None
-    """`None` for plain data that was loaded and has not been needed since."""
+    traits: Traits | None = None
+    """`None` if the group was loaded and no cell has used it since."""
     marks: dict[int, int] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
-class Saved:
+class SavedEntry:
     """The picklable names of a group, and their entry."""
 
     entry: Entry
     digest: str | None = None
-    """Of the objects now in memory. After a load their pickle need not be the entry's, byte for byte."""
+    """The digest of the objects in memory. After a load, they may pickle to other bytes than the entry's."""
     members: dict[str, str] = field(default_factory=dict)
     """The digest of each value by itself, which tells which of them changed."""
 
@@ -62,36 +63,36 @@ def entry_key(names: Sequence[str]) -> str:
 
 
 def live_entries(name: str, steps: list[str]) -> dict[str, Entry]:
-    """The steps that an unpicklable value came from, in pages, so that one more step costs little."""
+    """List the steps that made or used an unpicklable value, in pages, so that one more costs little."""
     return {
         f"{LIVE}{page}:{name}": inline_entry(names=[name], steps=steps[at : at + _STEPS_PER_ENTRY])
         for page, at in enumerate(range(0, len(steps), _STEPS_PER_ENTRY))
     }
 
 
-class Ledger:
-    def __init__(self, context: Context) -> None:
+class Baseline:
+    def __init__(self, context: SnapshotContext) -> None:
         self.context = context
         self.scope = vars(context.module)
         self.ids: dict[str, int] = {}
-        """Of each variable's value. A reference would keep a deleted value alive until the cell ends."""
+        """The id of each variable's value. A reference would keep a deleted value alive until the cell ends."""
         self.held: dict[str, object] = {}
         """The values that undo could not, or need not, load again."""
         self.groups: dict[str, Group] = {}
-        self.saved: dict[str, Saved] = {}
+        self.saved: dict[str, SavedEntry] = {}
         self.live: dict[str, list[str]] = {}
-        """The steps behind each unpicklable value, whether or not it is alive."""
+        """The steps that made or used each unpicklable value, whether or not the value is in memory."""
         self.undone: dict[str, list[str]] = {}
-        """The failed steps that have used each of those since. They join its steps at the next commit."""
+        """The failed steps that used each unpicklable value. The next commit adds them to `live`."""
         self.broken: dict[str, str] = {}
         """The names whose entry did not load, with its key."""
         self.exposed: set[Group] = set()
         self.sharing: set[Group] = set()
         """The groups that may use the same memory as another."""
         self._holds: Counter[int] = Counter()
-        self.strays = Reach()
-        """What is reached by the classes and functions that something other than a variable holds."""
-        self._strays_stale = False
+        self.unowned = NameUse()
+        """The names used by classes and functions that no variable holds, such as callbacks."""
+        self._unowned_stale = False
         self.lost_definitions = False
         """Whether a group that held a class or a function has gone since unused ones were last dropped."""
 
@@ -101,35 +102,35 @@ class Ledger:
     def value(self, name: str) -> Any:
         return self.context.registry.by_key[name] if is_class_key(name) else self.scope[name]
 
-    def live_kin(self, groups: Iterable[Group]) -> list[str]:
-        """The live values in `groups`, and those of the same origin: no survey sees a cursor act on its connection."""
+    def related_live(self, groups: Iterable[Group]) -> list[str]:
+        """List the unpicklable values in `groups`, and those derived from the same cell, such as cursors."""
         origins = {self.live[name][0] for group in groups for name in group.names if name in self.live}
         return [n for n, steps in self.live.items() if steps[0] in origins and n in self.groups] if origins else []
 
     def history(self, name: str) -> list[str]:
         return [*self.live[name], *self.undone.get(name, ())]
 
-    def saved_in(self, names: Iterable[str]) -> list[Saved]:
+    def saved_in(self, names: Iterable[str]) -> list[SavedEntry]:
         return list(dict.fromkeys(self.saved[name] for name in names if name in self.saved))
 
-    def dump(self, names: Sequence[str], facts: Facts, shelf: Shelf | None = None) -> Dump:
+    def dump(self, names: Sequence[str], traits: Traits, sender: ChunkSender | None = None) -> Pickled:
         values = {name: self.value(name) for name in names}
-        return dump(self.context, values, shelf, views=facts.views, namespaces=facts.namespaces)
+        return dump(self.context, values, sender, views=traits.views, namespaces=traits.namespaces)
 
-    def digest(self, names: Sequence[str], facts: Facts) -> str | None:
+    def digest(self, names: Sequence[str], traits: Traits) -> str | None:
         try:
-            return self.dump(names, facts).packer.digest()
+            return self.dump(names, traits).writer.digest()
         except Exception:
             return None
 
-    def member_digests(self, saved: Saved, facts: Facts, needed: frozenset[str]) -> dict[str, str]:
-        """Empty, but for the `needed` names, if pickling each by itself would cost too much."""
+    def member_digests(self, saved: SavedEntry, traits: Traits, needed: frozenset[str]) -> dict[str, str]:
+        """Hash each variable by itself, or only the `needed` ones if that would cost too much."""
         names = saved.names
-        if len(names) == 1 and not facts.views:
+        if len(names) == 1 and not traits.views:
             return {names[0]: saved.digest} if saved.digest else {}
         count = len({id(self.value(name)) for name in names})
         cheap = count <= 4 or count * saved.entry["size"] <= _MEMBER_BUDGET_BYTES
-        alone = Facts(namespaces=facts.namespaces)
+        alone = Traits(namespaces=traits.namespaces)
         by_value: dict[tuple[int, bool], str | None] = {}
         digests = {}
         for name in names if cheap else needed.intersection(names):
@@ -140,55 +141,55 @@ class Ledger:
                 digests[name] = digest
         return digests
 
-    def prepare(self, group: Group, readonly: frozenset[str], *, constants: bool = False) -> Facts:
-        """Before a step can change a group that was loaded, take note of how it is."""
-        if group.facts is None:
+    def prepare(self, group: Group, readonly: frozenset[str], *, constants: bool = False) -> Traits:
+        """Record a loaded group's traits and digest before a step can change the group."""
+        if group.traits is None:
             self._fill_in(group)
-        facts = group.facts or Facts(mutable=True)
-        if facts.mutable or constants:
+        traits = group.traits or Traits(mutable=True)
+        if traits.mutable or constants:
             for saved in self.saved_in(group.names):
                 unknown = saved.digest is None or readonly.intersection(saved.names) - saved.members.keys()
                 if unknown and self._still_bound(saved.names):
-                    digest = self.digest(saved.names, facts)
-                    saved.members = self.member_digests(Saved(saved.entry, digest), facts, readonly)
+                    digest = self.digest(saved.names, traits)
+                    saved.members = self.member_digests(SavedEntry(saved.entry, digest), traits, readonly)
                     saved.digest = digest
-        return facts
+        return traits
 
     def _fill_in(self, group: Group) -> None:
-        """Survey a group that was loaded, unless it is too late to see it as it was."""
+        """Walk a loaded group, unless one of its names has been rebound already."""
         if self._still_bound(group.names):
             names = [name for name in group.names if self.is_bound(name)]
-            (cluster,) = survey(self.context, names, self.held, together=[names])
+            (cluster,) = find_clusters(self.context, names, self.held, together=[names])
             self.add(cluster, group)
 
     def _still_bound(self, names: Iterable[str]) -> bool:
         return all(self.ids.get(name) == id(self.scope.get(name)) for name in variables(names))
 
     def regroup(self, names: Sequence[str]) -> None:
-        """Survey these names afresh, keeping each entry within one group."""
+        """Group these names again, keeping each entry within one group."""
         together = [saved.names for saved in self.saved_in(names)]
-        for cluster in survey(self.context, names, self.held, together=together):
+        for cluster in find_clusters(self.context, names, self.held, together=together):
             self.add(cluster)
 
     def add(self, cluster: Cluster, group: Group | None = None) -> None:
         group = group or Group(cluster.names)
-        facts = cluster.facts
+        traits = cluster.traits
         self._bind(group)
         for name in variables(group.names):
-            if facts.exposed or not facts.mutable or name in self.live:
+            if traits.exposed or not traits.mutable or name in self.live:
                 self.held[name] = self.scope[name]
             else:
                 self.held.pop(name, None)
-        group.facts, group.marks = facts, handles.settle(cluster.handles)
-        if facts.exposed:
+        group.traits, group.marks = traits, handles.mark_positions(cluster.handles)
+        if traits.exposed:
             self.exposed.add(group)
-        if facts.memory or facts.borrows:
+        if traits.memory or traits.borrows:
             self.sharing.add(group)
-        if facts.holds:
-            self._holds.update(facts.holds)
-            self._strays_stale = True
+        if traits.holds:
+            self._holds.update(traits.holds)
+            self._unowned_stale = True
 
-    def add_loaded(self, saved: Saved) -> None:
+    def add_loaded(self, saved: SavedEntry) -> None:
         self._bind(Group(saved.names))
 
     def _bind(self, group: Group) -> None:
@@ -202,12 +203,12 @@ class Ledger:
         self.sharing.discard(group)
         for name in group.names:
             self.groups.pop(name, None)
-        if group.facts and group.facts.holds:
-            self._holds.subtract(group.facts.holds)
-            for key in group.facts.holds:
+        if group.traits and group.traits.holds:
+            self._holds.subtract(group.traits.holds)
+            for key in group.traits.holds:
                 if not self._holds[key]:
                     del self._holds[key]
-            self._strays_stale = self.lost_definitions = True
+            self._unowned_stale = self.lost_definitions = True
 
     def forget(self, name: str) -> None:
         for table in (self.ids, self.held, self.saved):
@@ -216,18 +217,18 @@ class Ledger:
     def all_groups(self) -> Iterator[Group]:
         return iter(dict.fromkeys(self.groups.values()))
 
-    def find_strays(self, *, anew: bool) -> None:
-        """Call this between steps, when nothing of ours refers to a cell's classes or code."""
-        if not (anew or self._strays_stale):
+    def find_unowned(self, *, anew: bool) -> None:
+        """CallOnLoad this between steps, when nothing of ours refers to a cell's classes or code."""
+        if not (anew or self._unowned_stale):
             return
-        strays = self.context.codes.strays(self._holds)
+        unowned = self.context.codes.unowned(self._holds)
         ours = Counter(id(value) for value in self.held.values() if issubclass(type(value), type))
         known = self.context.registry.by_key
-        counts = references(list(known.values()))
+        counts = reference_counts(list(known.values()))
         for key, count in zip(known, counts, strict=True):
             if count > self._holds[id(known[key])] + ours[id(known[key])] + 1:
-                strays.names.add(key)
-        self.strays, self._strays_stale = strays, False
+                unowned.names.add(key)
+        self.unowned, self._unowned_stale = unowned, False
 
 
 def variables(names: Iterable[str]) -> list[str]:

@@ -1,31 +1,31 @@
-"""What a survey finds out about variables that share objects."""
+"""What the graph walk finds out about variables that share objects."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepwell_sandbox.snapshot.reach import Reach
+from stepwell_sandbox.snapshot.name_use import NameUse
 
-# Their objects can use an array's memory without the walk seeing it.
+# Objects of these libraries can use an array's memory without the walk seeing it.
 _BORROWERS = frozenset({"pyarrow", "polars", "torch"})
 
 
 @dataclass
-class Facts:
-    reach: Reach = field(default_factory=Reach)
-    """What its functions can reach. The names include the keys of its classes."""
+class Traits:
+    uses: NameUse = field(default_factory=NameUse)
+    """The names that the group's functions use, and the keys of its classes."""
     holds: Counter[int] = field(default_factory=Counter)
-    """Its references to classes and code from cells, by id."""
+    """The group's references to classes and code from cells, by id."""
     memory: set[int] = field(default_factory=set)
     """Ids of memory that another group may share."""
     views: set[int] = field(default_factory=set)
-    """Ids of arrays whose memory several of its arrays use."""
+    """Ids of arrays whose memory several of the group's arrays use."""
     packages: set[str] = field(default_factory=set)
-    """The libraries whose objects it holds, other than plain data."""
+    """The libraries whose objects the group holds, other than plain data."""
     mutable: bool = False
     exposed: bool = False
     namespaces: bool = False
-    """Whether it holds the dictionary of a module."""
+    """Whether the group holds the dictionary of a module."""
 
     @property
     def borrows(self) -> bool:
@@ -35,8 +35,8 @@ class Facts:
     def lends(self) -> bool:
         return (self.exposed and bool(self.memory)) or "torch" in self.packages
 
-    def update(self, other: "Facts") -> None:
-        self.reach.update(other.reach)
+    def update(self, other: "Traits") -> None:
+        self.uses.update(other.uses)
         self.holds.update(other.holds)
         self.memory |= other.memory
         self.views |= other.views
@@ -51,7 +51,7 @@ class Cluster:
     """Variables and classes that share objects."""
 
     names: list[str]
-    facts: Facts = field(default_factory=Facts)
+    traits: Traits = field(default_factory=Traits)
     handles: list[Any] = field(default_factory=list)
     nodes: list[Any] = field(default_factory=list)
     explained: int = 0

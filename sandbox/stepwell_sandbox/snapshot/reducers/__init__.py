@@ -1,0 +1,1 @@
+"""How to pickle the types that pickle itself refuses or gets wrong."""
