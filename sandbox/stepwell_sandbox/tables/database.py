@@ -6,7 +6,7 @@ import resource
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -91,7 +91,8 @@ class Database:
                 "threads": min(os.cpu_count() or 1, 1 + (limit >> 30)),
             }
         connection = duckdb.connect(":memory:" if self.view else self.path, not self.view, config)
-        connection.execute("SET enable_progress_bar = false")
+        with suppress(duckdb.InvalidInputException):  # Jupyter without ipywidgets has no bar, and refuses this.
+            connection.execute("SET enable_progress_bar = false")
         if self.view:
             connection.execute(f"CREATE VIEW data AS {self.view}")
         return connection
