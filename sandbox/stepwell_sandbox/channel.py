@@ -5,12 +5,14 @@ import json
 import os
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from stepwell_sandbox.snapshot import ChunkMissing
-from stepwell_sandbox.wire.frames import OUT_OF_MEMORY, PREFIX, encode
+from stepwell_sandbox.wire import protocol
+from stepwell_sandbox.wire.constants import OUT_OF_MEMORY
+from stepwell_sandbox.wire.frames import PREFIX, encode
+from stepwell_sandbox.wire.protocol import ReplyT, WireMessage, WireRequest
 
-Message = dict[str, Any]
 _REQUESTS = 0
 """The id under which the host's own requests arrive."""
 
@@ -27,10 +29,10 @@ class Channel:
         self._writing = threading.Lock()
         self._turn = threading.Condition()
         self._reading = False
-        self._arrived: dict[int, Message] = {}
+        self._arrived: dict[int, WireMessage] = {}
         self._targets: dict[int, memoryview] = {}
 
-    def send(self, message: Message, payload: Any = b"") -> None:
+    def send(self, message: WireMessage, payload: Any = b"") -> None:
         view = memoryview(payload)
         head = encode(message, view.nbytes)
         with self._writing:
@@ -41,35 +43,33 @@ class Channel:
             except BaseException:
                 os._exit(1)
 
-    def ask(self, message: Message, payload: Any = b"") -> Message:
-        """The host's reply, with its bytes under `payload`."""
-        number = next(self._ids)
-        self.send({**message, "id": number}, payload)
-        return self._wait(number)
+    def ask(self, request: WireRequest[ReplyT], payload: Any = b"") -> ReplyT:
+        request.id = next(self._ids)
+        self.send(request, payload)
+        return cast(ReplyT, self._wait(request.id))
 
-    def next_request(self) -> Message:
+    def next_request(self) -> WireMessage:
         return self._wait(_REQUESTS)
 
     def put(self, pieces: Sequence[Any]) -> list[str]:
         if not pieces:
             return []
         for piece in pieces:
-            self.send({"kind": "put"}, piece)
-        keys: list[str] = self.ask({"kind": "keys", "count": len(pieces)})["keys"]
-        return keys
+            self.send(protocol.PutChunk(), piece)
+        return self.ask(protocol.KeysRequest(len(pieces))).keys
 
     def read_into(self, keys: Sequence[str], target: memoryview) -> None:
         number = next(self._ids)
         self._targets[number] = target.cast("B") if target.nbytes else memoryview(bytearray())
         try:
-            self.send({"kind": "read", "id": number, "keys": list(keys), "size": target.nbytes})
+            self.send(protocol.ReadRequest(list(keys), target.nbytes, id=number))
             reply = self._wait(number)
         finally:
             del self._targets[number]
-        if "error" in reply:
-            raise ChunkMissing(reply["error"])
+        if isinstance(reply, protocol.FailureReply):
+            raise ChunkMissing(reply.reason)
 
-    def _wait(self, number: int) -> Message:
+    def _wait(self, number: int) -> WireMessage:
         while True:
             with self._turn:
                 while self._reading and number not in self._arrived:
@@ -79,18 +79,20 @@ class Channel:
                 self._reading = True
             message = self._read_message()
             with self._turn:
-                self._arrived[message.get("id", _REQUESTS)] = message
+                self._arrived[message.id] = message
                 self._reading = False
                 self._turn.notify_all()
 
-    def _read_message(self) -> Message:
+    def _read_message(self) -> WireMessage:
         try:
             while True:
                 _, header_size, size = PREFIX.unpack(self._read(PREFIX.size))
-                message: Message = json.loads(self._read(header_size))
-                if "at" not in message:
-                    return message | {"payload": self._read(size)}
-                self._fill(self._targets[message["id"]][message["at"] : message["at"] + size])
+                fields = json.loads(self._read(header_size))
+                message = protocol.KINDS[fields.pop("kind")](**fields)
+                if not isinstance(message, protocol.ChunkData):
+                    message.payload = self._read(size)
+                    return message
+                self._fill(self._targets[message.id][message.at : message.at + size])
         except MemoryError:
             os._exit(OUT_OF_MEMORY)
         except BaseException:

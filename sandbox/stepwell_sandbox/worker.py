@@ -10,7 +10,7 @@ import gc
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import CodeType
 from typing import Any, NoReturn
@@ -25,10 +25,12 @@ from stepwell_sandbox.cell.stopping import CellStopper
 from stepwell_sandbox.cell.summaries import Summaries
 from stepwell_sandbox.cell.tracebacks import describe, undone_names
 from stepwell_sandbox.cell.workspace import Workspace
-from stepwell_sandbox.channel import Channel, Message
+from stepwell_sandbox.channel import Channel
 from stepwell_sandbox.confine import ConfineError, Grants, confine
 from stepwell_sandbox.snapshot import Committed, Refused, Tracker
-from stepwell_sandbox.wire.frames import OUT_OF_MEMORY
+from stepwell_sandbox.wire import protocol
+from stepwell_sandbox.wire.constants import OUT_OF_MEMORY
+from stepwell_sandbox.wire.protocol import Fields, WireMessage
 from stepwell_sandbox.wire.values import WireError, pack
 
 
@@ -37,7 +39,7 @@ def serve() -> NoReturn:
         channel = Channel(_take_standard_input())
         worker = _start(channel)
         while True:
-            channel.send(*worker.answer(channel.next_request()))
+            worker.serve(channel.next_request())
     except MemoryError:
         os._exit(OUT_OF_MEMORY)
     except BaseException:
@@ -54,166 +56,165 @@ def _take_standard_input() -> int:
 
 
 def _start(channel: Channel) -> "RequestServer":
-    channel.send({"kind": "started"})
     settings = channel.next_request()
-    limits = settings["limits"]
+    assert isinstance(settings, protocol.StartRequest)
+    limits = settings.limits
     grants = Grants(
-        read=tuple(settings["read"]),
-        write=tuple(settings["write"]),
+        read=tuple(settings.read),
+        write=tuple(settings.write),
         memory_mb=limits["memory_mb"],
         threads=limits["threads"],
         file_mb=limits["workspace_mb"],
     )
-    os.chdir(settings["workspace"])
+    os.chdir(settings.workspace)
     try:
-        confinement = confine(grants, settings["backend"], settings["canary"])
+        confinement = confine(grants, settings.backend, settings.canary)
     except ConfineError as error:
-        channel.send({"kind": "done", "error": {"type": "ConfineError", "message": str(error)}})
+        channel.send(protocol.FailureReply(str(error)))
         os._exit(1)
     worker = RequestServer(channel, settings)
-    channel.send({"kind": "done", "confinement": confinement})
+    channel.send(protocol.StartReply(confinement))
     return worker
 
 
 class RequestServer:
-    """Each `_do_` method serves one kind of request and gives the fields of its reply."""
+    """Holds the parts of a worker, and answers the host's requests with them."""
 
-    def __init__(self, channel: Channel, settings: Message) -> None:
-        limits = settings["limits"]
+    def __init__(self, channel: Channel, settings: protocol.StartRequest) -> None:
+        self._channel = channel
+        limits = settings.limits
         self._value_mb: int = limits["value_mb"]
         self._workspace_mb: int = limits["workspace_mb"]
-        self._scratch = [folder for folder in settings["write"] if folder != settings["workspace"]]
-        self._uncompiled = bytecode.use_cache(settings["bytecode"])
+        self._scratch = [folder for folder in settings.write if folder != settings.workspace]
+        self._uncompiled = bytecode.use_cache(settings.bytecode)
         self._module = namespace.install_main()
-        self._workspace = Workspace(Path(settings["workspace"]), settings["libraries"])
-        halt = CellStopper()
-        display = Display(channel, halt, limits)
+        self._workspace = Workspace(Path(settings.workspace), settings.libraries)
+        stopper = CellStopper()
+        display = Display(channel, stopper, limits)
         libraries.prepare_on_import(display.fonts, display.show_figures)
         self._tracker = Tracker(
             self._module,
             self._workspace.path,
             channel,
-            seed=settings["seed"],
+            seed=settings.seed,
             workspace_mb=self._workspace_mb,
             workspace_files=limits["workspace_files"],
-            checking=settings["checking"],
+            checking=settings.checking,
         )
         self._summaries = Summaries(vars(self._module))
-        self._calls = Calls(channel, halt, self._value_mb)
-        self._policy = Policy(settings["policy"], settings["allow_imports"], self._workspace)
-        more: Message = {"display": display.show, "__import__": self._workspace.import_module}
+        self._calls = Calls(channel, stopper, self._value_mb)
+        self._policy = Policy(settings.sandbox["policy"], settings.sandbox["allow_imports"], self._workspace)
+        more: Fields = {"display": display.show, "__import__": self._workspace.import_module}
         namespace.install_builtins(self._policy, self._will_run, more)
-        self._runner = CellRunner(channel, halt, display, self._policy, self._will_run)
+        self._runner = CellRunner(channel, stopper, display, self._policy, self._will_run)
 
-    def answer(self, request: Message) -> tuple[Message, bytes]:
-        reply: Message = getattr(self, f"_do_{request['kind']}")(request)
-        payload = reply.pop("payload", b"")
+    def serve(self, request: WireMessage) -> None:
+        reply = self.answer(request)
         if self._uncompiled:
-            reply["uncompiled"] = [path for path in self._uncompiled if self._workspace.is_installed_file(path)]
+            self._channel.send(protocol.Uncompiled(list(filter(self._workspace.is_installed_file, self._uncompiled))))
             self._uncompiled.clear()
-        return {"kind": "done", **reply}, payload
+        self._channel.send(*(reply if isinstance(reply, tuple) else (reply, b"")))
+
+    def answer(self, request: WireMessage) -> WireMessage | tuple[WireMessage, bytes]:
+        """Give the reply to a request, with its payload if it has one."""
+        match request:
+            case protocol.RunRequest():
+                return self._run_cell(request)
+            case protocol.RestoreRequest():
+                return self._restore(request)
+            case protocol.ConfigureRequest():
+                return self._configure(request)
+            case protocol.CompareRequest():
+                return protocol.CompareReply(self._tracker.differing(_decoded(request.entries)))
+        # If one of the following fails, the worker is still as it was.
+        try:
+            match request:
+                case protocol.AssignRequest():
+                    self._summaries.begin()
+                    values = _decoded(request.values)
+                    return self._committed(self._tracker.assign(request.step, values, request.removed))
+                case protocol.GetRequest():
+                    return protocol.Acknowledged(), self._packed(request.name)
+        except Exception as error:
+            return protocol.FailureReply(describe(error)["message"] or type(error).__name__)
+        assert isinstance(request, protocol.PingRequest)
+        return protocol.Acknowledged()
 
     def _will_run(self, code: CodeType) -> None:
         self._tracker.will_run(code)
         self._summaries.will_run(code)
 
-    def _do_ping(self, request: Message) -> Message:
-        return {}
+    def _configure(self, request: protocol.ConfigureRequest) -> protocol.Acknowledged:
+        self._tracker.readonly = self._policy.readonly = self._calls.frames.readonly = frozenset(request.readonly)
+        self._workspace.link_inputs(request.inputs)
+        self._tracker.ignored_files = set(request.inputs)
+        namespace.install_functions(cell_functions(self._calls, request.functions))
+        return protocol.Acknowledged()
 
-    def _do_configure(self, request: Message) -> Message:
-        self._tracker.readonly = self._policy.readonly = self._calls.frames.readonly = frozenset(request["readonly"])
-        self._workspace.link_inputs(request["inputs"])
-        self._tracker.ignored_files = set(request["inputs"])
-        namespace.install_functions(cell_functions(self._calls, request["functions"]))
-        return {}
-
-    def _do_run(self, request: Message) -> Message:
+    def _run_cell(self, request: protocol.RunRequest) -> protocol.RunReply:
         self._runner.accept()
         self._summaries.begin()
-        self._tracker.begin(request["step"])
-        ending = self._runner.run(request["step"], request["code"], keep=request["on_error"] == "keep")
+        self._tracker.begin(request.step)
+        ending = self._runner.execute(request.step, request.code, keep=request.keep_on_error)
         notices, carried = self._workspace.return_home(), self._calls.frames.take()
         overfull = self._scratch_fault()
-        refusal: Message | None = None
-        reply = None
+        refusal = reply = None
         try:
             self._workspace.check_inputs()
             if overfull:
                 raise Refused(overfull)
             if ending.commit:
-                reply = self._commit_cell(carried)
+                reply = protocol.RunReply(self._commit_cell(carried))
         except (Refused, MemoryError) as error:
             refusal = describe(error) if ending.commit else None
-        reply = reply or self._undo_cell(ending.cut_short)
+        reply = reply or self._undo_cell(ending.cut_short, refusal)
         if overfull:  # The host empties them for the next worker.
             notices.append("The home and temporary folders were over their limit, and have been emptied.")
-        restart = bool(ending.restart or overfull or reply.get("restart"))
-        return reply | {"error": refusal, "restart": restart, "notices": notices + reply["notices"]}
+        reply.restart |= bool(ending.restart or overfull)
+        reply.result.notices[:0] = notices
+        return reply
 
     def _scratch_fault(self) -> str | None:
         if self._tracker.outward and scratch.bytes_in(self._scratch) > self._workspace_mb << 20:
             return f"temporary files take more than Limits(workspace_mb={self._workspace_mb}); remove them as you go"
         return None
 
-    def _commit_cell(self, carried: dict[str, object] | None) -> Message:
+    def _commit_cell(self, carried: dict[str, object] | None) -> protocol.CommitReply:
         if carried is not None:
             self._tracker.keep_only(carried)
         self._summaries.prepare()
         return self._committed(self._tracker.commit())
 
-    def _undo_cell(self, cut_short: bool) -> Message:
+    def _undo_cell(self, cut_short: bool, refusal: Fields | None) -> protocol.RunReply:
         undone = self._tracker.undo()
         undone_names.update(name for name in undone.names if name not in vars(self._module))
         # Half a cell cannot be repeated, so the live values that it used are rebuilt in a new worker.
-        start_anew = cut_short and undone.partial
-        return {
-            "names": list(undone.names),
-            "missing": undone.missing,
-            "failed": undone.failed,
-            "notices": [] if start_anew else list(undone.notices),
-            "restart": start_anew,
-        }
+        restart = cut_short and undone.partial
+        notices = [] if restart else undone.notices
+        return protocol.RunReply(
+            protocol.UndoReply(undone.missing, undone.failed, notices, undone.names, refusal), restart
+        )
 
-    def _do_assign(self, request: Message) -> Message:
-        self._summaries.begin()
-        try:
-            return self._committed(
-                self._tracker.assign(request["step"], _decoded(request["values"]), request["removed"])
-            )
-        except Exception as error:
-            return {"error": describe(error)}
-
-    def _committed(self, committed: Committed) -> Message:
+    def _committed(self, committed: Committed) -> protocol.CommitReply:
         changed = self._summaries.of(committed.changed)
         undone_names.difference_update(changed)
-        variables = dict.fromkeys(committed.removed) | changed
-        return {
-            "delta": _with_inline(committed.delta, _encode),
-            "variables": variables,
-            "notices": list(committed.notices),
-        }
+        commit = {"delta": committed.delta, "variables": dict.fromkeys(committed.removed) | changed}
+        return protocol.CommitReply(commit, committed.notices)
 
-    def _do_restore(self, request: Message) -> Message:
+    def _restore(self, request: protocol.RestoreRequest) -> protocol.RestoreReply:
         self._workspace.forget_listing()
         undone_names.clear()
         with _collector_paused():
-            loaded = self._tracker.restore(_decoded(request["delta"]), keep_live=request["keep_live"])
-        return {"missing": loaded.missing, "failed": loaded.failed, "notices": list(loaded.notices)}
+            loaded = self._tracker.restore(_decoded(request.delta), keep_live=request.keep_live)
+        return protocol.RestoreReply(loaded.missing, loaded.failed, loaded.notices)
 
-    def _do_differing(self, request: Message) -> Message:
-        return {"names": self._tracker.differing(_decoded(request["entries"]))}
-
-    def _do_get(self, request: Message) -> Message:
-        variables = namespace.variables(self._module)
-        if request["name"] not in variables:
-            return {"error": {"type": "NotFound", "message": ""}, "names": list(variables)}
-        try:
-            data = pack(variables[request["name"]])
-            if len(data) > self._value_mb << 20:
-                raise WireError(f"it takes {len(data):,} bytes, over Limits(value_mb={self._value_mb})")
-        except Exception as error:
-            return {"error": describe(error)}
-        return {"payload": data}
+    def _packed(self, name: str) -> bytes:
+        if name not in (variables := namespace.variables(self._module)):
+            raise NameError("there is no such variable")
+        data = pack(variables[name])
+        if len(data) > self._value_mb << 20:
+            raise WireError(f"it takes {len(data):,} bytes, over Limits(value_mb={self._value_mb})")
+        return data
 
 
 @contextlib.contextmanager
@@ -228,13 +229,5 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _with_inline(entries: Message, convert: Callable[[Any], object]) -> Message:
-    return {key: entry and {**entry, "inline": convert(entry["inline"])} for key, entry in entries.items()}
-
-
-def _encode(data: bytes) -> str:
-    return base64.urlsafe_b64encode(data).decode()
-
-
-def _decoded(entries: Message) -> Message:
-    return _with_inline(entries, base64.urlsafe_b64decode)
+def _decoded(entries: Mapping[str, Fields | None]) -> dict[str, Any]:
+    return {key: it and {**it, "inline": base64.urlsafe_b64decode(it["inline"])} for key, it in entries.items()}

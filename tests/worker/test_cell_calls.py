@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from stepwell.errors import NotFound, StoreError, TransferError
+from stepwell.errors import StoreError, TransferError
 from stepwell.schema.settings import Limits
 from stepwell.worker.operations import Raise, Stop
 from support.bench_top import BenchTop
@@ -145,7 +145,7 @@ async def test_values_are_set_and_got(bench):
     await bench.ok("gen = (i for i in ())")
     with pytest.raises(TransferError, match="generator"):
         await bench.get("gen")
-    with pytest.raises(NotFound, match="try gen"):
+    with pytest.raises(TransferError, match="no such variable"):
         await bench.get("gem")
 
 

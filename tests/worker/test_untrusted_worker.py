@@ -5,12 +5,13 @@ import random
 import pytest
 
 from stepwell.schema.settings import Limits, Sandbox
-from stepwell.worker import bytecode_cache, protocol
+from stepwell.worker import bytecode_cache, validation
+from stepwell_sandbox.wire import protocol
 from stepwell_sandbox.wire.frames import MAGIC, PREFIX, FrameError, FrameParser, encode
 from support.bench_top import BenchTop
 
 CHANNEL = "import os; channel = display.__wrapped__.__self__._channel\n"
-RAN = encode({"kind": "ran"})
+RAN = encode(protocol.CodeEnded())
 
 
 def parse_all(stream, rng):
@@ -25,7 +26,7 @@ def parse_all(stream, rng):
 
 
 def commit(**delta):
-    return RAN + encode({"kind": "done", "delta": delta})
+    return RAN + encode(protocol.RunReply(protocol.CommitReply({"delta": delta}, [])))
 
 
 def test_frames_arrive_whole_however_the_stream_is_cut():
@@ -37,7 +38,7 @@ def test_frames_arrive_whole_however_the_stream_is_cut():
 
 def test_damaged_frames_raise_only_their_own_errors():
     rng, refused = random.Random(1), 0
-    sound = commit(a={"size": 1, "inline": "YQ==", "meta": {"m": [1]}}) + encode({"kind": "put"}, 2) + b"ab"
+    sound = commit(a={"size": 1, "inline": "YQ==", "meta": {"m": [1]}}) + encode(protocol.PutChunk(), 2) + b"ab"
     for _ in range(3000):
         stream = bytearray(sound)
         for _ in range(rng.randrange(1, 4)):
@@ -45,8 +46,8 @@ def test_damaged_frames_raise_only_their_own_errors():
             stream[at : at + rng.choice([0, 1, 1, 1, 4])] = rng.randbytes(1)
         try:
             for frame in parse_all(stream, rng):
-                protocol.parse(frame.header)
-        except (FrameError, protocol.ProtocolError):
+                validation.parse(frame)
+        except (FrameError, validation.ProtocolError):
             refused += 1
     assert refused > 2000
 
@@ -63,16 +64,19 @@ GARBAGE = {
     "huge frame": PREFIX.pack(MAGIC, 2, 1 << 60),
     "half a frame": PREFIX.pack(MAGIC, 20, 0) + b"{",
     "unknown kind": encode({"kind": "exec"}),
-    "deep JSON": PREFIX.pack(MAGIC, 5000, 0) + b"[" * 5000,
-    "lone surrogate": PREFIX.pack(MAGIC, 31, 0) + rb'{"kind":"ran","value":"\ud800"}',
-    "done before ran": encode({"kind": "done", "delta": {}}),
-    "reading a stranger's chunk": encode({"kind": "read", "id": 1, "keys": ["secret"], "size": 6}),
+    "deep JSON": PREFIX.pack(MAGIC, 5028, 0) + b'{"kind":"CodeEnded","error":' + b"[" * 5000,
+    "a field of the wrong type": encode(protocol.CodeEnded(value=5)),
+    "a malformed record": encode(protocol.CodeEnded(error={"type": 1})),
+    "the reply to another request": RAN + encode(protocol.CompareReply([])),
+    "lone surrogate": PREFIX.pack(MAGIC, 37, 0) + rb'{"kind":"CodeEnded","value":"\ud800"}',
+    "done before ran": commit().removeprefix(RAN),
+    "reading a stranger's chunk": encode(protocol.ReadRequest(["secret"], 6, id=1)),
     "naming a stranger's chunk": commit(a={"size": 6, "chunks": ["secret"]}),
     "file above": commit(**{"file:a/../../b": {}}),
     "absolute file": commit(**{"file:/b": {}}),
     "impossible size": commit(a={"size": 10**12}),
     "deep meta": commit(a={"meta": json.loads('{"a":' * 99 + "1" + "}" * 99)}),
-    "false image": encode({"kind": "image"}, 3) + b"GIF",
+    "false image": encode(protocol.ShowImage(), 3) + b"GIF",
 }
 
 
@@ -89,7 +93,8 @@ async def test_a_worker_cannot_fill_the_store_or_call_what_it_was_not_given():
     limits = Limits(memory_mb=100, workspace_mb=1)
     async with BenchTop(limits=limits, sandbox=Sandbox(policy=False)) as bench:
         bench.functions["hidden"] = lambda: None
-        await bench.ok(CHANNEL + "assert 'raise' in channel.ask({'kind': 'call', 'name': 'hidden'}); del channel")
+        call = "from stepwell_sandbox.wire import protocol as p; assert channel.ask(p.CallRequest('hidden')).raises"
+        await bench.ok(f"{CHANNEL}{call}; del channel")
         bench.chunks.put = lambda data: "key"
         outcome = await bench.run(CHANNEL + "while True: channel.put([bytes(1 << 20)])")
         assert "more data in one step" in outcome.output.error.message

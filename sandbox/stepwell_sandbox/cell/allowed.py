@@ -12,7 +12,7 @@ _STANDARD_LIBRARY = """
     unicodedata unittest urllib.parse uuid warnings wave weakref xml zipfile zlib zoneinfo
 """
 _LIBRARIES = """
-    altair attr attrs bs4 catboost charset_normalizer cv2 cycler dateutil docx duckdb formulaic geopandas
+    altair attr attrs bs4 catboost chardet charset_normalizer cv2 cycler dateutil docx duckdb formulaic geopandas
     h5py imblearn jinja2 joblib jsonschema lifelines lightgbm lxml matplotlib more_itertools mpl_toolkits
     mpmath networkx nltk numba numexpr numpy openpyxl packaging pandas patsy PIL plotly polars pptx pyarrow
     pydantic pylab pypdf python_calamine pytz rapidfuzz regex scipy seaborn shap shapely skimage sklearn

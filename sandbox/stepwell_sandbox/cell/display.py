@@ -6,18 +6,19 @@ import weakref
 from typing import Any
 
 from stepwell_sandbox.cell.stopping import CellStopper
-from stepwell_sandbox.channel import Channel, Message
+from stepwell_sandbox.channel import Channel
 from stepwell_sandbox.summary import tabulate
+from stepwell_sandbox.wire.constants import IMAGE_BYTES
+from stepwell_sandbox.wire.protocol import Fields, FontsReply, FontsRequest, ShowImage, ShowTable
 
 _LONGEST_SIDE = 2000
 """In pixels. Providers shrink or refuse larger images."""
-_IMAGE_BYTES = 20 << 20
 
 
 class Display:
-    def __init__(self, channel: Channel, halt: CellStopper, limits: Message) -> None:
+    def __init__(self, channel: Channel, stopper: CellStopper, limits: Fields) -> None:
         self._channel = channel
-        self._halt = halt
+        self._stopper = stopper
         self._image_limit: int = limits["images_per_cell"]
         self._text_limit: int = limits["output_chars"]
         self._images = 0
@@ -40,12 +41,12 @@ class Display:
                 continue
             text = self._text(value)
             if sys.stdout is sys.__stdout__ and (table := tabulate(value)):
-                with self._halt.shielded():
-                    self._channel.ask({"kind": "table", "text": text, "table": table})
+                with self._stopper.shielded():
+                    self._channel.ask(ShowTable(text, table))
             else:
                 print(text)
 
-    def last_value(self, value: Any) -> Message:
+    def last_value(self, value: Any) -> Fields:
         if value is None:
             return {}
         if (figure := _figure_of(value)) is None:
@@ -66,9 +67,9 @@ class Display:
         if _open_figures():
             sys.modules["matplotlib.pyplot"].close("all")
 
-    def fonts(self) -> Message:
-        with self._halt.shielded():
-            return self._channel.ask({"kind": "fonts"})
+    def fonts(self) -> FontsReply:
+        with self._stopper.shielded():
+            return self._channel.ask(FontsRequest())
 
     def _show_image(self, value: Any) -> bool:
         figure = _figure_of(value)
@@ -78,8 +79,8 @@ class Display:
             self._images += 1
         elif data := _png(value, figure):
             self._images += 1
-            with self._halt.shielded():
-                self._channel.send({"kind": "image"}, data)
+            with self._stopper.shielded():
+                self._channel.send(ShowImage(), data)
         else:
             return False
         if figure is not None:
@@ -126,7 +127,7 @@ def _png(value: Any, figure: Any) -> bytes | None:
     data = data[0] if isinstance(data, tuple) else data
     if not isinstance(data, bytes) or not data.startswith(b"\x89PNG"):
         return None
-    if len(data) > _IMAGE_BYTES:
+    if len(data) > IMAGE_BYTES:
         print(f"An image of {len(data):,} bytes is too large to show; shrink it.", file=sys.stderr)
         return None
     return data

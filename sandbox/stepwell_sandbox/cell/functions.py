@@ -11,30 +11,31 @@ from stepwell_sandbox.cell.continue_as import Frames
 from stepwell_sandbox.cell.namespace import Fixture, Function
 from stepwell_sandbox.cell.stopping import CellStopper
 from stepwell_sandbox.channel import Channel
+from stepwell_sandbox.wire.protocol import CallRequest
 from stepwell_sandbox.wire.values import pack, unpack
 
 
 class Calls:
-    def __init__(self, channel: Channel, halt: CellStopper, value_mb: int) -> None:
+    def __init__(self, channel: Channel, stopper: CellStopper, value_mb: int) -> None:
         self._channel = channel
-        self._halt = halt
+        self._stopper = stopper
         self._value_mb = value_mb
-        self.frames = Frames(self.call, halt.check)
+        self.frames = Frames(self.call, stopper.check)
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        self._halt.check()
+        self._stopper.check()
         packed = pack((args, kwargs), plain=True)
         if len(packed) > self._value_mb << 20:
             limit = f"Limits(value_mb={self._value_mb})"
             raise ValueError(f"the arguments of {name}() take {len(packed):,} bytes, over {limit}; pass less")
-        with self._halt.shielded():
-            reply = self._channel.ask({"kind": "call", "name": name}, packed)
-            if "stop" in reply:
-                self._halt.decide(reply["stop"])
-        self._halt.check()
-        if "raise" in reply:
-            raise host_error(reply["raise"], reply["message"])
-        return unpack(reply["payload"])
+        with self._stopper.shielded():
+            reply = self._channel.ask(CallRequest(name), packed)
+            if reply.stop is not None:
+                self._stopper.decide(reply.stop)
+        self._stopper.check()
+        if reply.raises:
+            raise host_error(*reply.raises)
+        return unpack(reply.payload)
 
 
 class QueryError(Exception):

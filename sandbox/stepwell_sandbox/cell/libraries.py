@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from stepwell_sandbox.importing import after_import
+from stepwell_sandbox.wire.protocol import FontsReply
 
 
-def prepare_on_import(fetch_fonts: Callable[[], dict[str, Any]], show_figures: Callable[..., None]) -> None:
+def prepare_on_import(fetch_fonts: Callable[[], FontsReply], show_figures: Callable[..., None]) -> None:
     def matplotlib(module: Any) -> None:
         module.rcParams["backend"] = "agg"
         fonts = fetch_fonts()
-        if fonts["name"]:
+        if fonts.file_name:
             with contextlib.suppress(OSError):
-                Path(module.get_cachedir(), os.path.basename(fonts["name"])).write_bytes(fonts["payload"])
+                Path(module.get_cachedir(), os.path.basename(fonts.file_name)).write_bytes(fonts.payload)
 
     def pyplot(module: Any) -> None:
         def show(*args: object, **kwargs: object) -> None:

@@ -18,7 +18,8 @@ from stepwell_sandbox.cell.source import compile_cell
 from stepwell_sandbox.cell.stopping import CellStopper, Stopped
 from stepwell_sandbox.cell.threads import stop_threads, wait_for_threads
 from stepwell_sandbox.cell.tracebacks import describe
-from stepwell_sandbox.channel import Channel, Message
+from stepwell_sandbox.channel import Channel
+from stepwell_sandbox.wire.protocol import CodeEnded, Fields, SignalsAccepted
 
 _THREAD_SECONDS = 1
 _RESERVE_BYTES = 16 << 20
@@ -36,13 +37,13 @@ class CellRunner:
     def __init__(
         self,
         channel: Channel,
-        halt: CellStopper,
+        stopper: CellStopper,
         display: Display,
         policy: Policy,
         will_run: Callable[[CodeType], None],
     ) -> None:
         self._channel = channel
-        self._halt = halt
+        self._stopper = stopper
         self._display = display
         self._policy = policy
         self._will_run = will_run
@@ -52,26 +53,27 @@ class CellRunner:
 
     def accept(self) -> None:
         """From here on, the host may interrupt the cell."""
-        self._halt.begin()
-        self._channel.send({"kind": "started"})
+        self._stopper.begin()
+        self._channel.send(SignalsAccepted())
 
-    def run(self, step: str, code: str, *, keep: bool) -> Ending:
+    def execute(self, step: str, code: str, *, keep: bool) -> Ending:
         self._prepare()
-        report, commit = self._execute(step, code, keep)
-        if commit or self._halt.commit is None:
+        report: Fields = {}
+        report, commit = self._judge(self._attempt(lambda: report.update(self._evaluate(step, code))), report, keep)
+        if commit or self._stopper.commit is None:
             self._attempt(self._display.show_figures)
         self._display.close_figures()
-        threads = wait_for_threads(_THREAD_SECONDS if commit and self._halt.commit is None else 0)
-        if self._halt.commit is not None:
-            commit = self._halt.commit
-        cut_short = self._halt.commit is False or self._reserve is None
-        self._halt.end()
+        threads = wait_for_threads(_THREAD_SECONDS if commit and self._stopper.commit is None else 0)
+        if self._stopper.commit is not None:
+            commit = self._stopper.commit
+        cut_short = self._stopper.commit is False or self._reserve is None
+        self._stopper.end()
         self._mend_streams()
         notices = report.get("notices", []) + self._display.notices()
         if threads and commit:
             names = ", ".join(thread.name for thread in threads[:5])
             notices.append(f"Threads end with their cell, so {names} was stopped. Join threads in the same cell.")
-        self._channel.send({**report, "kind": "ran", "notices": notices})
+        self._channel.send(CodeEnded(**report | {"notices": notices}))
         return Ending(commit, restart=bool(threads) and not stop_threads(threads), cut_short=cut_short)
 
     def _prepare(self) -> None:
@@ -83,18 +85,14 @@ class CellRunner:
             # Room to report and undo a cell that took all other memory. Untouched, it costs nothing.
             self._reserve = mmap.mmap(-1, _RESERVE_BYTES, flags=mmap.MAP_PRIVATE)
 
-    def _execute(self, step: str, code: str, keep: bool) -> tuple[Message, bool]:
-        """What the cell gave, and whether it would commit."""
-        report: Message = {}
-        return self._judge(self._attempt(lambda: report.update(self._evaluate(step, code))), report, keep)
-
-    def _judge(self, error: BaseException | None, report: Message, keep: bool) -> tuple[Message, bool]:
+    def _judge(self, error: BaseException | None, report: Fields, keep: bool) -> tuple[Fields, bool]:
+        """Give what to report of the cell, and whether it would commit."""
         # In no frame of its own traceback, `error` is freed on return, and with it the cell's locals.
         if error is not None:
             self._drop_tasks()
-        if self._halt.commit is not None:
-            where = describe(error) if isinstance(error, Stopped) and not self._halt.commit else None
-            return {"error": where}, self._halt.commit
+        if self._stopper.commit is not None:
+            where = describe(error) if isinstance(error, Stopped) and not self._stopper.commit else None
+            return {"error": where}, self._stopper.commit
         if error is None:
             return report, True
         if isinstance(error, SystemExit) and error.code in (None, 0):
@@ -105,10 +103,10 @@ class CellRunner:
         """Run `action` where a signal can stop it."""
         try:
             try:
-                self._halt.exposed = self._halt.commit is not True
+                self._stopper.exposed = self._stopper.commit is not True
                 action()
             finally:
-                self._halt.exposed = False
+                self._stopper.exposed = False
         except MemoryError as error:
             self._reserve = None
             return error
@@ -119,8 +117,8 @@ class CellRunner:
             signal.setitimer(signal.ITIMER_REAL, 0)
         return None
 
-    def _evaluate(self, step: str, code: str) -> Message:
-        self._halt.check()
+    def _evaluate(self, step: str, code: str) -> Fields:
+        self._stopper.check()
         parts, shows = compile_cell(step, code, self._policy)
         for part in parts:
             self._will_run(part)
@@ -129,7 +127,7 @@ class CellRunner:
             value = eval(part, names)
             if part.co_flags & inspect.CO_COROUTINE:
                 value = self._await(value)
-            self._halt.check()
+            self._stopper.check()
         return self._display.last_value(value) if shows else {}
 
     def _await(self, coroutine: Any) -> Any:

@@ -1,15 +1,15 @@
 """Frames: the lengths of a header and of a payload, the header as JSON, then the payload as it is."""
 
+import base64
 import json
 import re
 import struct
 from typing import Any, NamedTuple
 
+from stepwell_sandbox.wire.protocol import WireMessage
+
 PREFIX = struct.Struct("<4sIQ")
 MAGIC = b"STEP"
-OUT_OF_MEMORY = 86
-"""The exit status of a worker that has no memory left to send a frame with."""
-
 _FIRST_ALLOCATION = 2 << 20
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -23,14 +23,18 @@ class WireFrame(NamedTuple):
     payload: bytearray
 
 
-def encode(header: dict[str, Any], payload_size: int = 0) -> bytes:
+def encode(message: WireMessage | dict[str, Any], payload_size: int = 0) -> bytes:
     """All of a frame but its payload. A lone surrogate, which no log could hold, becomes its escape."""
-    text = json.dumps(header, ensure_ascii=False, separators=(",", ":"))
+    text = json.dumps(message, ensure_ascii=False, separators=(",", ":"), default=_as_json)
     try:
         data = text.encode()
     except UnicodeEncodeError:
         data = _SURROGATE.sub(lambda found: rf"\\u{ord(found[0]):04x}", text).encode()
     return PREFIX.pack(MAGIC, len(data), payload_size) + data
+
+
+def _as_json(value: WireMessage | bytes) -> object:
+    return value.header() if isinstance(value, WireMessage) else base64.urlsafe_b64encode(value).decode()
 
 
 class FrameParser:

@@ -11,6 +11,7 @@ from pathlib import Path
 from stepwell.worker.process import environment, python
 
 _MOST_SOURCES = 50_000
+_PATH_CHARS = 4096
 _asked: set[str] = set()
 _one_at_a_time = threading.Lock()
 
@@ -28,7 +29,7 @@ def cache_folder() -> Path | None:
 
 
 def compile_later(sources: Iterable[str]) -> None:
-    new = [source for source in sources if source not in _asked]
+    new = [source for source in sources if source not in _asked and len(source) <= _PATH_CHARS]
     if new and len(_asked) + len(new) <= _MOST_SOURCES and (cache := cache_folder()):
         _asked.update(new)
         threading.Thread(target=_compile, args=(new, cache), name="stepwell-bytecode", daemon=True).start()

@@ -9,11 +9,11 @@ from stepwell.events import OutputDelta
 from stepwell.messages import Image
 from stepwell.schema.settings import Limits
 from stepwell.schema.state import CellError, Output, Table
-from stepwell.worker.protocol import ProtocolError
+from stepwell.worker.validation import ProtocolError
+from stepwell_sandbox.wire.constants import IMAGE_BYTES
 
 Stream = Literal["stdout", "stderr"]
 _PNG = b"\x89PNG\r\n\x1a\n"
-IMAGE_BYTES = 20 << 20
 _TABLES = 200
 _TABLE_BYTES = 16 << 20
 

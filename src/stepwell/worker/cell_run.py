@@ -5,16 +5,16 @@ import math
 import signal
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from stepwell.schema.settings import Limits
-from stepwell.schema.state import CellError, Output
-from stepwell.worker import protocol
+from stepwell.schema.state import CellError, Commit, Output, Table
+from stepwell.worker import validation
 from stepwell.worker.link import Link, WorkerExited, out_of_memory
-from stepwell.worker.operations import Answer, Host, Raise, Return, Stop
-from stepwell.worker.protocol import ProtocolError
+from stepwell.worker.operations import Answer, Host, Outcome, Raise, Return, Stop
 from stepwell.worker.thread import Operation
-from stepwell_sandbox.wire.frames import WireFrame
+from stepwell.worker.validation import ProtocolError
+from stepwell_sandbox.wire import protocol
 
 GRACE_SECONDS = 0.6
 _LEAST_SAVING_SECONDS = 2
@@ -46,7 +46,8 @@ class Clock:
 class CellRun:
     def __init__(self, link: Link, operation: Operation, limits: Limits, host: Host, functions: Collection[str]):
         self.started = False
-        self.ran: protocol.CodeEnded | None = None
+        self.ran: Output | None = None
+        """The value or error with which the cell's code ended."""
         self.abort: CellError | None = None
         """Why the host ended the cell. Whatever the worker then says, it is not committed."""
         self.stop: Stop | None = None
@@ -57,6 +58,8 @@ class CellRun:
         self._limits = limits
         self._host = host
         self._functions = functions
+        self._notices: Sequence[str] = ()
+        self._began = time.monotonic()
         self._clock = Clock(link)
         self._allowed = limits.cell_seconds
         self._kill_at = math.inf
@@ -65,24 +68,38 @@ class CellRun:
         self._stopped: set[int] = set()
         self._answers: deque[tuple[int, Answer | BaseException]] = deque()
 
-    def follow(self) -> protocol.Done:
+    def follow(self) -> protocol.RunReply:
         """Serve the worker until it is done. Raises `WorkerExited` or `ProtocolError`."""
         try:
             while True:
                 self._deliver_answers()
                 self._watch()
-                if received := self._link.receive(self._patience()):
-                    message, frame = received
-                    if isinstance(message, protocol.Done) and self.ran:
+                if message := self._link.receive(self._patience()):
+                    if isinstance(message, protocol.RunReply) and self.ran:
                         self._link.read_output()
                         return message
-                    self._handle(message, frame)
+                    self._handle(message)
         finally:
             self._release_calls()
 
-    def output(self, error: CellError | None) -> Output:
+    @property
+    def may_commit(self) -> bool:
+        return not self.abort and (not self.stop or self.stop.commit)
+
+    def outcome(
+        self,
+        commit: Commit | None = None,
+        changed: Sequence[str] = (),
+        notices: Sequence[str] = (),
+        error: CellError | None = None,
+    ) -> Outcome:
+        commit, seconds = commit if self.may_commit else None, time.monotonic() - self._began
+        undone = () if commit else tuple(changed)
+        return Outcome(self._output(error), commit, undone, (*self._notices, *notices), seconds)
+
+    def _output(self, error: CellError | None) -> Output:
         """All that the cell showed. `error` is from after its code ended, or from the worker's death."""
-        ran = self.ran or protocol.CodeEnded(kind="ran")
+        ran = self.ran or Output()
         own = ran.error if ran.error and ran.error.type != "Stopped" else None
         if self.abort:
             where = ran.error.traceback if ran.error and not own else ""
@@ -95,35 +112,38 @@ class CellRun:
         if error and error.type == "MemoryError" and (advice := out_of_memory(self._limits)) not in error.message:
             message = "; ".join(filter(None, (error.message, advice)))
             error = CellError(type=error.type, message=message, traceback=f"{error.traceback}{advice}\n")
-        return self._link.capture.output(ran.value, ran.table, error)
+        return self._link.capture.output(ran.value, next(iter(ran.tables), None), error)
 
-    def _handle(self, message: protocol.Message, frame: WireFrame) -> None:
+    def _handle(self, message: protocol.WireMessage) -> None:
         match message:
-            case protocol.Started() if not self.started:
+            case protocol.SignalsAccepted() if not self.started:
                 self.started = True
                 if self.abort:
                     self._link.process.signal(signal.SIGINT)
             case protocol.CallRequest():
-                self._call(message, frame.payload)
-            case protocol.Picture():
-                self._link.capture.add_image(frame.payload)
-            case protocol.Displayed():
+                self._call(message)
+            case protocol.ShowImage():
+                self._link.capture.add_image(message.payload)
+            case protocol.ShowTable():
                 self._link.read_output()
-                self._link.capture.add_table(message.text, message.table, len(frame.header))
-                self._link.send({"id": message.id})
+                self._link.capture.add_table(
+                    message.text, validation.record(Table, message.table), self._link.header_bytes
+                )
+                self._link.send(protocol.Acknowledged(id=message.id))
             case protocol.CodeEnded() if not self.ran:
-                if len(frame.header) > 6 * self._limits.output_chars + _REPORT_BYTES:
+                if self._link.header_bytes > 6 * self._limits.output_chars + _REPORT_BYTES:
                     raise ProtocolError("more output than the limit")
-                self.ran = message
+                fields = {"value": message.value, "error": message.error, "tables": filter(None, [message.table])}
+                self.ran, self._notices = validation.record(Output, fields), message.notices
                 self._release_calls()
                 # A cell that finished in time gets as long again to be saved.
                 self._clock.tick(waiting=False)
                 self._allowed = self._clock.used + max(self._limits.cell_seconds, _LEAST_SAVING_SECONDS)
             case _:
-                raise ProtocolError(f"the message {message.kind!r} out of turn")
+                raise ProtocolError(f"the message {type(message).__name__} out of turn")
 
-    def _call(self, call: protocol.CallRequest, packed: bytearray) -> None:
-        if call.id in self._waiting or len(packed) > self._limits.value_mb << 20:
+    def _call(self, call: protocol.CallRequest) -> None:
+        if call.id in self._waiting or len(call.payload) > self._limits.value_mb << 20:
             raise ProtocolError("a call that it must not make")
         self._waiting.add(call.id)
         self._calls += 1
@@ -139,7 +159,8 @@ class CellRun:
         elif call.name not in self._functions:
             self._reply(call.id, Raise("NameError", f"the function {call.name!r} is not available in this session"))
         else:
-            self._operation.call(self._host, call.name, bytes(packed), lambda got: self._answers.append((call.id, got)))
+            packed = bytes(call.payload)
+            self._operation.call(self._host, call.name, packed, lambda got: self._answers.append((call.id, got)))
 
     def _deliver_answers(self) -> None:
         while self._answers:
@@ -163,13 +184,13 @@ class CellRun:
         match answer:
             case Return(value) if len(value) > self._limits.value_mb << 20:
                 message = f"the result takes {len(value):,} bytes, over Limits(value_mb={self._limits.value_mb})"
-                self._link.send({"id": number, "raise": "ValueError", "message": message})
+                self._link.send(protocol.CallReply(raises=("ValueError", message), id=number))
             case Return(value):
-                self._link.send({"id": number}, value)
+                self._link.send(protocol.CallReply(id=number), value)
             case Raise(name, message):
-                self._link.send({"id": number, "raise": name, "message": message})
+                self._link.send(protocol.CallReply(raises=(name, message), id=number))
             case Stop(commit):
-                self._link.send({"id": number, "stop": commit})
+                self._link.send(protocol.CallReply(stop=commit, id=number))
 
     def _release_calls(self) -> None:
         if self._waiting - self._stopped:

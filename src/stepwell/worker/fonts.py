@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from stepwell.util.atomic import atomic_path
 from stepwell.worker.process import environment, python
 
 # Only matplotlib's own fonts: a worker can read no others, and figures then look the same on every machine.
@@ -37,13 +38,12 @@ def font_list() -> tuple[str, bytes]:
         for kept in cache.glob("fontlist-*.json"):
             return kept.name, kept.read_bytes()
         name, content = _make()
-    except (OSError, ValueError, subprocess.SubprocessError):
+    except (OSError, RuntimeError, ValueError, subprocess.SubprocessError):
         return "", b""
     with contextlib.suppress(OSError):
         cache.mkdir(parents=True, exist_ok=True)
-        draft = cache / os.urandom(8).hex()
-        draft.write_bytes(content)
-        draft.replace(cache / name)
+        with atomic_path(cache / name) as draft:
+            draft.write_bytes(content)
     return name, content
 
 

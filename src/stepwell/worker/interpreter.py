@@ -1,127 +1,177 @@
-"""The interpreter as the rest of stepwell sees it."""
+"""The interpreter as the rest of stepwell sees it: a worker that is kept alive, and at the state that is asked for."""
 
+import asyncio
+import contextlib
 import os
-import threading
 import weakref
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import TypeVar
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import replace
 
-from stepwell.errors import WorkerError
+from stepwell.errors import TransferError, WorkerError
 from stepwell.events import OutputDelta
 from stepwell.schema.settings import Limits, OnError, Sandbox
-from stepwell.schema.state import Chunks, Entry
-from stepwell.worker.operations import Assign, Host, Outcome, Restored, TargetState
-from stepwell.worker.supervisor import Supervisor
-from stepwell.worker.thread import Operation, WorkerThread
-from stepwell.worker.worker import WorkerConfig
-
-T = TypeVar("T")
-_EXIT_SECONDS = 5
+from stepwell.schema.state import Chunks, Commit, Entry, Output
+from stepwell.worker.cell_run import cell_error
+from stepwell.worker.link import WorkerExited
+from stepwell.worker.operations import Assign, Host, Outcome, Restored, RunCell, TargetState
+from stepwell.worker.recovery import Recovery
+from stepwell.worker.thread import Operation
+from stepwell.worker.worker import RequestFailed, Worker, WorkerConfig
+from stepwell_sandbox.wire.protocol import GetRequest, ReplyT, WireRequest
 
 
 class Interpreter:
-    """Runs cells in a confined worker. Each operation first brings the worker to the `world` that it names.
-
-    Operations run one at a time, in the order asked, and may come from any event loop.
-    """
+    """Runs cells in a confined worker. Operations run one at a time, each from the `target` that it names."""
 
     def __init__(self, *, limits: Limits, sandbox: Sandbox, chunks: Chunks, seed: int, checking: bool = False):
-        self._setup = WorkerConfig(limits, sandbox, chunks, seed, checking)
-        self._live: tuple[WorkerThread, Supervisor, weakref.finalize[..., Interpreter]] | None = None
+        self._limits = limits
+        self._worker = Worker(WorkerConfig(limits, sandbox, chunks, seed, checking))
+        self._lock = asyncio.Lock()
         self._operations: set[Operation] = set()
-        self._cells: set[Operation] = set()
+        self._repairs = Commit()
+        """How the worker differs from its position after a recovery. The next commit includes it."""
+        self._unreported = Restored()
+        weakref.finalize(self, self._worker.abandon, os.getpid())
 
     @property
     def pid(self) -> int | None:
-        return self._live[1].pid if self._live else None
+        return self._worker.link.process.pid if self._worker.alive else None
 
     @property
     def confinement(self) -> dict[str, str]:
-        return self._live[1].confinement if self._live else {}
+        return self._worker.confinement
 
-    async def checkout(self, world: TargetState) -> Restored:
-        """Start the worker if need be, and bring it to `world`."""
-        return await self._do(lambda supervisor, operation: supervisor.checkout(operation, world))
+    async def checkout(self, target: TargetState) -> Restored:
+        """Start the worker if need be, and bring it to `target`."""
+        async with self._operation():
+            await self._bring_to(target)
+            return self._report()
 
     async def run(
         self,
-        world: TargetState,
+        target: TargetState,
         step: str,
         code: str,
         host: Host,
         *,
         on_error: OnError = "undo",
         on_output: Callable[[OutputDelta], None] | None = None,
+        position: str | None = None,
     ) -> Outcome:
-        """Run a cell. What `host` raises ends the cell, and is raised here."""
+        """Run a cell. What `host` raises ends the cell, and is raised here.
 
-        def run(supervisor: Supervisor, operation: Operation) -> Outcome:
-            stream = partial(operation.on_loop, on_output) if on_output else None
-            return supervisor.run(operation, world, step, code, host, on_error, stream)
+        `position` is the id that the `TargetState` after this cell will have, if that is not `step`.
+        """
+        if len(code) > (limit := self._limits.code_chars):
+            size = f"the cell has {len(code):,} characters, over Limits(code_chars={limit})"
+            return Outcome(Output(error=cell_error("LimitError", f"{size}; pass data as a variable or a file")))
+        action = RunCell(code, on_error, lambda: host)
+        async with self._operation(is_cell=True) as operation:
+            # A worker that died while idle never starts the cell, which then goes to a new one.
+            for _ in range(2):
+                try:
+                    await self._bring_to(target, ping=False)
+                except WorkerExited:
+                    if not operation.interrupted:
+                        raise
+                    return Outcome(Output(error=cell_error("Cancelled", "the cell was cancelled")))
+                try:
+                    return self._completed(await self._worker.run_cell(step, action, position or step, on_output))
+                except WorkerExited as exited:
+                    error = cell_error(exited.type, str(exited))
+            return Outcome(Output(error=error))
 
-        return await self._do(run, is_cell=True)
-
-    async def assign(self, world: TargetState, step: str, action: Assign) -> Outcome:
+    async def assign(self, target: TargetState, step: str, action: Assign) -> Outcome:
         """Set and remove variables, all or none. Raises `TransferError` or `WorkerError`."""
-        return await self._do(lambda supervisor, operation: supervisor.assign(operation, world, step, action))
+        limit = self._limits.value_mb
+        for name, blob in action.values.items():
+            if blob.size > limit << 20:
+                raise TransferError(f"{name!r} takes {blob.size:,} bytes, over Limits(value_mb={limit}); pass a file")
+        async with self._operation():
+            await self._bring_to(target)
+            try:
+                return self._completed(await self._worker.assign(step, action, step))
+            except RequestFailed as error:
+                names = ", ".join(map(repr, [*action.values, *action.removed]))
+                raise TransferError(f"{names} cannot be set: {error}") from None
 
-    async def get(self, world: TargetState, name: str) -> bytes:
-        """A variable in the wire format. Raises `NotFound` or `TransferError`."""
-        return await self._do(lambda supervisor, operation: supervisor.get(operation, world, name))
+    async def ask(self, target: TargetState, request: WireRequest[ReplyT]) -> ReplyT:
+        """Send a request that changes nothing. Raises `RequestFailed`."""
+        async with self._operation():
+            await self._bring_to(target)
+            return await self._worker.ask(request)
 
-    async def differing(self, world: TargetState, entries: Mapping[str, Entry]) -> list[str]:
-        """The variables and files whose value in `world` is not equal to the one in `entries`."""
-        return await self._do(lambda supervisor, operation: supervisor.differing(operation, world, entries))
+    async def get(self, target: TargetState, name: str) -> bytes:
+        """A variable in the wire format. Raises `TransferError`."""
+        try:
+            return bytes((await self.ask(target, GetRequest(name))).payload)
+        except RequestFailed as error:
+            raise TransferError(f"{name!r} cannot leave the worker: {error}") from None
+
+    async def differing(self, target: TargetState, entries: Mapping[str, Entry]) -> list[str]:
+        """The variables and files whose value in `target` is not equal to the one in `entries`."""
+        async with self._operation():
+            await self._bring_to(target)
+            return await self._worker.differing(entries)
 
     def interrupt(self) -> None:
         """End the running cell, if there is one. It is undone, with the error `Cancelled`."""
-        for operation in list(self._cells):
-            operation.interrupt()
+        for operation in list(self._operations):
+            if operation.is_cell:
+                operation.interrupt()
 
     async def aclose(self) -> None:
-        """End the worker and remove its folder. A later operation starts anew."""
-        if self._live is None:
-            return
-        (thread, supervisor, finalizer), self._live = self._live, None
-        finalizer.detach()
+        """End the worker and remove its folder. A later operation starts a new one."""
         for operation in list(self._operations):
             operation.interrupt()
-        try:
-            await thread.run(Operation(thread.bell), lambda _: _close(thread, supervisor))
-        except OSError as error:
-            raise WorkerError(f"the worker's folder could not be removed: {error}") from error
+        async with self._operation():
+            try:
+                if self._worker.thread:
+                    await self._worker.close()
+            except OSError as error:
+                raise WorkerError(f"the worker's folder could not be removed: {error}") from error
 
-    async def _do(self, job: Callable[[Supervisor, Operation], T], is_cell: bool = False) -> T:
-        if self._live is None:
-            thread = WorkerThread()
-            supervisor = Supervisor(self._setup, thread.bell)
-            finalizer = weakref.finalize(self, _abandon, os.getpid(), thread, supervisor, self._operations)
-            self._live = thread, supervisor, finalizer
-        thread, supervisor, _ = self._live
-        operation = Operation(thread.bell)
+    @contextlib.asynccontextmanager
+    async def _operation(self, *, is_cell: bool = False) -> AsyncIterator[Operation]:
+        operation = Operation(is_cell)
         self._operations.add(operation)
-        if is_cell:
-            self._cells.add(operation)
         try:
-            return await thread.run(operation, partial(job, supervisor))
+            async with self._lock:
+                self._worker.operation = operation
+                try:
+                    yield operation
+                finally:
+                    del self._worker.operation  # Its context could keep this interpreter from being collected.
+        except WorkerExited as exited:
+            raise WorkerError(f"{exited}; try again, or check the installation with `stepwell doctor`") from None
         finally:
             self._operations.discard(operation)
-            self._cells.discard(operation)
 
+    async def _bring_to(self, target: TargetState, *, ping: bool = True) -> None:
+        """Without `ping`, the worker may have died unnoticed."""
+        worker = self._worker
+        if worker.operation.interrupted:
+            raise WorkerExited("Cancelled", "the operation was cancelled")
+        try:
+            usable = worker.alive and await worker.configure(target, ping=ping)
+        except WorkerExited:
+            usable = False
+        if not usable:
+            await worker.start(target)
+        if worker.position != target.id:
+            recovery = Recovery(worker, target)
+            await recovery.restore()
+            worker.position, self._repairs = target.id, recovery.repairs
+            self._unreported = Restored((*self._unreported.notices, *recovery.notices), tuple(recovery.lost))
 
-def _close(thread: WorkerThread, supervisor: Supervisor) -> None:
-    try:
-        supervisor.close()
-    finally:
-        thread.finish()
+    def _completed(self, outcome: Outcome) -> Outcome:
+        """Add what a recovery before this step repaired, and what it had to say."""
+        if (commit := outcome.commit) and (self._repairs.delta or self._repairs.variables):
+            repairs, self._repairs = self._repairs, Commit()
+            merged = {"delta": repairs.delta | commit.delta, "variables": repairs.variables | commit.variables}
+            commit = commit.model_copy(update=merged)
+        return replace(outcome, commit=commit, notices=(*self._report().notices, *outcome.notices))
 
-
-def _abandon(host: int, thread: WorkerThread, supervisor: Supervisor, operations: set[Operation]) -> None:
-    """Clean up after an interpreter that was collected, or is still open when its host exits."""
-    if os.getpid() == host:
-        for operation in list(operations):
-            operation.interrupt()
-        thread.submit(partial(_close, thread, supervisor))
-        if not threading.main_thread().is_alive():
-            thread.join(_EXIT_SECONDS)
+    def _report(self) -> Restored:
+        unreported, self._unreported = self._unreported, Restored()
+        return Restored(tuple(dict.fromkeys(unreported.notices)), unreported.lost)

@@ -11,18 +11,19 @@ import socket
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from stepwell.errors import ChunkError
 from stepwell.schema.settings import Limits
-from stepwell.schema.state import CHUNK_BYTES, Blob, Chunks
-from stepwell.worker import protocol
-from stepwell.worker.capture import IMAGE_BYTES, Capture
+from stepwell.schema.state import Blob, Chunks
+from stepwell.worker import bytecode_cache, validation
+from stepwell.worker.capture import Capture
 from stepwell.worker.fonts import font_list
 from stepwell.worker.process import Process
-from stepwell.worker.protocol import ProtocolError
 from stepwell.worker.thread import WakeupPipe
-from stepwell_sandbox.wire.frames import OUT_OF_MEMORY, FrameError, FrameParser, WireFrame, encode
+from stepwell.worker.validation import ProtocolError
+from stepwell_sandbox.wire import protocol
+from stepwell_sandbox.wire.constants import CHUNK_BYTES, IMAGE_BYTES, OUT_OF_MEMORY
+from stepwell_sandbox.wire.frames import FrameError, FrameParser, WireFrame, encode
 
 _HEADER_BYTES = 256 << 20
 _PIPE_BYTES = 1 << 20
@@ -42,16 +43,18 @@ class WorkerExited(Exception):
 
 
 class Link:
-    def __init__(self, process: Process, limits: Limits, chunks: Chunks, bell: WakeupPipe) -> None:
+    def __init__(self, process: Process, limits: Limits, chunks: Chunks, wakeup: WakeupPipe) -> None:
         self.process = process
         self.known: set[str] = set()
         """The chunks that this worker was given or has put: all that it may read or name."""
         self.capture = Capture(limits)
         self.host_seconds = 0.0
         """Time spent on the host's own work for the worker, which no limit charges to it."""
+        self.header_bytes = 0
+        """The size of the latest message, without its payload."""
         self._limits = limits
         self._chunks = chunks
-        self._bell = bell
+        self._wakeup = wakeup
         self._parser = FrameParser(_HEADER_BYTES + 6 * limits.output_chars, max(limits.value_mb << 20, IMAGE_BYTES))
         self._outbox: deque[Iterator[bytes]] = deque()
         self._unsent = memoryview(b"")
@@ -59,7 +62,7 @@ class Link:
         self._allowance = 0
         self._poll, self._poll_channel = select.poll(), select.poll()
         self._poll_channel.register(process.channel, select.POLLIN)
-        for descriptor in (bell.fileno(), process.channel.fileno(), *process.streams):
+        for descriptor in (wakeup.fileno(), process.channel.fileno(), *process.streams):
             self._poll.register(descriptor, select.POLLIN)
 
     def begin(self, capture: Capture) -> None:
@@ -70,25 +73,23 @@ class Link:
         # A pickle can be larger than its value, and a step may both store and load.
         self._allowance = (4 * self._limits.memory_mb + 2 * self._limits.workspace_mb) << 20
 
-    def show(self, entry: Blob | None) -> Any:
-        """An entry as the worker gets it, which entitles it to the chunks."""
-        if entry is None:
-            return None
+    def grant(self, entry: Blob) -> protocol.Fields:
+        """Let the worker read the chunks of `entry`, and give the form in which it is sent."""
         self.known.update(entry.chunks)
         return {"meta": {}, **entry.model_dump(mode="json")}
 
-    def send(self, message: dict[str, Any], payload: bytes = b"") -> None:
+    def send(self, message: protocol.WireMessage, payload: bytes = b"") -> None:
         self._queue([encode(message, len(payload)), payload])
 
-    def receive(self, seconds: float) -> tuple[protocol.Message, WireFrame] | None:
-        """Wait up to `seconds`, or until the bell rings, for a message that is not about chunks or fonts."""
+    def receive(self, seconds: float) -> protocol.WireMessage | None:
+        """Wait up to `seconds`, or until woken, for a message that is not about chunks or fonts."""
         try:
             self._flush()
             channel = self.process.channel.fileno()
             self._poll.modify(channel, select.POLLIN | (select.POLLOUT if self._unsent or self._outbox else 0))
             ready = dict(self._poll.poll(max(0, min(seconds, 3600)) * 1000))
-            if self._bell.fileno() in ready:
-                self._bell.silence()
+            if self._wakeup.fileno() in ready:
+                self._wakeup.clear()
             if ready.keys() & self.process.streams.keys() and self.read_output() < select.PIPE_BUF:
                 # Let a trickle of output gather, rather than wake for each write. A frame still ends the wait.
                 self._poll_channel.poll(_GATHER_SECONDS * 1000)
@@ -99,8 +100,8 @@ class Link:
             raise ProtocolError(str(error)) from None
         if frame is None:
             return None
-        message = protocol.parse(frame.header)
-        return None if self._serve(message, frame.payload) else (message, frame)
+        message, self.header_bytes = validation.parse(frame), len(frame.header)
+        return None if self._serve(message) else message
 
     def read_output(self) -> int:
         """Take all that the pipes hold, and give its size."""
@@ -159,32 +160,34 @@ class Link:
             else:
                 self._unsent = memoryview(piece)
 
-    def _serve(self, message: protocol.Message, payload: bytearray) -> bool:
+    def _serve(self, message: protocol.WireMessage) -> bool:
         match message:
-            case protocol.Put():
+            case protocol.PutChunk(payload=payload):
                 if len(payload) > CHUNK_BYTES:
                     raise ProtocolError("an oversized chunk")
                 self._spend(len(payload))
                 with self._on_host_time():
                     self._new_keys.append(self._chunks.put(payload))
-            case protocol.Keys(id=number, count=count):
+            case protocol.KeysRequest(id=number, count=count):
                 keys = self._new_keys[len(self._new_keys) - count :]
                 self._new_keys.clear()
                 self.known.update(keys)
-                self.send({"id": number, "keys": keys})
-            case protocol.Read():
+                self.send(protocol.KeysReply(keys, id=number))
+            case protocol.ReadRequest():
                 if not self.known.issuperset(message.keys):
                     raise ProtocolError("the key of a chunk that is not its own")
                 self._queue(self._stream(message))
-            case protocol.Fonts(id=number):
+            case protocol.FontsRequest(id=number):
                 with self._on_host_time():
                     name, content = font_list()
-                self.send({"id": number, "name": name}, content)
+                self.send(protocol.FontsReply(name, id=number), content)
+            case protocol.Uncompiled(paths):
+                bytecode_cache.compile_later(paths)
             case _:
                 return False
         return True
 
-    def _stream(self, request: protocol.Read) -> Iterator[bytes]:
+    def _stream(self, request: protocol.ReadRequest) -> Iterator[bytes]:
         """One chunk is in memory at a time, and goes straight to its place in the worker."""
         at = 0
         try:
@@ -193,13 +196,13 @@ class Link:
                     data = self._chunks.get(key)
                 self._spend(len(data))
                 if at + len(data) <= request.size:
-                    yield from (encode({"id": request.id, "at": at}, len(data)), data)
+                    yield from (encode(protocol.ChunkData(at, id=request.id), len(data)), data)
                 at += len(data)
             if at != request.size:
                 raise ChunkError(f"its chunks hold {at:,} bytes, not {request.size:,}")
-            yield encode({"id": request.id})
+            yield encode(protocol.Acknowledged(id=request.id))
         except ChunkError as error:
-            yield encode({"id": request.id, "error": str(error)})
+            yield encode(protocol.FailureReply(str(error), id=request.id))
 
     def _spend(self, size: int) -> None:
         self._allowance -= max(size, _LEAST_CHUNK_COST)

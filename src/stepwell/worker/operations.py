@@ -79,7 +79,7 @@ class TargetState:
     """The state at one point of the log. It is valid only during the operation that it is passed to."""
 
     id: str | None = None
-    """The last committed step on the path; equal ids mean equal manifests."""
+    """The event that holds the last commit on the path; equal ids mean equal manifests."""
     manifest: Mapping[str, Entry] = field(default_factory=dict)
     steps: Callable[[], Sequence[Step]] = tuple
     """The steps that led here, oldest first; needed only to rebuild what does not load."""

@@ -1,4 +1,4 @@
-"""Bringing a worker to a world, also where the snapshot is not enough.
+"""Bringing a worker to a target state, also where the snapshot is not enough.
 
 What cannot be pickled, and what no longer loads, is made again by the steps that made it. They run
 against recorded effects, and the snapshot then takes back all else that they changed, files included.
@@ -6,32 +6,28 @@ against recorded effects, and the snapshot then takes back all else that they ch
 
 import functools
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from stepwell.schema.state import FILE_PREFIX, Commit, Delta, Entry
-from stepwell.worker.capture import Capture
-from stepwell.worker.cell_run import CellRun, cell_error
+from stepwell.errors import ChunkError
+from stepwell.schema.state import Commit, Delta, Entry
 from stepwell.worker.link import WorkerExited
 from stepwell.worker.operations import Assign, Step, TargetState
-from stepwell.worker.protocol import Done
-from stepwell.worker.thread import Operation
-from stepwell.worker.worker import Worker, apply, difference
-
-_CLASS_PREFIX = "class:"
+from stepwell.worker.worker import RequestFailed, Worker, apply, difference
+from stepwell_sandbox.wire.constants import CLASS_PREFIX, FILE_PREFIX
+from stepwell_sandbox.wire.protocol import RestoreReply
 
 
 class Recovery:
-    """After `restore`, the worker is at the world but for `repairs`; `notices` and `lost` are for the user."""
+    """After `restore`, the worker is at the target but for `repairs`; `notices` and `lost` are for the user."""
 
-    def __init__(self, operation: Operation, world: TargetState, worker: Worker, replace: Callable[[], Worker]) -> None:
+    def __init__(self, worker: Worker, target: TargetState) -> None:
         self.notices: list[str] = []
         self.lost: list[str] = []
         self.repairs = Commit()
-        self._operation = operation
-        self._world = world
+        self._target = target
         self._worker = worker
-        self._replace = replace
-        self._target: Mapping[str, Entry] = world.manifest
+        self._wanted: Mapping[str, Entry] = target.manifest
+        """The manifest of the target, with new entries in place of those that did not load."""
         self._faults: dict[str, str] = {}
         """Why each step that was run again did not commit."""
         self._unloadable: set[tuple[str, str]] = set()
@@ -41,80 +37,79 @@ class Recovery:
         self._fatal: set[str] = set()
         """The steps that cost the worker when they were run again."""
 
-    def restore(self) -> Worker:
+    async def restore(self) -> None:
         while True:
             try:
-                self._attempt()
-                return self._worker
+                return await self._attempt()
             except _StartOver:
-                self._worker = self._replace()
-                self.notices, self.lost, self._target = [], [], self._world.manifest
+                await self._worker.start(self._target)
+                self.notices, self.lost, self._wanted = [], [], self._target.manifest
 
-    def _attempt(self) -> None:
-        loaded = self._load()
-        if any(name.startswith(_CLASS_PREFIX) for name in loaded.missing):
-            loaded = self._rebuild(loaded.missing)  # Its instances load only after that.
+    async def _attempt(self) -> None:
+        loaded = await self._load()
+        if any(name.startswith(CLASS_PREFIX) for name in loaded.missing):
+            loaded = await self._rebuild(loaded.missing)  # Its instances load only after that.
         if loaded.failed:
-            loaded = self._recompute(loaded)
+            loaded = await self._recompute(loaded)
         self.notices += loaded.notices
         if loaded.missing:
-            notices = self._rebuild(loaded.missing).notices
+            notices = (await self._rebuild(loaded.missing)).notices
             self.notices += notices
-        self._worker.configure(self._operation, self._world)
-        if self._target is not self._world.manifest or self.lost:
-            delta = difference(self._world.manifest, self._worker.manifest)
+        await self._worker.configure(self._target)
+        if self._wanted is not self._target.manifest or self.lost:
+            delta = difference(self._target.manifest, self._worker.manifest)
             self.repairs = Commit(delta=delta, variables=dict.fromkeys(self.lost))
 
-    def _load(self) -> Done:
+    async def _load(self) -> RestoreReply:
         """A snapshot that ends a new worker counts as one of which nothing loads."""
         used = self._worker.used
         try:
-            loaded = self._restore(self._target)
+            loaded = await self._worker.restore(self._wanted)
         except WorkerExited as ended:
-            if self._operation.interrupted:
+            if self._worker.operation.interrupted:
                 raise
             if used:
                 raise _StartOver from None
-            self._worker = self._replace()
-            failed = {key: str(ended) for key in self._target if not key.startswith(FILE_PREFIX)}
-            return Done(kind="done", failed=failed)
+            await self._worker.start(self._target)
+            failed = {key: str(ended) for key in self._wanted if not key.startswith(FILE_PREFIX)}
+            return RestoreReply(missing={}, failed=failed, notices=[])
         if used and any("MemoryError" in reason for reason in loaded.failed.values()):
             raise _StartOver
         return loaded
 
-    def _recompute(self, loaded: Done) -> Done:
+    async def _recompute(self, loaded: RestoreReply) -> RestoreReply:
         """Put freshly computed entries in the place of those that failed. All others stay as stored."""
         failed = loaded.failed
         writers = {key: at for at, step in enumerate(self._steps) for key in step.delta if key in failed}
         first, last = min(writers.values(), default=0), max(writers.values(), default=-1)
-        before = self._restore(self._manifest_before(first)) if self._worker.manifest else None
+        before = await self._worker.restore(self._manifest_before(first)) if self._worker.manifest else None
         if before is None or before.failed or before.missing:
             first = 0
-            self._restore({})
+            await self._worker.restore({})
         for step in self._steps[first : last + 1]:
-            if not self._run_again(step):
-                self._skip(step)
+            if not await self._run_again(step):
+                await self._skip(step)
         computed = self._worker.manifest
-        target = {key: entry for key, entry in self._target.items() if key not in failed}
-        loaded = self._restore_what_loads(target | {key: computed[key] for key in failed if key in computed})
-        self._target = dict(self._worker.manifest)
+        target = {key: entry for key, entry in self._wanted.items() if key not in failed}
+        loaded = await self._restore_what_loads(target | {key: computed[key] for key in failed if key in computed})
+        self._wanted = dict(self._worker.manifest)
         self._report_recomputed(failed, last + 1 - first)
         return loaded
 
-    def _skip(self, step: Step) -> None:
+    async def _skip(self, step: Step) -> None:
         """Take a step's result from the store. What it changed and does not load is gone, never stale."""
         manifest = dict(self._worker.manifest)
         apply(manifest, step.delta)
-        self._restore_what_loads(manifest)
+        await self._restore_what_loads(manifest)
 
-    def _restore_what_loads(self, manifest: dict[str, Entry]) -> Done:
-        while (loaded := self._restore(manifest)).failed.keys() & manifest.keys():
+    async def _restore_what_loads(self, manifest: dict[str, Entry]) -> RestoreReply:
+        while (loaded := await self._worker.restore(manifest)).failed.keys() & manifest.keys():
             manifest = {key: entry for key, entry in manifest.items() if key not in loaded.failed}
         return loaded
 
     def _report_recomputed(self, failed: Mapping[str, str], count: int) -> None:
-        stored = self._world.manifest
-        kept = names_in(self._target)
+        stored = self._target.manifest
+        kept = names_in(self._wanted)
         again = [name for name in names_in({key: stored[key] for key in failed if key in stored}) if name in kept]
         self.notices.append(
             f"Part of the snapshot did not load ({next(iter(failed.values()))}), so it fell back on replay: "
@@ -122,30 +117,30 @@ class Recovery:
             + (f", to compute {_listed(again)} anew." if again else ".")
         )
         other = names_in(
-            {key: self._target[key] for key in failed if self._target.get(key) not in (None, stored.get(key))}
+            {key: self._wanted[key] for key in failed if self._wanted.get(key) not in (None, stored.get(key))}
         )
         if other:
             self.notices.append(f"If {_listed(other)} came from the clock or from chance, the value is now another.")
-        for key in stored.keys() - self._target.keys():
+        for key in stored.keys() - self._wanted.keys():
             origin = next((step for step in reversed(self._steps) if key in step.delta), None)
             for name in names_in({key: stored[key]}):
                 if name not in kept:
                     self._lose(name, "its stored value does not load", origin, is_file=key.startswith(FILE_PREFIX))
 
-    def _rebuild(self, missing: Mapping[str, Sequence[str]]) -> Done:
+    async def _rebuild(self, missing: Mapping[str, Sequence[str]]) -> RestoreReply:
         wanted = {step for steps in missing.values() for step in steps}
-        live = _live_values(self._target)
+        live = _live_values(self._wanted)
         while True:
             bystanders = self._bystanders(live, wanted)
             known = len(self._unloadable)
-            needed = self._run_from_snapshots(wanted, bystanders)
+            needed = await self._run_from_snapshots(wanted, bystanders)
             if needed <= wanted and known == len(self._unloadable):
                 break
             wanted |= needed
-        loaded = self._restore(self._target, keep_live=True)
+        loaded = await self._worker.restore(self._wanted, keep_live=True)
         rebuilt = {name: steps for name, steps in live.items() if name not in bystanders}
-        self._report_rebuilt(rebuilt | loaded.missing, loaded.missing, sum(s.id in wanted for s in self._steps))
-        return loaded.model_copy(update={"missing": {}})
+        await self._report_rebuilt(rebuilt | loaded.missing, loaded.missing, sum(s.id in wanted for s in self._steps))
+        return RestoreReply(missing={}, failed=loaded.failed, notices=loaded.notices)
 
     def _bystanders(self, live: Mapping[str, list[str]], wanted: set[str]) -> set[str]:
         """The live values that can stay as they are. The steps of all others are added to `wanted`."""
@@ -160,18 +155,18 @@ class Recovery:
                 return bystanders
             bystanders -= involved
 
-    def _run_from_snapshots(self, wanted: set[str], bystanders: set[str]) -> set[str]:
+    async def _run_from_snapshots(self, wanted: set[str], bystanders: set[str]) -> set[str]:
         """Run each wanted step from the snapshot before it. Gives further steps that a failed one may need."""
-        pinned = {key: entry for key, entry in self._target.items() if _live_values({key: entry}).keys() & bystanders}
+        pinned = {key: entry for key, entry in self._wanted.items() if _live_values({key: entry}).keys() & bystanders}
         manifest: dict[str, Entry] = {}
         writers: dict[str, str] = {}
         needed: set[str] = set()
         for step in self._steps:
             delta = step.delta
             if step.id in wanted and step.id not in self._fatal:
-                before = self._restore(manifest | pinned, keep_live=True)
-                if self._run_again(step):
-                    delta = self._made_again(step)
+                before = await self._worker.restore(manifest | pinned, keep_live=True)
+                if await self._run_again(step):
+                    delta = await self._made_again(step)
                 else:
                     needed.update(earlier for steps in before.missing.values() for earlier in steps)
                     for key in before.failed.keys() & writers.keys():
@@ -181,20 +176,20 @@ class Recovery:
             writers |= dict.fromkeys(delta, step.id)
         return needed
 
-    def _made_again(self, step: Step) -> Delta:
+    async def _made_again(self, step: Step) -> Delta:
         """The delta of a step that has just run again, with new entries for those that gc or damage has taken."""
         now = self._worker.manifest
         other = {key: entry for key, entry in step.delta.items() if entry and now.get(key) != entry}
         variables = {
             key: entry for key, entry in other.items() if _texts(entry, "names") and not _texts(entry, "steps")
         }
-        if variables and (names := self._worker.differing(self._operation, variables).names):
+        if variables and (names := await self._worker.differing(variables)):
             self._strayed[step.id] = list(names)
         else:
             self._strayed.pop(step.id, None)
         return step.delta | {key: now[key] for key in other if key in now and (step.id, key) in self._unloadable}
 
-    def _report_rebuilt(self, rebuilt: Mapping[str, list[str]], absent: Collection[str], count: int) -> None:
+    async def _report_rebuilt(self, rebuilt: Mapping[str, list[str]], absent: Collection[str], count: int) -> None:
         """A value that missed one of its steps is removed: it would be silently wrong."""
         by_id = {step.id: step for step in self._steps}
         gone = []
@@ -211,39 +206,35 @@ class Recovery:
                     f"Check {_listed(doubtful)}: cell {step} computed another {_listed(names)} than the first time."
                 )
         if gone:
-            self._worker.assign(self._operation, self._world.id or "", Assign({}, gone))
+            await self._worker.assign(self._target.id or "", Assign({}, gone))
 
-    def _run_again(self, step: Step) -> bool:
+    async def _run_again(self, step: Step) -> bool:
         """Whether it committed, or else failed as it had the first time."""
         if step.id in self._fatal:
             return False
         worker, action = self._worker, step.action
         # A name that is read-only now may have been an ordinary variable then.
-        worker.configure(self._operation, self._world, protect=False)
+        await worker.configure(self._target, protect=False)
         try:
-            if isinstance(action, Assign):
-                done = worker.assign(self._operation, step.id, action)
-                error = done.error
-            else:
-                limits = worker.setup.limits
-                cell = CellRun(worker.link, self._operation, limits, action.recorded(), worker.functions)
-                done = worker.run(cell, Capture(limits), step.id, action.code, action.on_error)
-                error = cell.output(done.error).error
-        except WorkerExited as ended:
-            done, error = Done(kind="done"), cell_error(ended.type, str(ended))
-        if self._operation.interrupted:
+            done = worker.assign(step.id, action) if isinstance(action, Assign) else worker.run_cell(step.id, action)
+            outcome = await done
+            committed, error = bool(outcome.commit), outcome.output.error
+            fault = f"{error.type}: {error.message}" if error else "it did not finish"
+        except (WorkerExited, RequestFailed, ChunkError) as failure:
+            committed, fault = False, str(failure)
+        if worker.operation.interrupted:
             raise WorkerExited("Cancelled", "the operation was cancelled")
-        if (done.delta is not None or step.undone) and worker.alive:
+        if (committed or step.undone) and worker.alive:
             self._faults.pop(step.id, None)
             return True
-        self._faults[step.id] = f"{error.type}: {error.message}"[:200] if error else "it did not finish"
+        self._faults[step.id] = fault[:200]
         if not worker.alive:
             self._fatal.add(step.id)
             raise _StartOver
         return False
 
     def _lose(self, name: str, why: str, origin: Step | None, *, is_file: bool = False) -> None:
-        if not is_file and not name.startswith(_CLASS_PREFIX):
+        if not is_file and not name.startswith(CLASS_PREFIX):
             self.lost.append(name)
         if origin is None:
             source = "the cell that it came from is not in the log"
@@ -255,9 +246,6 @@ class Recovery:
             source = f"running cell {origin.id} (`{line}`) again failed ({fault})"
         self.notices.append(f"{_listed([name])} is lost: {why}, and {source}. Make it again if it is needed.")
 
-    def _restore(self, manifest: Mapping[str, Entry], *, keep_live: bool = False) -> Done:
-        return self._worker.restore(self._operation, manifest, keep_live=keep_live)
-
     def _manifest_before(self, position: int) -> dict[str, Entry]:
         manifest: dict[str, Entry] = {}
         for step in self._steps[:position]:
@@ -266,13 +254,13 @@ class Recovery:
 
     @functools.cached_property
     def _steps(self) -> Sequence[Step]:
-        steps = self._world.steps()
+        steps = self._target.steps()
         lasting = behind_live_values(step.delta for step in steps)
         return [step for step in steps if not step.undone or step.id in lasting]
 
 
 class _StartOver(Exception):
-    """The worker is of no more use. Each time, one more cause is ruled out, so this ends."""
+    """Recovery needs a new worker. Each restart rules out one more cause, so it cannot go on for ever."""
 
 
 def behind_live_values(deltas: Iterable[Delta]) -> set[str]:
@@ -305,7 +293,7 @@ def _texts(entry: Entry, field: str) -> list[str]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    shown = (re.sub(rf"^{_CLASS_PREFIX}.*:(.*):\d+$", r"\1", name) for name in names[:10])
+    shown = (re.sub(rf"^{CLASS_PREFIX}.*:(.*):\d+$", r"\1", name) for name in names[:10])
     return ", ".join(f"`{name}`" for name in shown) + (" and more" if len(names) > 10 else "")
 
 

@@ -11,7 +11,7 @@ import os
 import queue
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from stepwell.worker.operations import Answer, Host
 
@@ -20,7 +20,7 @@ _CANCEL_SECONDS = 2
 
 
 class WakeupPipe:
-    """Wakes the thread out of `poll`. Ringing a closed bell does nothing."""
+    """Wakes the thread out of `poll`. Once it is closed, `wake` does nothing."""
 
     def __init__(self) -> None:
         reading, writing = os.pipe()
@@ -32,11 +32,11 @@ class WakeupPipe:
     def fileno(self) -> int:
         return self._reading.fileno()
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         with self._lock, contextlib.suppress(ValueError):
             self._writing.write(b".")
 
-    def silence(self) -> None:
+    def clear(self) -> None:
         self._reading.read(4096)
 
     def close(self) -> None:
@@ -46,18 +46,19 @@ class WakeupPipe:
 
 
 class Operation:
-    """One call of the interpreter, as the thread sees it. Make it on the caller's loop."""
+    """One call of the interpreter, which the thread serves in one job or several. Make it on the caller's loop."""
 
-    def __init__(self, bell: WakeupPipe) -> None:
+    def __init__(self, is_cell: bool) -> None:
+        self.is_cell = is_cell
         self.interrupted = False
-        self._bell = bell
+        self._wake: Callable[[], None] = lambda: None
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def interrupt(self) -> None:
         self.interrupted = True
-        self._bell.ring()
+        self._wake()
 
     def on_loop(self, callback: Callable[..., object], *args: object) -> None:
         try:
@@ -71,7 +72,7 @@ class Operation:
                 deliver(await host(name, packed))
             except BaseException as error:
                 deliver(error)
-            self._bell.ring()
+            self._wake()
 
         def start() -> None:
             task = self._loop.create_task(answer())
@@ -83,8 +84,18 @@ class Operation:
     def cancel_calls(self) -> None:
         self.on_loop(lambda: [task.cancel() for task in self._tasks if not task.cancelling()])
 
-    async def outcome(self, future: "asyncio.Future[T]") -> T:
-        """The thread's result. Even when cancelled, wait for it: it may be reading the caller's world."""
+    async def perform(self, thread: "WorkerThread", job: Callable[[], T]) -> T:
+        """Run `job` in `thread`. Even when cancelled, wait for it: it may be reading the caller's state."""
+        future: asyncio.Future[T] = self._loop.create_future()
+
+        def work() -> None:
+            try:
+                self.on_loop(future.set_result, job())
+            except BaseException as error:
+                self.on_loop(future.set_exception, error)
+
+        self._wake = thread.wakeup.wake
+        thread.submit(work)
         try:
             return await asyncio.shield(future)
         except asyncio.CancelledError:
@@ -103,30 +114,17 @@ class WorkerThread:
     """Runs jobs in order. It is a daemon, so that a running cell cannot keep its host from exiting."""
 
     def __init__(self) -> None:
-        self.bell = WakeupPipe()
+        self.wakeup = WakeupPipe()
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="stepwell-interpreter", daemon=True)
         self._thread.start()
-
-    async def run(self, operation: Operation, job: Callable[[Operation], T]) -> T:
-        future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-
-        def work() -> None:
-            try:
-                operation.on_loop(future.set_result, job(operation))
-            except BaseException as error:
-                operation.on_loop(future.set_exception, error)
-
-        self.submit(work)
-        result: T = await operation.outcome(future)
-        return result
 
     def submit(self, job: Callable[[], None]) -> None:
         self._jobs.put(job)
 
     def finish(self) -> None:
-        """From within a job: make it the last."""
-        self.bell.close()
+        """Make the running job the last one."""
+        self.wakeup.close()
         self._jobs.put(None)
 
     def join(self, seconds: float) -> None:

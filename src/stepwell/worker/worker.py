@@ -1,27 +1,36 @@
-"""One live worker, and the snapshot that it holds. Every method blocks, and may raise `WorkerExited`."""
+"""The worker process of one interpreter, and the snapshot that it holds."""
 
 import contextlib
+import functools
 import os
+import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Concatenate, ParamSpec, TypeVar
 
-from stepwell.errors import ConfinementError, InputError
-from stepwell.schema.settings import Limits, OnError, Sandbox
-from stepwell.schema.state import Chunks, Delta, Entry
-from stepwell.worker import bytecode_cache, launch, protocol
+from stepwell.errors import ConfinementError, InputError, WorkerError
+from stepwell.events import OutputDelta
+from stepwell.schema.settings import Limits, Sandbox
+from stepwell.schema.state import CellError, Chunks, Commit, Delta, Entry
+from stepwell.worker import bytecode_cache, launch, validation
 from stepwell.worker.capture import Capture
-from stepwell.worker.cell_run import GRACE_SECONDS, CellRun
+from stepwell.worker.cell_run import GRACE_SECONDS, CellRun, cell_error
 from stepwell.worker.link import Link, WorkerExited
-from stepwell.worker.operations import Assign, TargetState
+from stepwell.worker.operations import Assign, Outcome, RunCell, TargetState
 from stepwell.worker.process import Process
-from stepwell.worker.protocol import Done, ProtocolError
 from stepwell.worker.temp_folder import WorkerFolder
-from stepwell.worker.thread import Operation, WakeupPipe
+from stepwell.worker.thread import Operation, WorkerThread
+from stepwell.worker.validation import ProtocolError
+from stepwell_sandbox.wire import protocol
+from stepwell_sandbox.wire.protocol import ReplyT
 
+P = ParamSpec("P")
+T = TypeVar("T")
+UNKNOWN_POSITION = "(no event)"
 _LEAST_REQUEST_SECONDS = 60
+_EXIT_SECONDS = 5
 _UNLOADED = Entry(size=-1)
 """Held in place of an entry that did not load, so that it differs from whatever is asked for next."""
 
@@ -35,151 +44,238 @@ class WorkerConfig:
     checking: bool
 
 
+class RequestFailed(Exception):
+    """The worker could not do what was asked, and is as it was before."""
+
+
+def _on_thread(method: Callable[Concatenate["Worker", P], T]) -> Callable[Concatenate["Worker", P], Awaitable[T]]:
+    """Make a blocking method awaitable, by running it in the worker's thread as part of the current operation."""
+
+    def hand_over(worker: "Worker", /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
+        worker.thread = worker.thread or WorkerThread()
+        return worker.operation.perform(worker.thread, functools.partial(method, worker, *args, **kwargs))
+
+    return hand_over
+
+
 class Worker:
-    def __init__(self, setup: WorkerConfig, folder: WorkerFolder, bell: WakeupPipe, world: TargetState) -> None:
+    """Its caller sets `operation`, and awaits one method at a time. Each may raise `WorkerExited`."""
+
+    operation: Operation
+    link: Link
+
+    def __init__(self, config: WorkerConfig) -> None:
+        self.config = config
+        self.thread: WorkerThread | None = None
+        self.alive = False
+        self.used = False
+        """Whether this process has loaded or run anything."""
+        self.position: str | None = UNKNOWN_POSITION
+        """The id of the `TargetState` that it is at."""
         self.manifest: dict[str, Entry] = {}
         self.confinement: dict[str, str] = {}
-        self.functions: dict[str, str] = {}
-        self.alive = True
-        self.used = False
-        """Whether it has loaded or run anything."""
-        self.setup = setup
-        self._folder = folder
-        self._backend = launch.choose_backend(setup.sandbox.confinement)
-        self._granted = set(map(_identity, world.inputs.values()))
-        self._libraries = list(world.libraries)
-        self._configured: dict[str, Any] | None = None
-        folder.reset()
-        readable: list[str | Path] = [folder.copies, *world.inputs.values(), *world.libraries, *setup.sandbox.read]
-        readable += filter(None, [bytecode_cache.cache_folder()])
-        self._read = [str(Path(path).absolute()) for path in readable if Path(path).exists()]
-        self._write = [str(folder.workspace), str(folder.scratch)]
-        process = Process(self._backend, self._read, self._write, folder.scratch)
-        self.link = Link(process, setup.limits, setup.chunks, bell)
+        self._folder: WorkerFolder | None = None
 
-    def start(self, operation: Operation) -> None:
-        setup = self.setup
-        settings = {
-            "backend": self._backend,
-            "read": self._read,
-            "write": self._write,
-            "canary": str(self._folder.canary),
-            "workspace": str(self._folder.workspace),
-            "libraries": [str(Path(path).absolute()) for path in self._libraries],
-            "bytecode": str(bytecode_cache.cache_folder() or os.devnull),
-            "limits": setup.limits.model_dump(),
-            "policy": setup.sandbox.policy,
-            "allow_imports": setup.sandbox.allow_imports,
-            "seed": setup.seed,
-            "checking": setup.checking,
-        }
-        done, _ = self.request(operation, settings)
-        if done.error:
-            self.close()
-            raise ConfinementError(f"{done.error.message}; {launch.OPT_OUT}")
-        self.confinement = done.confinement
+    @_on_thread
+    def start(self, target: TargetState) -> None:
+        """Replace the process with an empty one that may read the inputs of `target`."""
+        self._kill()
+        assert self.thread
+        config, cache = self.config, bytecode_cache.cache_folder()
+        backend = launch.choose_backend(config.sandbox.confinement)
+        self._granted, self._libraries = set(map(_identity, target.inputs.values())), list(target.libraries)
+        self._configured: protocol.ConfigureRequest | None = None
+        try:
+            folder = self._folder = self._folder or WorkerFolder()
+            folder.reset()
+            readable = [folder.copies, *target.inputs.values(), *target.libraries, *config.sandbox.read, cache]
+            read = [str(Path(path).absolute()) for path in map(str, filter(None, readable)) if Path(path).exists()]
+            write = [str(folder.workspace), str(folder.scratch)]
+            process = Process(backend, read, write, folder.scratch)
+        except OSError as error:
+            raise WorkerError(f"the worker cannot start: {error}") from error
+        self.link = Link(process, config.limits, config.chunks, self.thread.wakeup)
+        self.alive, self.used, self.position, self.manifest = True, False, UNKNOWN_POSITION, {}
+        request = protocol.StartRequest(
+            backend=backend,
+            read=read,
+            write=write,
+            canary=str(folder.canary),
+            workspace=str(folder.workspace),
+            libraries=[str(Path(path).absolute()) for path in self._libraries],
+            bytecode=str(cache or os.devnull),
+            limits=config.limits.model_dump(),
+            sandbox=config.sandbox.model_dump(),
+            seed=config.seed,
+            checking=config.checking,
+        )
+        try:
+            self.confinement = self._ask(request).confinement
+        except RequestFailed as error:
+            self._kill()
+            raise ConfinementError(f"{error}; {launch.OPT_OUT}") from None
+        self._configure(target)
 
-    def configure(self, operation: Operation, world: TargetState, *, protect: bool = True) -> bool:
-        """Give it the inputs and names of `world`. False if that takes a new worker, with new grants."""
-        for name in world.inputs:
-            if "/" in name or not protocol.is_safe_path(name):
+    def _configure(self, target: TargetState, *, protect: bool = True, ping: bool = False) -> bool:
+        """Give the worker the inputs and names of `target`. False if that takes a new process, with new grants."""
+        assert self._folder
+        for name in target.inputs:
+            if "/" in name or not validation.is_safe_path(name):
                 raise InputError(f"an input cannot be called {name!r}; give it a plain file name")
-        late = {name: path for name, path in world.inputs.items() if _identity(path) not in self._granted}
+        late = {name: path for name, path in target.inputs.items() if _identity(path) not in self._granted}
         copies = self._folder.copy_inputs(late)
-        if copies is None or list(world.libraries) != self._libraries:
+        if copies is None or list(target.libraries) != self._libraries:
             return False
-        self.functions = {function.name: function.doc for function in world.functions}
-        inputs = {**world.inputs, **copies}
-        readonly = world.readonly if protect else frozenset()
-        wanted = {"readonly": readonly, "inputs": inputs, "functions": self.functions}
-        if wanted != self._configured:
-            links = {name: str(Path(path).absolute()) for name, path in inputs.items()}
-            self.request(operation, {**wanted, "kind": "configure", "readonly": sorted(readonly), "inputs": links})
-            self._configured = wanted
+        request = protocol.ConfigureRequest(
+            readonly=sorted(target.readonly) if protect else [],
+            inputs={name: str(Path(path).absolute()) for name, path in {**target.inputs, **copies}.items()},
+            functions={function.name: function.doc for function in target.functions},
+        )
+        if self._configured is None or vars(request) != vars(self._configured):
+            self._ask(request)
+            self._configured = request
+        elif ping:
+            self._ask(protocol.PingRequest())
         return True
 
-    def restore(self, operation: Operation, manifest: Mapping[str, Entry], *, keep_live: bool = False) -> Done:
-        self.used = True
+    configure = _on_thread(_configure)
+
+    @_on_thread
+    def restore(self, manifest: Mapping[str, Entry], *, keep_live: bool = False) -> protocol.RestoreReply:
+        self.used, self.position = True, UNKNOWN_POSITION
         delta = difference(self.manifest, manifest)
-        shown = {key: self.link.show(entry) for key, entry in delta.items()}
-        done, _ = self.request(operation, {"kind": "restore", "delta": shown, "keep_live": keep_live})
+        entries = {key: self.link.grant(entry) if entry else None for key, entry in delta.items()}
+        reply = self._ask(protocol.RestoreRequest(entries, keep_live))
         apply(self.manifest, delta)
-        self.manifest.update(dict.fromkeys(done.failed.keys() & manifest.keys(), _UNLOADED))
-        return done
+        self.manifest.update(dict.fromkeys(reply.failed.keys() & manifest.keys(), _UNLOADED))
+        return reply
 
-    def assign(self, operation: Operation, step: str, action: Assign) -> Done:
-        self.used = True
-        values = {name: self.link.show(blob) for name, blob in action.values.items()}
-        message = {"kind": "assign", "step": step, "values": values, "removed": list(action.removed)}
-        done, _ = self.request(operation, message)
+    @_on_thread
+    def assign(self, step: str, action: Assign, position: str = UNKNOWN_POSITION) -> Outcome:
+        self.used, started = True, time.monotonic()
+        values = {name: self.link.grant(blob) for name, blob in action.values.items()}
+        reply = self._ask(protocol.AssignRequest(step, values, list(action.removed)))
         with self._guarded():
-            self._take(done)
-        return done
+            commit = self._take(reply, position)
+        return Outcome(commit=commit, notices=tuple(reply.notices), seconds=time.monotonic() - started)
 
-    def differing(self, operation: Operation, entries: Mapping[str, Entry]) -> Done:
-        shown = {key: self.link.show(entry) for key, entry in entries.items()}
-        return self.request(operation, {"kind": "differing", "entries": shown})[0]
+    @_on_thread
+    def differing(self, entries: Mapping[str, Entry]) -> list[str]:
+        granted = {key: self.link.grant(entry) for key, entry in entries.items()}
+        return self._ask(protocol.CompareRequest(granted)).differing
 
-    def run(self, cell: CellRun, capture: Capture, step: str, code: str, on_error: OnError) -> Done:
-        self.used = True
-        with self._guarded():
-            self.link.begin(capture)
-            self.link.send({"kind": "run", "step": step, "code": code, "on_error": on_error})
-            done = cell.follow()
-            self._note_uncompiled(done)
-            self._take(done)
-        self.manifest.update(dict.fromkeys(done.failed.keys() & self.manifest.keys(), _UNLOADED))
-        if done.restart:
-            self.close()
-        return done
+    @_on_thread
+    def run_cell(
+        self,
+        step: str,
+        action: RunCell,
+        position: str = UNKNOWN_POSITION,
+        on_output: Callable[[OutputDelta], None] | None = None,
+    ) -> Outcome:
+        """Raises what the cell's host raised, and `WorkerExited` only if the process died before the cell began."""
+        assert self._configured
+        self.used, limits = True, self.config.limits
+        cell = CellRun(self.link, self.operation, limits, action.recorded(), self._configured.functions)
+        try:
+            with self._guarded():
+                self.link.begin(Capture(limits, on_output and functools.partial(self.operation.on_loop, on_output)))
+                self.link.send(protocol.RunRequest(step, action.code, keep_on_error=action.on_error == "keep"))
+                outcome = self._conclude(cell, cell.follow(), position)
+        except WorkerExited as exited:
+            if not (cell.started or cell.abort):
+                raise
+            outcome = cell.outcome(error=cell_error(exited.type, str(exited)))
+        if cell.failure:
+            raise cell.failure
+        return outcome
 
-    def request(self, operation: Operation, message: dict[str, Any]) -> tuple[Done, bytearray]:
-        """For all but cells. Code from cells can run here too (`__setstate__`), so time is limited."""
+    def _conclude(self, cell: CellRun, reply: protocol.RunReply, position: str) -> Outcome:
+        result = reply.result
+        if reply.restart:
+            self._kill()
+        if isinstance(result, protocol.CommitReply):
+            commit = self._take(result, position if cell.may_commit else UNKNOWN_POSITION)
+            return cell.outcome(commit, tuple(commit.variables), result.notices)
+        if result.missing or result.failed:
+            self.position = UNKNOWN_POSITION
+            self.manifest.update(dict.fromkeys(result.failed.keys() & self.manifest.keys(), _UNLOADED))
+        return cell.outcome(None, result.names, result.notices, validation.optional(CellError, result.refusal))
+
+    def _ask(self, request: protocol.WireRequest[ReplyT]) -> ReplyT:
+        """Send any request but a cell. Code from cells can run here too (`__setstate__`), so time is limited."""
         link = self.link
         with self._guarded():
-            link.begin(Capture(self.setup.limits))
-            link.send(message)
-            allowed = max(self.setup.limits.cell_seconds, _LEAST_REQUEST_SECONDS)
+            link.begin(Capture(self.config.limits))
+            link.send(request)
+            allowed = max(self.config.limits.cell_seconds, _LEAST_REQUEST_SECONDS)
             deadline = time.monotonic() - link.host_seconds + allowed
             give_up = None
             while (left := (give_up or deadline + link.host_seconds) - time.monotonic()) > 0:
-                if operation.interrupted and not give_up:
+                if self.operation.interrupted and not give_up:
                     give_up = time.monotonic() + GRACE_SECONDS / 2
                     continue
-                match link.receive(left):
-                    case (Done() as done, frame):
-                        self._note_uncompiled(done)
-                        return done, frame.payload
-                    case (protocol.CallRequest(id=number) | protocol.Displayed(id=number), _):
-                        link.send({"id": number, "stop": False})
+                match message := link.receive(left):
+                    case protocol.FailureReply():
+                        raise RequestFailed(message.reason)
+                    case protocol.CallRequest():
+                        link.send(protocol.CallReply(stop=False, id=message.id))
+                    case protocol.WireRequest():
+                        link.send(protocol.Acknowledged(id=message.id))
+                    case _ if isinstance(message, request.reply_type()):
+                        return message
             if give_up:
                 raise WorkerExited("Cancelled", "the operation was cancelled")
             raise WorkerExited("TimeoutError", f"the worker did not answer in {allowed:g} seconds")
 
-    def close(self) -> None:
+    ask = _on_thread(_ask)
+
+    def _close(self) -> None:
+        """End the process and the thread, and remove the folder."""
+        thread, folder, self.thread, self._folder = self.thread, self._folder, None, None
+        assert thread
+        try:
+            self._kill()
+            if folder:
+                folder.remove()
+        finally:
+            thread.finish()
+
+    close = _on_thread(_close)
+
+    def abandon(self, host_pid: int) -> None:
+        """Clean up after an interpreter that was collected, or is still open when its host exits."""
+        if os.getpid() == host_pid and (thread := self.thread):
+            if operation := getattr(self, "operation", None):
+                operation.interrupt()
+            thread.submit(self._close)
+            if not threading.main_thread().is_alive():
+                thread.join(_EXIT_SECONDS)
+
+    def _kill(self) -> None:
         if self.alive:
             self.alive = False
             self.link.process.close()
 
-    def _note_uncompiled(self, done: Done) -> None:
-        if done.uncompiled:
-            bytecode_cache.compile_later(done.uncompiled)
-
-    def _take(self, done: Done) -> None:
-        if done.delta is not None:
-            protocol.check_delta(done.delta, self.link.known, self.setup.limits.workspace_mb << 20)
-            apply(self.manifest, done.delta)
+    def _take(self, reply: protocol.CommitReply, position: str) -> Commit:
+        commit = validation.record(Commit, reply.commit)
+        validation.check_delta(commit.delta, self.link.known, self.config.limits.workspace_mb << 20)
+        apply(self.manifest, commit.delta)
+        self.position = position
+        return commit
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
-        """A conversation that breaks off cannot be taken up again."""
+        """Kill the process if an exchange breaks off, since the next message could belong to it."""
         try:
             yield
+        except RequestFailed:
+            raise
         except BaseException as error:
             try:
-                self.link.kill()
+                if self.alive:
+                    self.link.kill()
             finally:
-                self.close()
+                self._kill()
             if isinstance(error, ProtocolError):
                 raise WorkerExited("WorkerDied", f"the worker was ended, because it sent {error}") from None
             raise

@@ -1,0 +1,9 @@
+"""The numbers and names on which the host and a worker must agree."""
+
+CHUNK_BYTES = 1 << 20
+INLINE_BYTES = 4096
+IMAGE_BYTES = 20 << 20
+FILE_PREFIX = "file:"
+CLASS_PREFIX = "class:"
+OUT_OF_MEMORY = 86
+"""The exit status of a worker that has no memory left to send a frame with."""

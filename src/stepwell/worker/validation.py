@@ -1,0 +1,78 @@
+"""Checks all that a worker sends. It is untrusted, so an invalid message kills it."""
+
+import functools
+import re
+from collections.abc import Container
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from stepwell.schema.record import Record
+from stepwell.schema.state import Delta, Entry
+from stepwell_sandbox.wire.constants import CHUNK_BYTES, FILE_PREFIX
+from stepwell_sandbox.wire.frames import WireFrame
+from stepwell_sandbox.wire.protocol import KINDS, Fields, WireMessage
+
+R = TypeVar("R", bound=Record)
+_KIND = re.compile(rb'{"kind":"(\w{1,40})"')
+_META_DEPTH = 32
+
+
+class ProtocolError(Exception):
+    """The worker sent something that it must not. The message names it."""
+
+
+@functools.cache
+def _adapter(kind: str) -> TypeAdapter[WireMessage]:
+    return TypeAdapter(KINDS[kind])
+
+
+def parse(frame: WireFrame) -> WireMessage:
+    named = _KIND.match(frame.header)
+    if not named or (kind := named[1].decode()) not in KINDS:
+        raise ProtocolError("a message of an unknown kind")
+    try:
+        message = _adapter(kind).validate_json(frame.header)
+    except ValidationError as error:
+        raise ProtocolError(f"a malformed message ({error.errors()[0]['type']})") from None
+    message.payload = frame.payload
+    return message
+
+
+def record(kind: type[R], fields: Fields) -> R:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise ProtocolError(f"a malformed {kind.__name__} ({error.errors()[0]['type']})") from None
+
+
+def optional(kind: type[R], fields: Fields | None) -> R | None:
+    return None if fields is None else record(kind, fields)
+
+
+def check_delta(delta: Delta, known: Container[str], file_bytes: int) -> None:
+    """Raise `ProtocolError` unless the log, and whoever saves a file from it, can trust `delta`."""
+    for key, entry in delta.items():
+        if key.startswith(FILE_PREFIX) and not is_safe_path(key.removeprefix(FILE_PREFIX)):
+            raise ProtocolError("a file name that leaves the workspace")
+        if entry is not None:
+            _check_entry(entry, known)
+            if key.startswith(FILE_PREFIX) and max(entry.size, (len(entry.chunks) - 1) * CHUNK_BYTES) > file_bytes:
+                raise ProtocolError("a file larger than the workspace")
+
+
+def is_safe_path(path: str) -> bool:
+    return "\0" not in path and all(part not in ("", ".", "..") for part in path.split("/"))
+
+
+def _check_entry(entry: Entry, known: Container[str]) -> None:
+    if not all(key in known for key in entry.chunks):
+        raise ProtocolError("the key of a chunk that is not its own")
+    if not 0 <= entry.size <= len(entry.inline) + len(entry.chunks) * CHUNK_BYTES:
+        raise ProtocolError("an entry of an impossible size")
+    level: list[Any] = [entry.meta]
+    for _ in range(_META_DEPTH):
+        members = (inner for outer in level for inner in (outer.values() if isinstance(outer, dict) else outer))
+        if not (level := [member for member in members if isinstance(member, dict | list)]):
+            return
+    raise ProtocolError("an entry that is nested too deeply")
