@@ -12,6 +12,8 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any
 
+from stepwell_sandbox.confine import packages
+
 
 def use_cache(cache: str) -> list[str]:
     """In a worker. The list collects the sources that had to be compiled."""
@@ -41,7 +43,7 @@ def fill_cache() -> None:
     import py_compile
 
     os.nice(10)
-    folders = [entry for entry in sys.path if os.path.basename(entry) in ("site-packages", "dist-packages")]
+    folders = packages.installed()
     roots = tuple(folder + os.sep for folder in (*folders, os.path.dirname(os.__file__), os.path.dirname(__file__)))
     for path in sys.stdin.read().splitlines():
         if path == os.path.normpath(path) and path.startswith(roots) and path.endswith(".py"):

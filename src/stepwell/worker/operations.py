@@ -50,7 +50,7 @@ class HostFunction:
 
 @dataclass(frozen=True)
 class RunCell:
-    """A cell. `recorded()` gives a host that answers from the log and has no effect."""
+    """A cell. `recorded()` gives its host. In a `Step`, that host answers from the log and has no effect."""
 
     code: str
     on_error: OnError
@@ -105,7 +105,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Restored:
-    """What the user should know of a restore. `lost` variables are gone from the namespace."""
+    """What the user should know of a restore. The `lost` variables are gone from the namespace."""
 
     notices: tuple[str, ...] = ()
     lost: tuple[str, ...] = ()

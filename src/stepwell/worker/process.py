@@ -32,10 +32,14 @@ def python(code: str) -> list[str]:
 def environment(scratch: Path | None) -> dict[str, str]:
     """The clean environment, with the packages that the host finds and a plain Python would not."""
     usual = {*site.getsitepackages(), site.getusersitepackages()}
-    installed = [entry for entry in sys.path if os.path.basename(entry) in ("site-packages", "dist-packages")]
+    installed = [os.path.abspath(entry) for entry in sys.path if _holds_packages(Path(entry))]
     ours = str(Path(stepwell_sandbox.wire.__file__).parents[2])
     extra = [entry for entry in dict.fromkeys([ours, *installed]) if entry not in usual]
     return launch.environment(scratch) | ({"PYTHONPATH": os.pathsep.join(extra)} if extra else {})
+
+
+def _holds_packages(folder: Path) -> bool:
+    return folder.name in ("site-packages", "dist-packages") or any(folder.glob("*.dist-info"))
 
 
 def warm_up() -> None:
