@@ -45,7 +45,7 @@ SAVED = {
     "UTF-16": (separated("\t").encode("utf-16"), "utf-16"),
     "UTF-16 without a mark": (CLEAN.encode("utf-16-be"), "utf-16"),
     "Windows": (CLEAN.encode("cp1252"), "cp1252"),
-    "two encodings": ((HEADER + ROWS[0] + ROWS[1]).encode() + ROWS[2].encode("cp1252"), "mix"),
+    "Macintosh": (CLEAN.encode("mac_roman"), "encoding="),
     "separate accents": (unicodedata.normalize("NFD", CLEAN), "accents"),
     "semicolons": (separated(";"), "semicolons"),
     "bars": (separated("|"), "bars"),
@@ -88,8 +88,11 @@ def test_a_file_as_people_save_it_gives_the_clean_frame_and_tells_how(load, way)
     [
         ("cp1251", ["Москва", "Санкт-Петербург", "Нижний Новгород"]),
         ("cp1250", ["Łódź", "Wrocław", "Białystok", "Częstochowa"]),
+        ("cp1250", ["Kraków", "Gdańsk", "Poznań"]),
+        ("cp1250", ["Dvořák", "Novák", "Černý"]),
+        ("cp932", ["山田"]),
         ("cp932", ["東京都の人口", "おおさか", "さっぽろ市"]),
-        ("cp1252", ["Ærø", "5 €", "l’été"]),
+        ("cp1252", ["Málaga", "5 €", "Besançon", "Zürich"]),
     ],
 )
 def test_legacy_encodings_are_recognised(load, encoding, names):

@@ -1,4 +1,4 @@
-"""Short descriptions of values, for the prompt. Their cost does not grow with the value."""
+"""Short descriptions of values, for the prompt. The cost of a description is bounded."""
 
 from stepwell_sandbox.summary.describe import summarize
 from stepwell_sandbox.summary.grids import tabulate

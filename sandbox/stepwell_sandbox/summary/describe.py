@@ -82,7 +82,7 @@ class _Elided:
 
 
 def _signature(function: Any) -> str:
-    """Defaults are data, unless they are mere switches."""
+    """A function's signature. Defaults other than `None` and booleans are hidden, since they may be data."""
     name = getattr(function.func if isinstance(function, partial) else function, "__name__", "")
     try:
         signature = inspect.signature(function)

@@ -17,7 +17,7 @@ _SCANNED_CELLS = 8_000_000
 
 
 class Grid:
-    """A polars frame, and what the other libraries' tables have in common with it."""
+    """Access to the cells of a polars frame. Subclasses do the same for pandas and pyarrow."""
 
     def __init__(self, frame: Any, *, series: bool = False) -> None:
         self.frame = frame
@@ -44,7 +44,7 @@ class Grid:
         return []
 
     def index_shape(self) -> str:
-        """Empty if the index only numbers the rows."""
+        """The names and types of the index; empty if it only numbers the rows."""
         return ""
 
 
@@ -191,7 +191,7 @@ def _ends(length: int, front: int, back: int) -> list[int]:
 
 
 def _lines(grid: Grid, rows: list[int], columns: list[int], cell_room: int) -> tuple[list[str], bool]:
-    """Comma-separated, which takes far fewer tokens than aligned columns."""
+    """Rows as comma-separated lines, which take far fewer tokens than aligned columns."""
     indexed = bool(grid.index_shape()) or (grid.series and bool(grid.index_names))
     table, complete = _texts(grid, rows, columns, cell_room, indexed=indexed)
     lines = [",".join(map(_quoted, row)) for row in table]

@@ -14,7 +14,7 @@ _FIELD_NAME = re.compile(r"[$@#]?[^\W\d][\w .()/%-]{0,39}")
 
 
 def shape(value: Any, room: int) -> str:
-    """Such as `list[{'id': int, 'tags': list[str]}]`; empty if that would only repeat the type."""
+    """The structure of a value, such as `list[{'id': int}]`; empty if that would only repeat its type."""
     found = _ShapeWalk().union([value], room, 0)
     return "" if found == type_name(value) else value_types.clip(found, 2 * room)
 

@@ -146,7 +146,7 @@ class _Positions:
 
 
 def _ordered(members: Any) -> Any:
-    """The order of a set can change when it is restored, and the prompt should not."""
+    """Sort a small set, since its order can change when it is restored, and the prompt should not."""
     sortable = len(members) <= 1000 and set(map(type, members)) in ({str}, {int}, {float})
     return sorted(members) if sortable else members
 

@@ -33,7 +33,7 @@ def is_grid(value: Any) -> bool:
 
 
 def type_name(value: Any) -> str:
-    """With the package only where the bare name would be taken for pandas' or Python's."""
+    """The name of a value's type, with its package if it could be taken for a type of pandas or Python."""
     kind = type(value)
     package = str(kind.__module__).partition(".")[0]
     if package in ("polars", "pyarrow", "torch") or (package == "numpy" and kind.__name__ == "bool"):

@@ -1,4 +1,4 @@
-"""From the rows under a header to a frame: empty rows, repeated headers, totals and footnotes go."""
+"""Making a frame of the rows under a header, without empty rows, repeated headers, totals and footnotes."""
 
 import math
 import re
@@ -25,7 +25,7 @@ _MAX_FOOTNOTES = 20
 
 
 def frame_of_rows(rows: Sequence[Sequence[Any]], reading: Reading) -> Any:
-    """For files whose cells have types of their own."""
+    """Make a frame of rows whose cells have types, as in a workbook or JSON."""
     header = find_header([list(map(as_text, row)) for row in rows[: head_rows(reading)]], reading)
     return frame_of(header, columns_of(rows[header.body :], len(header.names), typed=True), reading)
 

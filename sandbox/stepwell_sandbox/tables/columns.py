@@ -23,18 +23,18 @@ _PROSE_BYTES = 200
 
 
 @dataclass
-class _Choice:
+class _Ambiguous:
     """A column whose reading may depend on a convention: the decimal mark, or the order of day and month."""
 
     option: str
-    ways: set[Any]
+    conventions: set[Any]
     """The conventions under which every cell can be read."""
-    doubt: str
-    """A cell that they read differently; empty if there is none."""
+    example: str
+    """A cell that the conventions read differently; empty if there is none."""
     read: Callable[[Any], Any]
     text: Any = None
     usual: Any = None
-    """The convention to take, unless the file shows only the other one: then it is in doubt."""
+    """The default convention. It does not apply if the other columns show only the other one."""
 
 
 def typed_frame(columns: list[Column], reading: Reading, *, comma_country: bool = False) -> Any:
@@ -42,33 +42,33 @@ def typed_frame(columns: list[Column], reading: Reading, *, comma_country: bool 
     found = {}
     while columns:  # Each column's text is freed once it has been read.
         column = columns.pop(0)
-        found[column.name] = _Typing(column, reading, comma_country).result()
+        found[column.name] = _ColumnParser(column, reading, comma_country).result()
     reading.columns.update(found)
-    choices = {name: choice for name, choice in found.items() if isinstance(choice, _Choice)}
-    signs = {(choice.option, *choice.ways) for choice in choices.values() if len(choice.ways) == 1}
+    choices = {name: choice for name, choice in found.items() if isinstance(choice, _Ambiguous)}
+    evidence = {(choice.option, *choice.conventions) for choice in choices.values() if len(choice.conventions) == 1}
     for name, choice in choices.items():
-        found[name] = _settle(name, choice, {way for option, way in signs if option == choice.option}, reading)
+        found[name] = _settle(name, choice, {way for option, way in evidence if option == choice.option}, reading)
     return pd.DataFrame(found, copy=False)
 
 
-def _settle(name: str, choice: _Choice, signs: set[Any], reading: Reading) -> Any:
+def _settle(name: str, choice: _Ambiguous, evidence: set[Any], reading: Reading) -> Any:
     given = getattr(reading.options, choice.option)
-    ways = choice.ways if given is None else choice.ways & {given}
-    if len(ways) > 1 and choice.doubt:
+    ways = choice.conventions if given is None else choice.conventions & {given}
+    if len(ways) > 1 and choice.example:
         if choice.usual is None:
-            ways = signs or ways
-        elif choice.usual in signs or not signs:
+            ways = evidence or ways
+        elif choice.usual in evidence or not evidence:
             ways = {choice.usual}
-    if len(ways) == 1 or (ways and not choice.doubt):
+    if len(ways) == 1 or (ways and not choice.example):
         return choice.read(max(ways))
     if not ways:
-        reading.about(name, f"kept @ as text, since {choice.option}={given!r} does not fit", choice.doubt)
+        reading.about(name, f"kept @ as text, since {choice.option}={given!r} does not fit", choice.example)
     elif choice.option == "decimal":
         note = 'kept @ as text: the mark may set off decimals or thousands; pass decimal="." or decimal=","'
-        reading.about(name, note + " to load_table", choice.doubt)
+        reading.about(name, note + " to load_table", choice.example)
     else:
         note = "kept @ as text: the day or the month may come first; pass dayfirst=True or dayfirst=False"
-        reading.about(name, note + " to load_table", choice.doubt)
+        reading.about(name, note + " to load_table", choice.example)
     return _strings(choice.text)
 
 
@@ -107,7 +107,7 @@ def _mapped(text: Any, spellings: dict[str, str]) -> Any:
 
 
 def _cast(text: Any, kind: Any) -> Any:
-    """A failing cast is slow, so a few cells go first."""
+    """Cast text, or give `None`. A failing cast is slow, so a few cells are tried first."""
     try:
         text[:50].cast(kind)
         return text.cast(kind)
@@ -115,7 +115,7 @@ def _cast(text: Any, kind: Any) -> Any:
         return None
 
 
-class _Typing:
+class _ColumnParser:
     def __init__(self, column: Column, reading: Reading, comma_country: bool) -> None:
         self.name, self.stored = column.name, column.stored
         self.reading = reading
@@ -189,7 +189,7 @@ class _Typing:
         whole = _all(pc.equal(pc.floor(floats), floats)) and _are_integers(text)
         if whole and self._is_code(text):
             return _strings(text)
-        loose = self._loose(text)
+        loose = self._text_cells(text)
         doubt = "" if whole else _first(loose, pc.match_substring(loose, "."))
         maybe_thousands = doubt and all(
             _all(_matching(part, _GROUPED_BY_POINT)) for part in (pc.drop_null(loose)[:50], loose)
@@ -206,9 +206,9 @@ class _Typing:
         def read(mark: str) -> Any:
             return values if mark == "." else self._numbers(text).read(mark)
 
-        return _Choice("decimal", {".", ","} if maybe_thousands else {"."}, doubt, read, text, usual=".")
+        return _Ambiguous("decimal", {".", ","} if maybe_thousands else {"."}, doubt, read, text, usual=".")
 
-    def _loose(self, text: Any) -> Any:
+    def _text_cells(self, text: Any) -> Any:
         """The cells that the file holds as text."""
         return text if self.stored is None else _without(text, self.stored)
 
@@ -235,7 +235,7 @@ class _Typing:
             self.note(f"@ may hold a spreadsheet's day numbers; {how} makes them dates")
 
     def _parsed(self, text: Any, parse: Callable[[str], Any], what: str) -> dict[str, Any] | None:
-        """Each distinct cell, parsed. A few cells that spoil a column are named."""
+        """Parse each distinct cell, or give `None`. If only a few cells fail, a line names them."""
         parsed, odd = {}, []
         for cell in pc.unique(pc.drop_null(text)).to_pylist():
             if value := parse(cell):
@@ -252,7 +252,7 @@ class _Typing:
         return None if odd else parsed
 
     def _numbers(self, text: Any) -> Any:
-        loose = self._loose(text)
+        loose = self._text_cells(text)
         parsed = self._parsed(loose, numbers.parse, "numbers")
         if not parsed:
             return None
@@ -281,7 +281,7 @@ class _Typing:
 
         marked = next((cell for cell, number in parsed.items() if "," in cell or "." in cell), "")
         doubt = next((cell for cell, number in parsed.items() if len(set(number.readings.values())) > 1), "")
-        return _Choice("decimal", ways, doubt or (marked if len(ways) == 1 else ""), read, text)
+        return _Ambiguous("decimal", ways, doubt or (marked if len(ways) == 1 else ""), read, text)
 
     def _dates(self, text: Any) -> Any:
         if _all(_matching(pc.drop_null(text)[:50], dates.ISO)) and (found := self._instants(text)) is not None:
@@ -305,7 +305,7 @@ class _Typing:
             self.note(f"read @ as dates{order}{years}", doubt or next(iter(parsed)))
             return found
 
-        return _Choice("dayfirst", ways, doubt, read, text)
+        return _Ambiguous("dayfirst", ways, doubt, read, text)
 
     def _instants(self, text: Any) -> Any:
         # Arrow refuses to cast a time with a zone to a type without one.

@@ -1,4 +1,4 @@
-"""CSV and its kin. Arrow reads regular files; Python's reader, which forgives more, reads the rest."""
+"""Reading delimited text. Arrow reads regular files, and Python's more tolerant reader reads the rest."""
 
 import csv
 import re
@@ -96,7 +96,7 @@ class _Records:
 
 
 def _separator(text: str, usual: str) -> str:
-    """The one that splits most rows, and the first of them, into the same number of fields."""
+    """The separator that splits most rows, and above all the first, into the same number of fields."""
     head, scores = text[:200_000], {}
     for sep in _NAMES:
         rows = [cells for cells, _ in islice(_Records(head, sep, 0), 80) if cells] if sep in head else []
@@ -120,7 +120,7 @@ def _splits_a_table(sep: str, rows: list[list[str]], count: int) -> bool:
 
 
 def _regular(text: str, layout: Layout) -> list[Column] | None:
-    """`None` unless every row has the header's width and no quote is in doubt."""
+    """The columns as Arrow reads them, or `None` if a row has another width or a quote is unbalanced."""
     width, sep = len(layout.header.names), layout.sep
     if not width or sep == " " or not sep.isascii() or f'{sep} "' in text[:200_000]:
         return None
@@ -136,7 +136,7 @@ def _regular(text: str, layout: Layout) -> list[Column] | None:
     except pa.ArrowInvalid:
         return None
     columns = [Column("", column) for column in table.columns]
-    if '"' in text and any(map(_has_line_break, columns)) and not _quotes_are_sound(text, layout):
+    if '"' in text and any(map(_has_line_break, columns)) and not _quotes_are_balanced(text, layout):
         return None
     return columns
 
@@ -146,7 +146,7 @@ def _has_line_break(column: Column) -> bool:
     return b"\n" in characters or b"\r" in characters
 
 
-def _quotes_are_sound(text: str, layout: Layout) -> bool:
+def _quotes_are_balanced(text: str, layout: Layout) -> bool:
     lines = (line[0] for line in _LINE.finditer(text, layout.start))
     try:
         with _long_fields():

@@ -1,4 +1,4 @@
-"""Telling what a file is, by its first bytes before its name, and handing it to its reader."""
+"""Recognising the format of a file, by its first bytes and then its name, and calling that format's reader."""
 
 import bz2
 import difflib
@@ -37,12 +37,12 @@ _SIGNATURES = {
     "PDF": rb"%PDF-",
 }
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*"[^"]*"\s*:|\[\s*[\[{])')
-_PEAK = {"CSV": 6, "JSON": 14, "Parquet": 3, "Arrow": 3}
+_PEAK_MEMORY = {"CSV": 6, "JSON": 14, "Parquet": 3, "Arrow": 3}
 """The most memory that loading takes, as a multiple of the bytes of data."""
 
 
 @dataclass
-class _Source:
+class _OpenedFile:
     path: str
     name: str
     open: Callable[[], Any]
@@ -93,7 +93,7 @@ def _check_text_option(reading: Reading) -> None:
         raise TableError(f"text= names {several(unknown)}, but the columns are {several(sorted(reading.columns))}")
 
 
-def _source(path: str) -> _Source:
+def _source(path: str) -> _OpenedFile:
     try:
         with open(path, "rb") as file:
             start = file.read(16)
@@ -105,10 +105,10 @@ def _source(path: str) -> _Source:
         raise TableError("it may not be read from here; give it to the session with files= or --file") from None
     for compression, (signature, opener) in _COMPRESSIONS.items():
         if re.match(signature, start):
-            return _Source(path, path, lambda opener=opener: opener(path), compression)  # type: ignore[misc]
+            return _OpenedFile(path, path, lambda opener=opener: opener(path), compression)  # type: ignore[misc]
     if start.startswith(b"PK\x03\x04") and (member := _only_member(path)):
-        return _Source(path, member, lambda: zipfile.ZipFile(path).open(member), "zip")
-    return _Source(path, path, lambda: open(path, "rb"))
+        return _OpenedFile(path, member, lambda: zipfile.ZipFile(path).open(member), "zip")
+    return _OpenedFile(path, path, lambda: open(path, "rb"))
 
 
 def _alternatives(path: str) -> str:
@@ -119,7 +119,7 @@ def _alternatives(path: str) -> str:
 
 
 def _only_member(path: str) -> str | None:
-    """The file in an archive; `None` if the archive is a workbook."""
+    """The name of the one file in a zip archive, or `None` if the archive is a workbook."""
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if not re.search(r"/$|__MACOSX|\.DS_Store", name)]
     if "[Content_Types].xml" in names or "mimetype" in names:
@@ -129,7 +129,7 @@ def _only_member(path: str) -> str | None:
     return names[0]
 
 
-def _format(source: _Source, head: bytes) -> str:
+def _format(source: _OpenedFile, head: bytes) -> str:
     if not head:
         raise TableError("it is empty; export it again")
     for kind, signature in _SIGNATURES.items():
@@ -139,7 +139,7 @@ def _format(source: _Source, head: bytes) -> str:
     return "JSON" if named_json or _JSON_START.match(head) else "CSV"
 
 
-def _load(source: _Source, reading: Reading) -> Any:
+def _load(source: _OpenedFile, reading: Reading) -> Any:
     head = source.read(_HEAD_BYTES)
     kind, lazy = _format(source, head), reading.options.lazy
     if kind in ("HTML or XML", "PDF"):
@@ -164,18 +164,18 @@ def _load(source: _Source, reading: Reading) -> Any:
     return database
 
 
-def _database(source: _Source, dialect: str, reading: Reading) -> Any:
+def _database(source: _OpenedFile, engine: str, reading: Reading) -> Any:
     if source.compression:
         raise TableError("it is a compressed database; unpack it first")
-    database = open_database(source.path, dialect)
+    database = open_database(source.path, engine)
     if reading.options.sheet is not None:
         return database[next(iter(reading.choose(database.tables)))]
     reading.tell(f"a database with the tables {several(list(database.tables))}: {database.usage()}")
     return database
 
 
-def _too_large(source: _Source, kind: str) -> bool:
-    room = large.free_memory() // _PEAK[kind]
+def _too_large(source: _OpenedFile, kind: str) -> bool:
+    room = large.free_memory() // _PEAK_MEMORY[kind]
     if kind != "Parquet" or source.compression:
         return source.exceeds(room)
     import pyarrow.parquet
@@ -185,19 +185,19 @@ def _too_large(source: _Source, kind: str) -> bool:
     return bool(max(packed, 8 * found.num_rows * found.num_columns) > room)
 
 
-def _frame(source: _Source, kind: str, reading: Reading) -> Any:
+def _frame(source: _OpenedFile, kind: str, reading: Reading) -> Any:
     if kind in ("Parquet", "Arrow"):
         with io.BytesIO(source.read()) if source.compression else source.open() as file:
             return pd.read_parquet(file) if kind == "Parquet" else pd.read_feather(file)
     text = decode(source.read(), reading)
     if kind == "CSV":
         return read_delimited(text, reading, usual=source.usual_separator)
-    from stepwell_sandbox.tables.documents import read_json
+    from stepwell_sandbox.tables.json_tables import read_json
 
     return read_json(text, reading)
 
 
-def _scan(source: _Source, kind: str, head: bytes, reading: Reading) -> str:
+def _scan(source: _OpenedFile, kind: str, head: bytes, reading: Reading) -> str:
     if kind == "Arrow" or source.compression not in (("",) if kind == "Parquet" else ("", "gzip")):
         raise TableError("it is too large to load, and DuckDB cannot query it; save it as plain CSV or Parquet")
     if kind == "CSV":

@@ -14,7 +14,7 @@ MISSING = (
     *("NA", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "<NA>", "NULL", "null", "None"),
     *("NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
 )
-"""As pandas has them."""
+"""The words that pandas reads as a missing value."""
 
 NO_VALUE = {
     *(word.lower() for word in MISSING),
@@ -22,7 +22,7 @@ NO_VALUE = {
     *("missing", "unknown", "not available", "(blank)", "(null)", "\\n"),
     *("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 }
-"""In lower case. They mean a missing value only among numbers, dates or booleans."""
+"""Lower-case words that mean a missing value only among numbers, dates or booleans."""
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks."""
+"""Reading Excel and OpenDocument workbooks."""
 
 import io
 import re
@@ -52,7 +52,7 @@ def _frame(sheet: Any, reading: Reading) -> Any:
 
 
 def _tell_of_lost_cells(data: bytes, reading: Reading) -> None:
-    """The reader gives these as empty cells, and says nothing."""
+    """Report error cells and uncomputed formulas, which calamine gives as empty cells."""
     if not zipfile.is_zipfile(io.BytesIO(data)):
         return
     errors = uncomputed = 0

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines."""
+"""Reading JSON and JSON Lines as tables."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from stepwell_sandbox.tables.text_cells import column_of
 _GAP = re.compile(r"[\s,\x1e]*")
 _EXTRAS = re.compile(r'("(?:[^"\\]|\\.)*+")|//[^\r\n]*|/\*.*?\*/|,(?=\s*[\]}])', re.DOTALL)
 _ESCAPES = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
-"""Sound escapes, or else half of a pair, as left by a text that was cut within an emoji."""
+"""Matches a valid escape as group 1, or a lone surrogate, as left by a text that was cut within an emoji."""
 _MAX_LEVELS = 4
 
 
@@ -42,7 +42,7 @@ def read_json(text: str, reading: Reading) -> Any:
 
 
 def _values(text: str, reading: Reading) -> list[Any]:
-    """One document, or one after another."""
+    """Parse the JSON values in a text, which may hold several in a row."""
 
     def record(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields = dict(pairs)
@@ -99,7 +99,7 @@ def _record_lists(document: dict[str, Any], prefix: str = "") -> dict[str, list[
 
 
 def _keyed(document: dict[str, Any], reading: Reading) -> list[Any]:
-    """An object of objects: records by key, or columns by row number as pandas writes them."""
+    """The records of an object of objects, which holds records by key, or columns as pandas writes them."""
     labels = list(dict.fromkeys(label for part in document.values() for label in part))
     if not all(label.isdigit() for label in labels) or all(key.isdigit() for key in document):
         name = "_key" if "key" in labels else "key"
@@ -117,7 +117,7 @@ def _frame(items: list[Any], reading: Reading) -> Any:
         reading.tell("it has no rows")
     fields: dict[str, list[Any]] = {}
     records = [item if isinstance(item, dict) else {} if item is None else {"value": item} for item in items]
-    _spread(records, "", fields, reading)
+    _flatten(records, "", fields, reading)
     named = dict(zip(clean_names(list(fields), reading), fields.values(), strict=True))
     nested = {name for name, cells in named.items() if not {list, dict}.isdisjoint(map(type, cells))}
     columns = [column_of(name, cells, typed=True) for name, cells in named.items() if name not in nested]
@@ -126,7 +126,7 @@ def _frame(items: list[Any], reading: Reading) -> Any:
     return pd.DataFrame(series, index=range(len(items)), copy=False)
 
 
-def _spread(records: list[dict[str, Any]], prefix: str, fields: dict[str, list[Any]], reading: Reading) -> None:
+def _flatten(records: list[dict[str, Any]], prefix: str, fields: dict[str, list[Any]], reading: Reading) -> None:
     keys = dict.fromkeys(key for record in records for key in record)
     if len(keys) * len(records) > 1_000_000 + 200 * sum(map(len, records)):
         raise TableError("its records have almost no keys in common; read it with json.load")
@@ -134,7 +134,7 @@ def _spread(records: list[dict[str, Any]], prefix: str, fields: dict[str, list[A
         cells, name = [record.get(key) for record in records], prefix + key
         if _are_fields(cells) and prefix.count(".") < _MAX_LEVELS:
             reading.about(name, "spread the objects in @ over columns with dotted names")
-            _spread([cell or {} for cell in cells], f"{name}.", fields, reading)
+            _flatten([cell or {} for cell in cells], f"{name}.", fields, reading)
             continue
         while name in fields:
             name += "_"
