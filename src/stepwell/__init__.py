@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from stepwell.agent.results import Cell, Result
     from stepwell.cells.bindings import Lazy
     from stepwell.errors import (
         ConfigError,
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from stepwell.session.async_session import AsyncSession
     from stepwell.session.blocking import Session
     from stepwell.session.replaying import ReplayReport
-    from stepwell.session.results import Cell, Result
     from stepwell.session.transcript import Transcript
     from stepwell.store import Store, open_store
     from stepwell.tools import MCPServer, tool
@@ -51,7 +51,7 @@ _HOMES = {
     "session.blocking": "Session",
     "session.async_session": "AsyncSession",
     "session.replaying": "ReplayReport",
-    "session.results": "Cell Result",
+    "agent.results": "Cell Result",
     "session.transcript": "Transcript",
     "schema.settings": "Limits ModelSettings Sandbox",
     "store": "Store open_store",

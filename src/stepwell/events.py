@@ -8,7 +8,7 @@ from pydantic import Field
 
 from stepwell.messages import Image, Message, ToolCall, ToolSpec, Usage
 from stepwell.schema.record import Record
-from stepwell.schema.settings import Limits, Mode, ModelSettings, OnError, Previews, Sandbox
+from stepwell.schema.settings import Limits, ModelSettings, ModeName, OnError, Previews, Sandbox
 from stepwell.schema.state import Blob, Commit, Output, Table
 
 Status = Literal["finished", "paused", "limit", "stalled", "cancelled", "aborted"]
@@ -25,7 +25,7 @@ class Logged(Record):
     """An event in the log. The journal fills in `session`, `parent` and `seq`."""
 
     aside: ClassVar[bool] = False
-    """An aside hangs off the path: the next event does not take it as parent."""
+    """Whether it is left out of every path: no event takes it as its parent."""
 
     kind: str
     id: str = Field(default_factory=new_id)
@@ -44,7 +44,7 @@ class Options(Record):
     recovery_model: str | None = None
     settings: ModelSettings = ModelSettings()
     instructions: str = ""
-    mode: Mode = "fenced"
+    mode: ModeName = "fenced"
     previews: Previews = "values"
     on_error: OnError = "undo"
     limits: Limits = Limits()
@@ -53,6 +53,11 @@ class Options(Record):
     skills: tuple[str, ...] | None = None
     approval: tuple[tuple[str, str], ...] = ()
     tools: tuple[ToolSpec, ...] = ()
+
+    @property
+    def has_cells(self) -> bool:
+        """Whether the mode has an interpreter."""
+        return self.mode != "tools"
 
 
 class SessionStarted(Logged):
@@ -313,6 +318,8 @@ class OutputDelta(Record):
     text: str
     table: Table | None = None
     """What `display` showed, where `text` is just its text form."""
+    cell: str = ""
+    """The id of the event that started the cell."""
 
 
 class Retrying(Record):

@@ -74,7 +74,7 @@ def reply(request):
     token = os.urandom(6).hex()
     return f"```python\\ntry: effect('{token}')\\nexcept Exception: pass\\nsubmit(add('{token}'))\\n```"
 s = Session.resume(sys.argv[1], model=ScriptedModel(reply), tools=[effect])
-print(s._runtime.notebook.interpreter.pid, flush=True)
+print(s._runtime.executor.interpreter.pid, flush=True)
 if s.status == "interrupted":
     print(s.proceed().value, flush=True)
 while True:

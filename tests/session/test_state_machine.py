@@ -111,7 +111,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule()
     def kill(self):
-        if pid := self.session._runtime.notebook.interpreter.pid:
+        if pid := self.session._runtime.executor.interpreter.pid:
             os.kill(pid, signal.SIGKILL)
 
     @rule()

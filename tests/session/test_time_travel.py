@@ -10,7 +10,7 @@ from support.script import assert_append_only, cell, in_new_process, told
 
 
 def kill_worker(session):
-    os.kill(session._runtime.notebook.interpreter.pid, signal.SIGKILL)
+    os.kill(session._runtime.executor.interpreter.pid, signal.SIGKILL)
 
 
 def test_a_new_process_gets_conversation_and_variables_without_running_old_cells(new_session):

@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Protocol
 
-from stepwell.cells.fences import has_closed_a_cell
 from stepwell.errors import ModelError
 from stepwell.events import ContextReset, PrefixSet, Told
 from stepwell.log.conversation import size_of
+from stepwell.log.journal import Journal
 from stepwell.loop.requests import Requests
 from stepwell.messages import Message, ToolSpec
 from stepwell.models.base import Request
@@ -14,7 +15,6 @@ from stepwell.prompt import compaction, observation, variables
 from stepwell.prompt.budget import COMPACT_FROM, COMPACT_TO, Gauge
 from stepwell.prompt.compaction import Line
 from stepwell.prompt.render import paragraphs, render
-from stepwell.session.wiring import Runtime
 from stepwell.util.text import clip
 
 log = logging.getLogger("stepwell")
@@ -23,63 +23,52 @@ _SUMMARY_CHARS = 6_000
 _RECORD_CHARS = 200_000
 _LEAST_RECORD_CHARS = 1_000
 
-PYTHON = ToolSpec(
-    name="python",
-    description="Run a cell of Python in the persistent interpreter, and get its output.",
-    parameters={"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]},
-)
-READ_RESULT = ToolSpec(
-    name="read_result",
-    description="Read a part of an earlier result that was cut short, from a character offset on.",
-    parameters={
-        "type": "object",
-        "properties": {"handle": {"type": "integer"}, "offset": {"type": "integer"}},
-        "required": ["handle"],
-    },
-)
+
+class Prefix(Protocol):
+    """What a mode adds to each request."""
+
+    def system_prompt(self) -> str: ...
+
+    def native_tools(self) -> tuple[ToolSpec, ...]: ...
+
+    def where(self, handle: int) -> str:
+        """How the model reads the whole of a result that was cut short."""
 
 
 class ContextWindow:
-    def __init__(self, runtime: Runtime, requests: Requests) -> None:
+    def __init__(self, journal: Journal, requests: Requests, mode: Prefix, most_chars: dict[str, int]) -> None:
         self.demand = ""
         """What the turn's question says of the answer's type; it outlasts any reset."""
-        self._runtime = runtime
+        self._journal = journal
+        self._mode = mode
+        self._most_chars = most_chars
         self._requests = requests
         self._window: int | None = None
 
     @property
     def gauge(self) -> Gauge:
-        return Gauge(self._runtime.view.conversation, self._window)
+        return Gauge(self._journal.view.conversation, self._window)
 
     def result_cap(self, text: str = "") -> int:
-        return self.gauge.result_cap(self._runtime.options.limits.result_chars, text)
-
-    def where(self, handle: int) -> str:
-        return f"read_result(handle={handle})" if self._runtime.options.mode == "tools" else f"history[{handle}]"
+        return self.gauge.result_cap(self._journal.view.options.limits.result_chars, text)
 
     async def prepare(self) -> None:
         """Learn the window, and log the prefix if it is new."""
-        runtime, model = self._runtime, self._requests.model("step")
-        stated = runtime.options.limits.context_tokens or await model.window()
-        if stated and (reply := runtime.options.settings.max_tokens):
+        view, model = self._journal.view, self._requests.model("step")
+        stated = view.options.limits.context_tokens or await model.window()
+        if stated and (reply := view.options.settings.max_tokens):
             stated = max(min(stated, int((stated - reply) / COMPACT_FROM)), stated // 2)
-        most_chars = runtime.most_chars.get(model.name)
+        most_chars = self._most_chars.get(model.name)
         self._window = min(filter(None, (stated, most_chars and self._in_tokens(most_chars))), default=None)
-        if runtime.view.conversation.prefix_outdated:
-            runtime.journal.note(PrefixSet(system=self._system(), tools=self.native_tools()))
-
-    def native_tools(self) -> tuple[ToolSpec, ...]:
-        options = self._runtime.options
-        if options.mode == "tools":
-            return (*options.tools, READ_RESULT) if options.tools else ()
-        return (PYTHON, *options.tools) if options.mode == "native" else ()
+        if view.conversation.prefix_outdated:
+            self._journal.note(PrefixSet(system=self._mode.system_prompt(), tools=self._mode.native_tools()))
 
     def news(self) -> str:
-        return observation.news(self._runtime.view, self._table_cap())
+        return observation.news(self._journal.view, self._table_cap())
 
     async def request(self) -> Request:
         await self.prepare()
-        journal = self._runtime.journal
+        journal = self._journal
         if news := self.news():
             journal.note(Told(text=news, cause="news"))
         if self.gauge.fullness >= COMPACT_FROM:
@@ -89,9 +78,8 @@ class ContextWindow:
         conversation = journal.view.conversation
         prefix = conversation.prefix
         assert prefix is not None
-        settings = self._runtime.options.settings
-        is_whole = has_closed_a_cell if self._runtime.options.mode == "fenced" else None
-        return Request(prefix.system, tuple(conversation.messages), prefix.tools, settings, prefix.id, is_whole)
+        settings = self._journal.view.options.settings
+        return Request(prefix.system, tuple(conversation.messages), prefix.tools, settings, prefix.id)
 
     async def make_room(self) -> bool:
         """The provider knows better than the estimate, so from now on requests stay under what did not fit.
@@ -105,7 +93,7 @@ class ContextWindow:
         if not await self._compact():
             self._window = before
             return False
-        self._runtime.most_chars[name] = most_chars
+        self._most_chars[name] = most_chars
         return True
 
     def _in_tokens(self, chars: int) -> int:
@@ -113,40 +101,20 @@ class ContextWindow:
 
     async def enter_frame(self, task: str) -> None:
         opening = Message(role="user", text=paragraphs(self._standing(), task, self.demand))
-        await self._runtime.journal.commit(ContextReset(cause="continue_as", messages=(opening,)))
-
-    def _system(self) -> str:
-        runtime = self._runtime
-        options, tools = runtime.options, runtime.tools
-
-        def spelled(spec: ToolSpec) -> str:
-            fields = spec.parameters.get("properties", {})
-            signature = tools[spec.name].signature if spec.name in tools else f"{spec.name}({', '.join(fields)})"
-            explained = [f"{name}: {field['description']}" for name, field in fields.items() if "description" in field]
-            text = " ".join(" ".join((spec.description, *explained)).split())
-            return f"{signature}: {text}" if text and options.mode == "fenced" else signature
-
-        return render(
-            "system",
-            mode=options.mode,
-            functions=[spelled(spec) for spec in options.tools],
-            can_spawn=runtime.depth < options.limits.depth,
-            instructions=options.instructions,
-            knowledge=runtime.knowledge.system_text(),
-        )
+        await self._journal.commit(ContextReset(cause="continue_as", messages=(opening,)))
 
     def _table_cap(self, share: float = 0.2) -> int:
         return min(_TABLE_CHARS, self.gauge.chars(share) or _TABLE_CHARS)
 
     def _standing(self) -> str:
-        """What no reset may take away, besides the question."""
-        view, cap = self._runtime.view, self._table_cap(0.12)
+        """The notes, files and variables, which every shortened conversation keeps."""
+        view, cap = self._journal.view, self._table_cap(0.12)
         table = variables.describe(view.namespace, view.options.previews, cap)
         return paragraphs(observation.notes(view, cap), observation.files(view, cap // 4), table)
 
     async def _compact(self) -> bool:
         """One logged step. Returns whether the conversation has become shorter."""
-        conversation = self._runtime.view.conversation
+        conversation = self._journal.view.conversation
         lines, summary = self._with_handles(), conversation.summary
         if not self.gauge.fits([line.message for line in lines], COMPACT_TO):
             lines, summary = await self._with_summary()
@@ -154,14 +122,14 @@ class ContextWindow:
         if size_of(messages) >= conversation.chars and not any(message.native for message in conversation.messages):
             return False
         handles = tuple(line.handle for line in lines)
-        await self._runtime.journal.commit(
+        await self._journal.commit(
             ContextReset(cause="compaction", messages=messages, handles=handles, summary=summary)
         )
         return True
 
     def _with_handles(self) -> list[Line]:
-        older, latest = compaction.split(self._runtime.view.conversation, compaction.LATEST_STEPS)
-        shortened = compaction.as_handles(compaction.lasting(older), self.where)
+        older, latest = compaction.split(self._journal.view.conversation, compaction.LATEST_STEPS)
+        shortened = compaction.as_handles(compaction.lasting(older), self._mode.where)
         return [*shortened, *compaction.lasting(latest), *self._tail()]
 
     def _tail(self) -> list[Line]:
@@ -169,7 +137,7 @@ class ContextWindow:
         return [compaction.passing(standing)] if standing else []
 
     async def _with_summary(self) -> tuple[list[Line], str]:
-        view = self._runtime.view
+        view = self._journal.view
         assert view.turn is not None
         question, tail = paragraphs(view.turn.task, self.demand), self._tail()
         summary_room = min(_SUMMARY_CHARS, self.gauge.chars(0.1) or _SUMMARY_CHARS)
@@ -181,7 +149,7 @@ class ContextWindow:
             if steps <= 1 or size_of(line.message for line in latest) <= room:
                 break
         if size_of(line.message for line in latest) > room:
-            latest = compaction.squeezed(latest, max(room, self.result_cap() // 2), self.where)
+            latest = compaction.squeezed(latest, max(room, self.result_cap() // 2), self._mode.where)
         worked = any(line.message.role == "assistant" for line in older)
         summary = await self._summarise(older, summary_room) if worked else view.conversation.summary
         lead = f"Earlier steps were shortened to this summary:\n{summary}" if summary else ""
@@ -189,10 +157,10 @@ class ContextWindow:
         return [Line(opening, None), *latest, *tail], summary
 
     async def _summarise(self, lines: Sequence[Line], room: int) -> str:
-        earlier = self._runtime.view.conversation.summary
+        earlier = self._journal.view.conversation.summary
         model = self._requests.model("summary")
         window = self._window if model is self._requests.model("step") else await model.window() or self._window
-        record_room = min(_RECORD_CHARS, Gauge(self._runtime.view.conversation, window).chars(0.6) or _RECORD_CHARS)
+        record_room = min(_RECORD_CHARS, Gauge(self._journal.view.conversation, window).chars(0.6) or _RECORD_CHARS)
         try:
             reply = await self._summary_of(lines, room, record_room)
         except ModelError as error:

@@ -1,8 +1,11 @@
-"""How each mode turns replies into calls, and results into text."""
+"""One class for each mode: how it turns replies into calls, and results into text. `MODES` names them."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from stepwell.agent.context_window import PYTHON, READ_RESULT, ContextWindow
+from stepwell.agent.context_window import ContextWindow
 from stepwell.agent.run_scope import RunScope
 from stepwell.cells import fences, history_items
 from stepwell.cells.output_spec import Mismatch
@@ -12,9 +15,11 @@ from stepwell.events import CallFinished, CellStarted, new_id
 from stepwell.hooks import ToolResult
 from stepwell.log import CellRecord, View
 from stepwell.loop.gate import CallTarget
-from stepwell.messages import Message, ToolCall
+from stepwell.messages import Message, ToolCall, ToolSpec
 from stepwell.models.base import Request
 from stepwell.prompt.observation import observe
+from stepwell.prompt.render import render
+from stepwell.schema.settings import ModeName
 from stepwell.schema.state import Blob
 from stepwell.tools import as_text
 from stepwell.util.text import clip, digest, printable
@@ -25,17 +30,46 @@ _CUT_CELL = (
     "Your cell has no closing ```, so it was probably cut off by the token limit, and it did not run. "
     "Write a shorter cell, and split the work over several steps."
 )
+PYTHON = ToolSpec(
+    name="python",
+    description="Run a cell of Python in the persistent interpreter, and get its output.",
+    parameters={"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]},
+)
+READ_RESULT = ToolSpec(
+    name="read_result",
+    description="Read a part of an earlier result that was cut short, from a character offset on.",
+    parameters={
+        "type": "object",
+        "properties": {"handle": {"type": "integer"}, "offset": {"type": "integer"}},
+        "required": ["handle"],
+    },
+)
 
 
-class SessionDialect:
-    def __init__(self, activity: RunScope) -> None:
-        self.context = ContextWindow(activity.runtime, activity.requests)
-        self._activity = activity
-        self._journal = activity.runtime.journal
-        self._mode = activity.runtime.options.mode
-        if activity.expectation.schema is not None:
-            how = "Reply with JSON alone:" if self._mode == "tools" else "End with submit(value), where value is"
-            self.context.demand = f"{how} {activity.expectation.describe()}"
+class BaseMode(ABC):
+    """What all modes share of the loop's `Mode` protocol. One object serves one `ask` or `proceed`."""
+
+    answer_with = ""
+    """How the model is told to give an answer of the type that was asked for."""
+
+    def __init__(self, scope: RunScope) -> None:
+        self._scope = scope
+        self._journal = scope.agent.journal
+        self.context = ContextWindow(self._journal, scope.requests, self, scope.agent.models.most_chars)
+        if scope.output_spec.schema is not None:
+            self.context.demand = f"{self.answer_with} {scope.output_spec.describe()}"
+
+    @abstractmethod
+    def native_tools(self) -> tuple[ToolSpec, ...]: ...
+
+    @abstractmethod
+    def where(self, handle: int, field: str = "") -> str: ...
+
+    @abstractmethod
+    def target(self, name: str) -> CallTarget: ...
+
+    @abstractmethod
+    def judge(self, text: str) -> Blob | str | None: ...
 
     @property
     def _view(self) -> View:
@@ -53,35 +87,29 @@ class SessionDialect:
         assert self._view.turn and self._view.turn.frame
         await self.context.enter_frame(self._view.turn.frame.task)
 
-    def calls_in(self, reply: Message) -> tuple[ToolCall, ...]:
-        if reply.calls or self._mode != "fenced":
-            return reply.calls
-        blocks = fences.find_cells(reply.text)
-        if not blocks and (code := fences.bare_submit(reply.text)):
-            blocks = [fences.Block(code, closed=True)]
-        return tuple(
-            ToolCall(id=new_id(), name=PYTHON.name, arguments={"code": block.code})
-            if block.closed
-            else ToolCall(id=new_id(), name=PYTHON.name, malformed=block.code)
-            for block in blocks
+    def system_prompt(self) -> str:
+        agent, options = self._scope.agent, self._view.options
+        return render(
+            "system",
+            mode=options.mode,
+            functions=[self._spelled(spec) for spec in options.tools],
+            can_spawn=agent.supervision.depth < options.limits.depth,
+            instructions=options.instructions,
+            knowledge=agent.memory.system_text(),
         )
 
+    def _spelled(self, spec: ToolSpec) -> str:
+        tool = self._scope.agent.tools.get(spec.name)
+        return tool.signature if tool else f"{spec.name}({', '.join(spec.parameters.get('properties', {}))})"
+
+    def calls_in(self, reply: Message) -> tuple[ToolCall, ...]:
+        return reply.calls
+
     def malformed(self, call: ToolCall) -> str:
-        if self._mode == "fenced":
-            return _CUT_CELL
         return f"The arguments of {call.name} were not a JSON object, so it did not run. Call it again."
 
-    def judge(self, text: str) -> Blob | str | None:
-        expectation = self._activity.expectation
-        if expectation.schema is None and (self._mode == "tools" or not fences.mentions_submit(text)):
-            return None
-        if self._mode != "tools":
-            how = "a ```python block" if self._mode == "fenced" else "a cell"
-            return f"That reply ran no code, so nothing was submitted. Write {how}. {self.context.demand}".strip()
-        try:
-            return Blob.of(encode(expectation.parse(text), "the answer"), self._journal.chunks)
-        except Mismatch as mismatch:
-            return f"That is not what was asked for:\n{mismatch}\n{self.context.demand}"
+    def result_so_far(self, call: ToolCall) -> ToolResult | None:
+        return None
 
     def text_of(self, answer: Blob) -> str:
         value = load(answer, self._journal.chunks)
@@ -91,12 +119,85 @@ class SessionDialect:
             text = f"<a {type(value).__name__} too long to write out>"
         return self._journal.masker.mask(printable(clip(text, _ANSWER_CHARS)))
 
+    def _deliver(self, event: CallFinished, result: ToolResult) -> CallFinished:
+        """A result as the model gets it: masked, and cut to its share of the window."""
+        text, images = as_text(result.value)
+        if result.outcome == "error" and result.error_type not in (None, "ToolError"):
+            text = f"{result.error_type}: {text}"
+        whole = self._journal.masker.mask(text) or "(no output)"
+        if attempts := self._view.history.attempts.get(event.call.id):
+            output = attempts[-1].finished.output
+            images = output.images if self._view.options.previews == "values" else ()
+            mark = digest(output.stdout, output.value or "", output.error.message if output.error else "")
+            text = clip(whole, self.context.result_cap() + 200, self.where(attempts[-1].handle))
+        else:
+            mark = digest(whole, *(image.data for image in images))
+            text = clip(whole, self.context.result_cap(whole), self.where(len(self._view.history.items), "text"))
+        fields = {"text": text, "whole": None if text == whole else whole, "images": images[-_IMAGES_SHOWN:]}
+        return event.model_copy(update=fields | {"digest": mark})
+
+
+class ToolsMode(BaseMode):
+    """Native tool calls, with no interpreter."""
+
+    answer_with = "Reply with JSON alone:"
+
+    def native_tools(self) -> tuple[ToolSpec, ...]:
+        tools = self._view.options.tools
+        return (*tools, READ_RESULT) if tools else ()
+
+    def where(self, handle: int, field: str = "") -> str:
+        return f"read_result(handle={handle})"
+
     def target(self, name: str) -> CallTarget:
-        if name == PYTHON.name and self._mode != "tools":
-            return CallTarget(self._run_cell, self._deliver, atomic=True)
-        if name == READ_RESULT.name and self._mode == "tools" and name not in self._activity.runtime.tools:
+        if name == READ_RESULT.name and name not in self._scope.agent.tools:
             return CallTarget(self._read_result, self._deliver)
-        return self._activity.tool_target(name, self._deliver)
+        return self._scope.tool_target(name, self._deliver)
+
+    def judge(self, text: str) -> Blob | str | None:
+        output_spec = self._scope.output_spec
+        if output_spec.schema is None:
+            return None
+        try:
+            return Blob.of(encode(output_spec.parse(text), "the answer"), self._journal.chunks)
+        except Mismatch as mismatch:
+            return f"That is not what was asked for:\n{mismatch}\n{self.context.demand}"
+
+    async def _read_result(self, call: ToolCall) -> str:
+        items = self._view.history.items
+        handle, offset = call.arguments.get("handle"), call.arguments.get("offset") or 0
+        if not (isinstance(handle, int) and 0 <= handle < len(items) and isinstance(offset, int) and offset >= 0):
+            raise ToolError("read_result takes the handle that a cut result names, and an offset of 0 or more.")
+        text = history_items.as_dict(items[handle])["text"]
+        # Sized for the densest character, so that no part is cut again on its way to the model.
+        room = self.context.result_cap(max(text[offset : offset + self.context.result_cap()], default=""))
+        end = min(offset + max(room - 100, 100), len(text))
+        return f"{text[offset:end]}\n[characters {min(offset, end)} to {end} of {len(text)}]"
+
+
+class NativeMode(BaseMode):
+    """Cells arrive as native calls of the tool `python`."""
+
+    answer_with = "End with submit(value), where value is"
+    cell_form = "a cell"
+
+    def native_tools(self) -> tuple[ToolSpec, ...]:
+        return (PYTHON, *self._view.options.tools)
+
+    def where(self, handle: int, field: str = "") -> str:
+        return f"history[{handle}]" + (field and f".{field}")
+
+    def target(self, name: str) -> CallTarget:
+        if name == PYTHON.name:
+            return CallTarget(self._run_cell, self._deliver, atomic=True)
+        return self._scope.tool_target(name, self._deliver, [spec.name for spec in self.native_tools()[:1]])
+
+    def judge(self, text: str) -> Blob | str | None:
+        if self._scope.output_spec.schema is None and not fences.mentions_submit(text):
+            return None
+        return (
+            f"That reply ran no code, so nothing was submitted. Write {self.cell_form}. {self.context.demand}".strip()
+        )
 
     def result_so_far(self, call: ToolCall) -> ToolResult | None:
         attempts = self._view.history.attempts.get(call.id)
@@ -113,7 +214,7 @@ class SessionDialect:
         if not isinstance(code, str):
             raise ToolError("python takes one argument, code, as a string.")
         started = CellStarted(code=code, author="model", call=call.id, on_error=self._view.options.on_error)
-        return self._observed(await self._activity.run_cell(started, attempts))
+        return self._observed(await self._scope.run_cell(started, attempts))
 
     def _observed(self, cell: CellRecord) -> ToolResult:
         text = observe(cell, self._view, self.context.result_cap())
@@ -121,34 +222,43 @@ class SessionDialect:
             text = observe(cell, self._view, self.context.result_cap(text))
         return ToolResult(text, "error" if cell.finished.output.error else "ok")
 
-    async def _read_result(self, call: ToolCall) -> str:
-        items = self._view.history.items
-        handle, offset = call.arguments.get("handle"), call.arguments.get("offset") or 0
-        if not (isinstance(handle, int) and 0 <= handle < len(items) and isinstance(offset, int) and offset >= 0):
-            raise ToolError("read_result takes the handle that a cut result names, and an offset of 0 or more.")
-        text = history_items.as_dict(items[handle])["text"]
-        # Sized for the densest character, so that no part is cut again on its way to the model.
-        room = self.context.result_cap(max(text[offset : offset + self.context.result_cap()], default=""))
-        end = min(offset + max(room - 100, 100), len(text))
-        return f"{text[offset:end]}\n[characters {min(offset, end)} to {end} of {len(text)}]"
 
-    def _deliver(self, event: CallFinished, result: ToolResult) -> CallFinished:
-        """A result as the model gets it: masked, and cut to its share of the window."""
-        text, images = as_text(result.value)
-        if result.outcome == "error" and result.error_type not in (None, "ToolError"):
-            text = f"{result.error_type}: {text}"
-        whole = self._journal.masker.mask(text) or "(no output)"
-        if attempts := self._view.history.attempts.get(event.call.id):
-            output = attempts[-1].finished.output
-            images = output.images if self._view.options.previews == "values" else ()
-            mark = digest(output.stdout, output.value or "", output.error.message if output.error else "")
-            text = clip(whole, self.context.result_cap() + 200, self.context.where(attempts[-1].handle))
-        else:
-            mark = digest(whole, *(image.data for image in images))
-            where = self.context.where(len(self._view.history.items))
-            text = clip(whole, self.context.result_cap(whole), where if self._mode == "tools" else f"{where}.text")
-        fields = {"text": text, "whole": None if text == whole else whole, "images": images[-_IMAGES_SHOWN:]}
-        return event.model_copy(update=fields | {"digest": mark})
+class FencedMode(NativeMode):
+    """Cells arrive as ```python blocks in the text, so the model needs no tool calling."""
+
+    cell_form = "a ```python block"
+
+    def native_tools(self) -> tuple[ToolSpec, ...]:
+        return ()
+
+    async def request(self) -> Request:
+        return replace(await super().request(), is_whole=fences.has_closed_a_cell)
+
+    def _spelled(self, spec: ToolSpec) -> str:
+        """With its description, since the request holds no tool list."""
+        fields = spec.parameters.get("properties", {})
+        explained = [f"{name}: {field['description']}" for name, field in fields.items() if "description" in field]
+        text = " ".join(" ".join((spec.description, *explained)).split())
+        return super()._spelled(spec) + (text and f": {text}")
+
+    def calls_in(self, reply: Message) -> tuple[ToolCall, ...]:
+        if reply.calls:
+            return reply.calls
+        blocks = fences.find_cells(reply.text)
+        if not blocks and (code := fences.bare_submit(reply.text)):
+            blocks = [fences.Block(code, closed=True)]
+        return tuple(
+            ToolCall(id=new_id(), name=PYTHON.name, arguments={"code": block.code})
+            if block.closed
+            else ToolCall(id=new_id(), name=PYTHON.name, malformed=block.code)
+            for block in blocks
+        )
+
+    def malformed(self, call: ToolCall) -> str:
+        return _CUT_CELL
+
+
+MODES: dict[ModeName, Callable[[RunScope], BaseMode]] = {"fenced": FencedMode, "native": NativeMode, "tools": ToolsMode}
 
 
 def _readable(value: Any) -> Any:

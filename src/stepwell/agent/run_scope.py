@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
+from stepwell.agent.children import spawner
+from stepwell.agent.parts import Agent
 from stepwell.cells.calls import Callee, CellCapabilities, binder, deliver_value
 from stepwell.cells.output_spec import OutputSpec
 from stepwell.cells.queries import Queries
@@ -16,75 +18,72 @@ from stepwell.loop.halt import CancelScope
 from stepwell.loop.requests import Requests
 from stepwell.messages import ToolCall, Usage
 from stepwell.schema.state import CellError
-from stepwell.session.wiring import Runtime
 
 _FREE_TO_REPEAT = ("llm_query", "llm_query_batch")
-Spawner = Callable[["RunScope"], Callee]
 
 
 class RunScope:
     def __init__(
         self,
-        runtime: Runtime,
-        brake: CancelScope,
-        spawner: Spawner,
+        agent: Agent,
+        cancel_scope: CancelScope,
         *,
-        expectation: OutputSpec | None = None,
+        output_spec: OutputSpec | None = None,
         spent: Usage | None = None,
         decision: object = None,
     ) -> None:
-        self.runtime = runtime
-        self.brake = brake
-        self.expectation = expectation or OutputSpec()
-        self.budget = Budget(runtime.options.limits, spent or Usage(), runtime.budget)
-        self.requests = Requests(runtime.journal, runtime.roles, self.budget)
-        self.gate = Gate(runtime.journal, runtime.hooks, runtime.approver, decision)
-        self._spawner = spawner
+        self.agent = agent
+        self.cancel_scope = cancel_scope
+        self.output_spec = output_spec or OutputSpec()
+        self.budget = Budget(agent.view.options.limits, spent or Usage(), agent.supervision.budget)
+        self.requests = Requests(agent.journal, agent.models.roles, self.budget)
+        self.gate = Gate(agent.journal, agent.supervision.hooks, agent.supervision.approver, decision)
 
     async def run_cell(self, started: CellStarted, attempts: Sequence[CellRecord] = ()) -> CellRecord:
         """`attempts` are earlier runs of the same cell, which a pause or the end of the host undid."""
-        runtime = self.runtime
+        agent = self.agent
         try:
-            await runtime.bindings.resolve_for(started.code)
+            await agent.bindings.resolve_for(started.code)
         except (InputError, TransferError) as error:
-            return await runtime.notebook.fail(started, CellError(type="BindingError", message=str(error)))
+            return await agent.executor.fail(started, CellError(type="BindingError", message=str(error)))
         recorded = [done for attempt in attempts for done in attempt.calls if _must_not_repeat(done)]
-        waiting = runtime.view.turn.waiting.values() if attempts and runtime.view.turn else ()
+        waiting = agent.view.turn.waiting.values() if attempts and agent.view.turn else ()
         awaited = {paused.key: paused.call.name for paused in waiting if paused.cell}
-        reach = CellCapabilities(
-            self.gate, self._callees(), self.expectation, recorded, awaited, started.author == "model"
+        capabilities = CellCapabilities(
+            self.gate, self._callees(), self.output_spec, recorded, awaited, started.author == "model"
         )
-        return await runtime.notebook.run(started, reach)
+        return await agent.executor.run(started, capabilities)
 
-    def tool_target(self, name: str, deliver: Deliver) -> CallTarget:
-        tool = self.runtime.tools.get(name)
+    def tool_target(self, name: str, deliver: Deliver, others: Sequence[str] = ()) -> CallTarget:
+        """`others` are the mode's own tools, which an error for an unknown name lists too."""
+        tool = self.agent.tools.get(name)
         if tool is None:
-            return CallTarget(partial(self._absent, name), deliver)
-        timeout = tool.timeout or self.runtime.options.limits.tool_seconds
+            return CallTarget(partial(self._absent, name, others), deliver)
+        timeout = tool.timeout or self.agent.view.options.limits.tool_seconds
         return CallTarget(lambda call: tool.run(call.arguments), deliver, tool.approval, timeout)
 
-    async def _absent(self, name: str, call: ToolCall) -> None:
-        if any(spec.name == name for spec in self.runtime.options.tools):
+    async def _absent(self, name: str, others: Sequence[str], call: ToolCall) -> None:
+        if any(spec.name == name for spec in self.agent.view.options.tools):
             raise ToolError(f"{name} is not available: it was not passed in tools= when the session was resumed.")
-        known = [*self.runtime.tools, *(["python"] if self.runtime.options.mode == "native" else [])]
+        known = [*self.agent.tools, *others]
         raise ToolError(f"There is no tool named {name}. The tools are: {', '.join(known) or 'none'}.")
 
     def _callees(self) -> dict[str, Callee]:
-        deliver = partial(deliver_value, self.runtime.journal)
+        deliver = partial(deliver_value, self.agent.journal)
 
         def builtin(function: Callable[..., Awaitable[Any]]) -> Callee:
             return Callee(binder(function), lambda: CallTarget(lambda call: function(**call.arguments), deliver))
 
         def host_tool(name: str) -> Callee:
-            tool = self.runtime.tools.get(name)
+            tool = self.agent.tools.get(name)
             return Callee(tool.bind if tool else lambda args, kwargs: {}, partial(self.tool_target, name, deliver))
 
-        queries = Queries(self.runtime.journal, self.requests)
+        queries = Queries(self.agent.journal, self.requests)
         return {
             "llm_query": builtin(queries.llm_query),
             "llm_query_batch": builtin(queries.llm_query_batch),
-            "spawn": self._spawner(self),
-            **{spec.name: host_tool(spec.name) for spec in self.runtime.options.tools},
+            "spawn": spawner(self.agent, self.budget),
+            **{spec.name: host_tool(spec.name) for spec in self.agent.view.options.tools},
         }
 
 

@@ -44,7 +44,7 @@ class CellCapabilities:
 
     gate: Gate | None = None
     callees: Mapping[str, Callee] = field(default_factory=dict)
-    expectation: OutputSpec = field(default_factory=OutputSpec)
+    output_spec: OutputSpec = field(default_factory=OutputSpec)
     recorded: Sequence[CallFinished] = ()
     """Calls of an earlier run of this cell, which must not happen again."""
     awaited: Mapping[str, str] = field(default_factory=dict)
@@ -69,7 +69,7 @@ def deliver_value(journal: Journal, event: CallFinished, result: ToolResult) -> 
 class CellHost:
     """Answers a cell's calls, and holds what the cell asked to happen once it commits."""
 
-    def __init__(self, journal: Journal, cell: CellRecord, reach: CellCapabilities) -> None:
+    def __init__(self, journal: Journal, cell: CellRecord, capabilities: CellCapabilities) -> None:
         self.answer: bytes | None = None
         self.frame: Frame | None = None
         self.notes: dict[str, str] = {}
@@ -77,9 +77,9 @@ class CellHost:
         self.fault: StoreError | None = None
         self._journal = journal
         self._cell = cell
-        self._reach = reach
-        self._recording = RecordedCalls(reach.recorded)
-        self._awaited = dict(reach.awaited)
+        self._capabilities = capabilities
+        self._recording = RecordedCalls(capabilities.recorded)
+        self._awaited = dict(capabilities.awaited)
         self._stop: Stop | None = None
         self._running = 0
         self._changed = asyncio.Condition()
@@ -101,8 +101,8 @@ class CellHost:
     def left_the_path(self, key: str = "") -> Halt | None:
         """For a cell that runs again after a pause: whether it gets to this call, or its end, by another way."""
         skipped = [done.call.name for done in self._recording.unused()]
-        skipped += () if key in self._reach.awaited else self._awaited.values()
-        if not (self._reach.gate and skipped):
+        skipped += () if key in self._capabilities.awaited else self._awaited.values()
+        if not (self._capabilities.gate and skipped):
             return None
         return Halt(
             "aborted",
@@ -121,13 +121,13 @@ class CellHost:
             if name in ("submit", "note", "continue_as"):
                 answer: Answer = getattr(self, f"_{name}")(*args, **kwargs)
                 return answer
-            callee = self._reach.callees.get(name)
-            if callee is None or self._reach.gate is None:
+            callee = self._capabilities.callees.get(name)
+            if callee is None or self._capabilities.gate is None:
                 return unrecorded(name)
             call = ToolCall(id=new_id(), name=name, arguments=callee.bind(args, kwargs))
         except (TypeError, ValueError, PermissionError, ToolError) as error:
             return await self._refuse(name, key, error)
-        return await self._call(self._reach.gate, GatedCall(call, key, callee.target(), self._cell.started.id))
+        return await self._call(self._capabilities.gate, GatedCall(call, key, callee.target(), self._cell.started.id))
 
     async def _call(self, gate: Gate, asked: GatedCall) -> Answer:
         self._awaited.pop(asked.key, None)
@@ -182,11 +182,11 @@ class CellHost:
             raise TypeError("submit takes one value; put several in a dict or a list")
         value = args[0] if args else fields["value"] if list(fields) == ["value"] else fields
         # Packed first, since a validator may change what it is given.
-        expectation, packed = self._reach.expectation, encode(value, "submit")
+        output_spec, packed = self._capabilities.output_spec, encode(value, "submit")
         try:
-            expectation.check(value)
+            output_spec.check(value)
         except Mismatch as mismatch:
-            raise ValueError(f"submit needs {expectation.describe()}\n{mismatch}") from None
+            raise ValueError(f"submit needs {output_spec.describe()}\n{mismatch}") from None
         except Exception as error:
             raise ValueError(f"checking the answer failed: {type(error).__name__}: {error}") from error
         if self._stop is None:
@@ -194,13 +194,13 @@ class CellHost:
         return self._stop
 
     def _note(self, /, key: object, text: object) -> Answer:
-        if not self._reach.may_note:
+        if not self._capabilities.may_note:
             raise PermissionError("only the model's own cells write notes")
         self.notes[printable(str(key))] = self._journal.masker.mask(printable(str(text)))
         return Return(encode(None, "note"))
 
     def _continue_as(self, /, task: object, bindings: object = None) -> Answer:
-        if not self._reach.may_note:
+        if not self._capabilities.may_note:
             raise PermissionError("only the model's own cells can start a fresh frame")
         if not isinstance(task, str) or not task.strip():
             raise TypeError("continue_as needs the task as text, then the variables by name")

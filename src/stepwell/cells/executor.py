@@ -108,7 +108,7 @@ class CellExecutor:
         return self.journal.view.history.cells[started.id]
 
     async def _execute(self, world: TargetState, started: CellStarted, host: CellHost) -> None:
-        live = LiveOutput(self.journal.masker, self.journal.publish) if self.journal.observers else None
+        live = LiveOutput(started.id, self.journal.masker, self.journal.publish) if self.journal.observers else None
         outcome = await self.interpreter.run(
             world, started.id, started.code, host, on_error=started.on_error, on_output=live
         )

@@ -48,15 +48,18 @@ def masked_commit(commit: Commit, masker: Masker) -> Commit:
 class LiveOutput:
     """Passes a cell's output on as it comes, holding back what may be the start of a secret."""
 
-    def __init__(self, masker: Masker, publish: Callable[[OutputDelta], None]) -> None:
+    def __init__(self, cell: str, masker: Masker, publish: Callable[[OutputDelta], None]) -> None:
         self._streams = {"stdout": masker.stream(), "stderr": masker.stream()}
         self._mask = masker.mask
+        self._cell = cell
         self._publish = publish
 
     def __call__(self, delta: OutputDelta) -> None:
         text = self._streams[delta.stream].feed(delta.text)
         if delta.table and text == delta.text:
-            self._publish(delta.model_copy(update={"table": _masked_table(delta.table, self._mask)}))
+            self._publish(
+                delta.model_copy(update={"table": _masked_table(delta.table, self._mask), "cell": self._cell})
+            )
         else:
             self._pass(delta.stream, text)
 
@@ -66,4 +69,4 @@ class LiveOutput:
 
     def _pass(self, stream: Literal["stdout", "stderr"], text: str) -> None:
         if text:
-            self._publish(OutputDelta(stream=stream, text=text))
+            self._publish(OutputDelta(stream=stream, text=text, cell=self._cell))

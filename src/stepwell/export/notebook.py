@@ -9,11 +9,11 @@ from typing import Any
 
 import nbformat
 
+from stepwell.agent.results import Cell
 from stepwell.display.html import table_html
 from stepwell.display.plain_text import plain, printed, value_table
 from stepwell.export.program import Code, Program, Text
 from stepwell.schema.state import Table
-from stepwell.session.results import Cell
 from stepwell.util.text import printable
 
 _V4: Any = nbformat.v4

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from stepwell.agent.results import Cell, Result
 from stepwell.display.plain_text import plain
 from stepwell.events import Assigned, CallFinished, InputAdded, OptionsChanged, SessionStarted, TurnStarted
 from stepwell.export import source_edits
 from stepwell.export.data_folder import ExportFolder
 from stepwell.export.timeline import Entry, Notice, Prose, RanCell, Timeline
 from stepwell.export.translation import Translator, runs
-from stepwell.session.results import Cell, Result
 from stepwell.util.text import clip, parse
 
 _FUNCTIONS = ("continue_as", "display", "load_table", "note", "submit")

@@ -6,11 +6,11 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from stepwell.agent.results import Result
 from stepwell.display.html import environment, style
 from stepwell.errors import NotFound
 from stepwell.events import Assigned, CallFinished, ModelFinished, TurnStarted
 from stepwell.export.timeline import Entry, RanCell, Timeline
-from stepwell.session.results import Result
 from stepwell.session.transcript import Transcript
 
 

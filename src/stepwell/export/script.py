@@ -1,8 +1,8 @@
 """A program as a Python script, in the cells that editors know by `# %%`."""
 
+from stepwell.agent.results import Cell
 from stepwell.export.program import Code, Program, Text
 from stepwell.export.source_edits import comment
-from stepwell.session.results import Cell
 from stepwell.util.text import clip
 
 _OUTPUT_CHARS = 2000

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from stepwell.agent.results import Cell, Result, cell_of, result_of
 from stepwell.cells.output_spec import OutputSpec
 from stepwell.events import (
     Assigned,
@@ -19,7 +20,6 @@ from stepwell.events import (
     TurnStarted,
 )
 from stepwell.log import CellRecord, View
-from stepwell.session.results import Cell, Result, cell_of, result_of
 from stepwell.session.transcript import Transcript
 
 _FENCE = r"(?:`{3,}|~{3,})"
@@ -69,7 +69,7 @@ class Timeline:
             case CellFinished(suspended=False):
                 self._count += 1
                 record = self.view.history.cells[event.cell]
-                yield RanCell(self._count, record, cell_of(record))
+                yield RanCell(self._count, record, cell_of(record, self.view))
                 if event.frame:
                     yield Notice(f"The model went on afresh, with this task: {event.frame.task}")
             case CallFinished(cell=None) if event.call.id not in self.view.history.attempts:

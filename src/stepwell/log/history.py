@@ -30,6 +30,8 @@ class CellRecord:
     queries: list[ModelFinished] = field(default_factory=list)
     progress: bool = False
     """Whether it visibly changed a variable."""
+    observation: str = ""
+    """What the model was shown, if the cell is its own."""
 
 
 Item = TurnStarted | ModelFinished | CellRecord | CallFinished | Message
@@ -102,6 +104,6 @@ class PathHistory:
             if self.open_cell:
                 self.open_cell.calls.append(event)
         elif attempts := self.attempts.get(event.call.id):
-            attempts[-1].checkpoint = event.id
+            attempts[-1].checkpoint, attempts[-1].observation = event.id, event.text
         else:
             self.items.append(event)

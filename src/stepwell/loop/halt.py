@@ -26,7 +26,7 @@ class CancelScope:
         self._halt: Halt | None = None
         self._task: asyncio.Task[Any] | None = None
 
-    def pull(self, halt: Halt) -> None:
+    def cancel(self, halt: Halt) -> None:
         if self._halt is None:
             self._halt = halt
             if self._task:

@@ -30,7 +30,7 @@ _LAST_WORD = (
 )
 
 
-class Dialect(Protocol):
+class Mode(Protocol):
     """All that differs between the modes, and all that has to do with the prompt."""
 
     async def request(self) -> Request:
@@ -60,9 +60,9 @@ class Dialect(Protocol):
 class Turn:
     """Goes on from wherever the log says that the turn stands."""
 
-    def __init__(self, journal: Journal, dialect: Dialect, requests: Requests, gate: Gate, hooks: HookRunner) -> None:
+    def __init__(self, journal: Journal, mode: Mode, requests: Requests, gate: Gate, hooks: HookRunner) -> None:
         self._journal = journal
-        self._dialect = dialect
+        self._mode = mode
         self._requests = requests
         self._gate = gate
         self._hooks = hooks
@@ -86,7 +86,7 @@ class Turn:
         """Give every call a result, so that the next request is valid."""
         for call in self._journal.view.conversation.unanswered:
             fallback = ToolResult(f"Not run: {reason}.", "cancelled")
-            await self._gate.finish(self._addressed(call), self._dialect.result_so_far(call) or fallback)
+            await self._gate.finish(self._addressed(call), self._mode.result_so_far(call) or fallback)
 
     # Calls
 
@@ -114,28 +114,28 @@ class Turn:
         if state.last_word:
             return "Not run: the step limit was reached.", "skipped"
         if asked.call.malformed is not None:
-            return self._dialect.malformed(asked.call), "error"
+            return self._mode.malformed(asked.call), "error"
         if not asked.target.atomic or asked.call.id in view.history.attempts:
             return None
         if state.answer or state.frame:
             return "Skipped: an earlier cell of this reply had already ended the work.", "skipped"
         results = view.conversation.results.values()
-        if any(done.outcome != "ok" and self._dialect.target(done.call.name).atomic for done in results):
+        if any(done.outcome != "ok" and self._mode.target(done.call.name).atomic for done in results):
             return "Skipped: an earlier cell of this reply failed, so this one did not run.", "skipped"
         return None
 
     def _addressed(self, call: ToolCall) -> GatedCall:
         key = digest(call.name, call.malformed or json.dumps(call.arguments, sort_keys=True))
-        return GatedCall(call, key, self._dialect.target(call.name))
+        return GatedCall(call, key, self._mode.target(call.name))
 
     # What a reply leads to
 
     async def _conclude(self) -> TurnEnded | None:
         state = self._state
         if state.answer:
-            return await self._finish(self._dialect.text_of(state.answer), state.answer)
+            return await self._finish(self._mode.text_of(state.answer), state.answer)
         if state.frame:
-            await self._dialect.enter_frame()
+            await self._mode.enter_frame()
         elif reply := state.reply:
             return await self._respond(reply, reply.message.text if reply.message else "")
         return None
@@ -161,7 +161,7 @@ class Turn:
         return None
 
     async def _judge(self, text: str) -> TurnEnded | None:
-        judgement = self._dialect.judge(text)
+        judgement = self._mode.judge(text)
         if isinstance(judgement, str):
             self._tell(judgement, "reminder")
             return None
@@ -185,20 +185,20 @@ class Turn:
     async def _ask_model(self) -> None:
         if self._state.steps >= self._journal.view.options.limits.steps and not self._state.last_word:
             self._tell(_LAST_WORD, "last_word")
-        request, actions = await self._hooks.run("before_model", await self._dialect.request())
+        request, actions = await self._hooks.run("before_model", await self._mode.request())
         for action in actions:
             if isinstance(action, Append):
                 self._tell(action.text, "before_model")
         if actions:
-            request = await self._dialect.request()
+            request = await self._mode.request()
         for retries_left in range(_OVERFLOW_RETRIES, -1, -1):
             try:
                 await self._requests.send(request, "step", self._emit, self._review)
             except ModelError as error:
                 if error.fault != "overflow" or not retries_left:
                     raise
-                await self._dialect.make_room(error)
-                request = await self._dialect.request()
+                await self._mode.make_room(error)
+                request = await self._mode.request()
             else:
                 return
 
@@ -214,7 +214,7 @@ class Turn:
         await self._hooks.run("stream_complete", reply)
         await self._hooks.run("after_model", reply)
         message = _with_distinct_ids(reply.message)
-        calls = self._dialect.calls_in(message)
+        calls = self._mode.calls_in(message)
         empty = not (calls or message.text.strip())
         stop = "cut_call" if reply.cut_call else "empty" if empty else reply.stop
         return {"message": message, "calls": calls, "stop": stop}

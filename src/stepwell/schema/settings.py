@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, NonNegativeFloat, NonNegativeI
 
 from stepwell.schema.record import Record
 
-Mode = Literal["fenced", "native", "tools"]
+ModeName = Literal["fenced", "native", "tools"]
 Previews = Literal["values", "schema", "off"]
 OnError = Literal["undo", "keep"]
 

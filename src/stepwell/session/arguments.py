@@ -4,75 +4,91 @@ import difflib
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from datetime import datetime
-from typing import Any, TypedDict
+from typing import Any
 
 from pydantic import ValidationError
 
+from stepwell.agent.model_set import ROLES
 from stepwell.cells.inputs import locate
 from stepwell.errors import ConfigError
 from stepwell.events import Options, OptionsChanged, SessionStarted
 from stepwell.hooks import Hooks
 from stepwell.log.journal import Observer
-from stepwell.loop.approval import Approve, Rules, parse_rules
+from stepwell.loop.approval import Approve, parse_rules
 from stepwell.messages import Message
 from stepwell.models.base import Model
-from stepwell.schema.settings import Limits, Mode, ModelSettings, OnError, Previews, Sandbox
+from stepwell.schema.settings import Sandbox
 from stepwell.store import Store
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath]
-ROLES = ("model", "cheap_model", "recovery_model")
+Data = Paths | Mapping[str, Any] | Sequence[StrPath | Mapping[str, Any]]
 
 
-class Changes(TypedDict, total=False):
-    """What `configure` can change. docs/sessions.md explains each."""
+@dataclass(frozen=True)
+class Attachments:
+    """The arguments that cannot be logged. A fork shares them, and a resume needs them again."""
 
-    cheap_model: str | Model | None
-    recovery_model: str | Model | None
-    settings: ModelSettings | None
-    instructions: str | None
-    tools: Iterable[Any] | None
-    approval: Rules | None
-    previews: Previews | None
-    on_error: OnError | None
-    limits: Limits | None
-    sandbox: Sandbox | str | None
+    store: StrPath | Store | None = None
+    models: Mapping[str, str | Model] = field(default_factory=dict)
+    tools: Sequence[Any] = ()
+    hooks: Sequence[Hooks] = ()
+    approve: Approve | None = None
+    observers: Sequence[Observer] = ()
+    clock: Callable[[], datetime] | None = None
 
 
-class Arguments(Changes, total=False):
-    """All are optional, and `None` means the default."""
+@dataclass(frozen=True)
+class Contents:
+    """The arguments that put something into the session when it opens."""
 
-    store: StrPath | Store | None
-    data: Paths | Mapping[str, Any] | Sequence[StrPath | Mapping[str, Any]] | None
-    files: Paths | None
-    bindings: Mapping[str, Any] | None
-    variables: Mapping[str, Any] | None
-    messages: Iterable[Message | Mapping[str, Any]] | None
-    mode: Mode | None
-    hooks: Hooks | Iterable[Hooks] | None
-    approve: Approve | None
-    observers: Iterable[Observer] | None
-    skills: Any
-    profile: str | None
-    labels: Mapping[str, str] | None
-    clock: Callable[[], datetime] | None
+    data: Data | None = None
+    files: Paths | None = None
+    bindings: Mapping[str, Any] = field(default_factory=dict)
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    messages: Sequence[Message | Mapping[str, Any]] | None = None
+    labels: Mapping[str, str] | None = None
 
 
-def given(model: str | Model | None, arguments: Mapping[str, Any], known: Iterable[str]) -> dict[str, Any]:
-    """The arguments that were really passed."""
-    for name in arguments.keys() - set(known):
-        close = difflib.get_close_matches(name, list(known), n=1)
+@dataclass(frozen=True)
+class Arguments:
+    attachments: Attachments = Attachments()
+    contents: Contents = Contents()
+    options: Mapping[str, object] = field(default_factory=dict)
+    """The fields of `Options` that were passed, not yet validated."""
+
+
+def sort_arguments(parameters: Mapping[str, Any]) -> Arguments:
+    """Check and sort the `locals()` of a method that takes a session's arguments. `None` means the default."""
+    known = [name for name in parameters if name not in ("self", "cls", "id", "unknown")]
+    for name in parameters["unknown"]:
+        close = difflib.get_close_matches(name, known, n=1)
         raise TypeError(f"unexpected argument {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
-    passed = {name: value for name, value in {"model": model, **arguments}.items() if value is not None}
-    for name in ("tools", "hooks", "observers", "files", "messages"):
-        if name in passed:
-            passed[name] = listed(passed[name])
+    passed = {name: parameters[name] for name in known if parameters[name] is not None}
+    passed |= {name: listed(passed[name]) for name in passed.keys() & {"tools", "hooks", "files", "messages"}}
+    passed["observers"] = [checked_observer(one) for one in listed(passed.get("observers", ()))]
+    passed["models"] = {role: passed[role] for role in ROLES if role in passed}
     if not callable(passed.get("approve", callable)):
         raise ConfigError('approve= takes a function of the call; for fixed rules, use approval={"name": "allow"}')
-    if any(not callable(one) or inspect.iscoroutinefunction(one) for one in passed.get("observers", ())):
-        raise ConfigError("observers= takes plain functions, which are not awaited; to await, use stream()")
-    return passed
+
+    def among(names: Iterable[str]) -> dict[str, Any]:
+        return {name: passed[name] for name in names if name in passed}
+
+    return Arguments(
+        Attachments(**among(one.name for one in fields(Attachments))),
+        Contents(**among(one.name for one in fields(Contents))),
+        among(Options.model_fields),
+    )
+
+
+def checked_observer(observer: Observer) -> Observer:
+    if not callable(observer) or inspect.iscoroutinefunction(observer):
+        raise ConfigError(
+            "observers= and subscribe take plain functions, which are not awaited; to await, use stream()"
+        )
+    return observer
 
 
 def listed(value: Any) -> list[Any]:
@@ -81,7 +97,8 @@ def listed(value: Any) -> list[Any]:
 
 
 def options_from(base: Options, passed: Mapping[str, Any]) -> Options:
-    changes = {name: passed[name] for name in Options.model_fields if name in passed and name != "tools"}
+    """Tools are left out: their specs are known only once they have been opened."""
+    changes = {name: value for name, value in passed.items() if name != "tools"}
     changes |= {role: changes[role].name for role in ROLES if isinstance(changes.get(role), Model)}
     if "approval" in changes:
         changes["approval"] = parse_rules(changes["approval"])

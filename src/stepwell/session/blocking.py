@@ -9,13 +9,12 @@ import os
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from stepwell.errors import SessionBusy, StepwellError
 from stepwell.events import Event
-from stepwell.models.base import Model
-from stepwell.session.arguments import Arguments
-from stepwell.session.async_session import AsyncSession, SessionState
+from stepwell.session.async_session import AsyncSession
+from stepwell.session.base_session import BaseSession, Opener
 from stepwell.session.wiring import Runtime
 
 T = TypeVar("T")
@@ -38,7 +37,10 @@ class _Threads(concurrent.futures.ThreadPoolExecutor):
 
 
 class _Portal:
-    """Runs the coroutines of one session in a thread, and stops them when the caller is interrupted."""
+    """Runs the coroutines of one session in a thread, and stops them when the caller is interrupted.
+
+    anyio's portal does not serve: on Ctrl-C it leaves the task running, and it cannot work in exit handlers.
+    """
 
     def __init__(self, core: AsyncSession) -> None:
         self.core = core
@@ -142,25 +144,14 @@ def _blocking(
     return call
 
 
-class Session(SessionState):
+class Session(BaseSession):
     """A conversation with a model, a namespace that both of you share, and their log.
 
     docs/sessions.md lists the arguments. All are optional, and `run` needs no model.
     """
 
-    def __init__(self, model: str | Model | None = None, **arguments: Unpack[Arguments]) -> None:
-        self._open(AsyncSession(model, **arguments))
-
-    @classmethod
-    def resume(cls, id: str | None = None, *, model: str | Model | None = None, **arguments: Unpack[Arguments]) -> Self:
-        """Go on with a session, by id or prefix, or with the latest. Pass callables and secrets again."""
-        return cls.__new__(cls)._open(AsyncSession.resume(id, model=model, **arguments))
-
-    def fork(self, checkpoint: str | None = None) -> Self:
-        """A new session that goes on from a checkpoint, by default the head."""
-        return type(self).__new__(type(self))._open(self._portal.core.fork(checkpoint))
-
-    def _open(self, core: AsyncSession) -> Self:
+    def _open_with(self, opener: Opener) -> Self:
+        core = AsyncSession.__new__(AsyncSession)._open_with(opener)
         self._portal = _Portal(core)
         weakref.finalize(self, self._portal.abandon)
         try:
@@ -207,6 +198,10 @@ class Session(SessionState):
                 yield event
         finally:
             self._portal.call(events.aclose)
+
+    def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:
+        """Have `callback` called with every event from now on, on the session's thread. Returns what ends that."""
+        return self._portal.core.subscribe(callback)
 
     def cancel(self) -> None:
         """Stop the turn or cell that is running, from any thread. Finished results are kept."""

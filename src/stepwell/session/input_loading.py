@@ -68,7 +68,7 @@ def _apart(source: InputFile, paths: dict[str, Path]) -> InputFile:
 def not_yet_loaded(runtime: Runtime, wanted: Sequence[InputFile]) -> list[InputFile]:
     """The same file passed again on a resume must not overwrite the work on its variable."""
     inputs = runtime.view.namespace.inputs
-    available = runtime.notebook.inputs.paths(inputs)
+    available = runtime.executor.inputs.paths(inputs)
     return [source for source in wanted if source.name not in available or not _same(inputs[source.name], source)]
 
 
@@ -94,14 +94,14 @@ async def add(runtime: Runtime, name: str, path: Path, variable: str | None) -> 
     await runtime.log_options()
     stored_mb = runtime.options.limits.stored_input_mb
     await runtime.journal.commit(
-        await asyncio.to_thread(runtime.notebook.inputs.record, name, path, variable, stored_mb)
+        await asyncio.to_thread(runtime.executor.inputs.record, name, path, variable, stored_mb)
     )
 
 
 async def read_table(runtime: Runtime, name: str, variable: str, options: Mapping[str, Any]) -> CellRecord:
     arguments = "".join(f", {option}={value!r}" for option, value in options.items())
     code = f"{variable} = load_table({quoted(name)}{arguments})"
-    cell = await runtime.notebook.run(CellStarted(code=code, author="host"), CellCapabilities())
+    cell = await runtime.executor.run(CellStarted(code=code, author="host"), CellCapabilities())
     if error := cell.finished.output.error:
         raise InputError(error.message if name in error.message else f"cannot load {name}: {error.message}")
     return cell

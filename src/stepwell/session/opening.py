@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import platform
 import secrets
-from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import stepwell
-from stepwell.cells.bindings import Lazy
+from stepwell.agent.parts import Supervision
 from stepwell.cells.calls import deliver_value
 from stepwell.errors import ConfigError, NotFound, StoreError
 from stepwell.events import (
@@ -20,6 +21,7 @@ from stepwell.events import (
     Options,
     OptionsChanged,
     SessionStarted,
+    new_id,
 )
 from stepwell.hooks import ToolResult
 from stepwell.log.journal import Journal
@@ -28,44 +30,42 @@ from stepwell.prompt import repair
 from stepwell.prompt.render import paragraphs
 from stepwell.schema.state import CellError, Output
 from stepwell.session import input_loading
-from stepwell.session.arguments import options_from, trusted_options
-from stepwell.session.wiring import Runtime
+from stepwell.session.arguments import Arguments, Attachments, Contents, options_from, trusted_options
+from stepwell.session.wiring import Heritage, Runtime
 from stepwell.store import Store, open_store
 from stepwell.util.aio import uninterrupted
 from stepwell.util.masking import Masker
 from stepwell.util.text import digest
 from stepwell.worker import warm_up
 
-STARTING_ONLY = ("data", "files", "bindings", "variables", "messages", "labels")
-
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a session that is not the user's own first one comes from."""
+    """Where a fork, a child or a replay on new data comes from."""
 
     options: Options
+    heritage: Heritage = field(default_factory=Heritage)
     tree: Tree | None = None
     checkpoint: str | None = None
     spawned_by: str | None = None
     seed: int | None = None
-    loaders: Mapping[str, Lazy] | None = None
 
 
-async def start(session: str, passed: dict[str, Any], origin: Origin | None = None) -> Runtime:
-    origin = origin or Origin(Options())
-    options = options_from(origin.options, passed)
-    messages = repair.repair(passed.get("messages", ()))
-    if system := repair.system_text(passed.get("messages", ())):
+async def start(session: str, arguments: Arguments, origin: Origin | None = None) -> Runtime:
+    origin, contents = origin or Origin(Options()), arguments.contents
+    options = options_from(origin.options, arguments.options)
+    messages = repair.repair(contents.messages or ())
+    if system := repair.system_text(contents.messages or ()):
         options = options.model_copy(update={"instructions": paragraphs(options.instructions, system)})
-    sources = input_loading.sources(passed.get("data"), passed.get("files"))
-    if options.mode == "tools" and (sources or passed.get("bindings") or passed.get("variables")):
+    sources = input_loading.sources(contents.data, contents.files)
+    if not options.has_cells and (sources or contents.bindings or contents.variables):
         raise ConfigError('mode="tools" has no interpreter, so it takes no data, files, bindings or variables')
-    store = await asyncio.to_thread(_open_store, passed, options.mode)
+    store = await asyncio.to_thread(_open_store, arguments.attachments, options)
     tree = Tree(session, origin.tree.events.values() if origin.tree else ())
     seed = secrets.randbits(32) if origin.seed is None else origin.seed
     journal = Journal(store.writer(session), tree, Masker(), start=origin.checkpoint)
-    async with _runtime(store, journal, options, passed, seed, new=True) as runtime:
-        runtime.loaders.update(origin.loaders or {})
+    wire = partial(Runtime, store, journal, options, seed, arguments.attachments, origin.heritage, _child)
+    async with _opened(wire, store, journal, new=True) as runtime:
         await runtime.open_tools(keep_absent=origin.spawned_by is None)
         started = SessionStarted(
             options=runtime.options,
@@ -73,39 +73,44 @@ async def start(session: str, passed: dict[str, Any], origin: Origin | None = No
             seed=seed,
             versions={"stepwell": stepwell.__version__, "python": platform.python_version()},
             spawned_by=origin.spawned_by,
-            labels=dict(passed.get("labels", {})),
+            labels=dict(contents.labels or {}),
         )
         await journal.commit(started)
         if messages:
             await journal.commit(ContextReset(cause="import", messages=tuple(messages)))
-        await _wake(runtime, new=True)
+        await close_open_effects(journal)
+        await runtime.start_worker(new=True)
         await input_loading.load(runtime, sources)
-        await runtime.bindings.set(passed.get("variables", {}))
-        await runtime.bindings.bind(passed.get("bindings", {}))
+        await runtime.bindings.set(contents.variables)
+        await runtime.bindings.bind(contents.bindings)
     return runtime
 
 
-async def resume(prefix: str | None, passed: dict[str, Any]) -> Runtime:
-    if "messages" in passed or "labels" in passed:
+async def resume(prefix: str | None, arguments: Arguments) -> Runtime:
+    contents = arguments.contents
+    if contents.messages is not None or contents.labels is not None:
         raise ConfigError("messages= and labels= are for a new session; edit_messages() changes an old one's")
-    sources = input_loading.sources(passed.get("data"), passed.get("files"))
-    store = await asyncio.to_thread(_open_store, passed, passed.get("mode"))
+    sources = input_loading.sources(contents.data, contents.files)
+    store = await asyncio.to_thread(_open_store, arguments.attachments, options_from(Options(), arguments.options))
     session = await asyncio.to_thread(store.find_session, prefix)
     writer = store.writer(session)
     try:
         journal = Journal(writer, Tree(session, await asyncio.to_thread(store.lineage, session)), Masker())
-        options = options_from(logged_options(journal.tree, store), passed)
+        options = options_from(logged_options(journal.tree, store), arguments.options)
     except BaseException:
         writer.close()
         raise
-    async with _runtime(store, journal, options, passed, journal.view.seed, new=False) as runtime:
+    wire = partial(Runtime, store, journal, options, journal.view.seed, arguments.attachments, Heritage(), _child)
+    async with _opened(wire, store, journal, new=False) as runtime:
         await runtime.open_tools(keep_absent=True)
-        await _wake(runtime, new=False)
+        await close_open_effects(journal)
+        await runtime.start_worker(new=False)
         await input_loading.load(runtime, input_loading.not_yet_loaded(runtime, sources))
         given = runtime.view.namespace.given
-        seeds = {name: value for name, value in passed.get("variables", {}).items() if name not in given}
-        await runtime.bindings.set_defaults(seeds)
-        await runtime.bindings.bind_again(passed.get("bindings", {}))
+        await runtime.bindings.set_defaults(
+            {name: one for name, one in contents.variables.items() if name not in given}
+        )
+        await runtime.bindings.bind_again(contents.bindings)
     return runtime
 
 
@@ -114,13 +119,29 @@ async def fork(parent: Runtime, session: str, checkpoint: str | None) -> Runtime
     source = parent.journal.tree.session
     tree = Tree(source, await asyncio.to_thread(parent.store.lineage, source))
     target = checkpoint_in(tree, checkpoint) if checkpoint else _latest_checkpoint(tree)
-    passed = {name: value for name, value in parent.passed.items() if name not in STARTING_ONLY}
-    passed |= {"store": parent.store, "instructions": parent.options.instructions}
-    origin = Origin(parent.options, tree, target, None, parent.view.seed, parent.loaders)
-    runtime = await start(session, passed, origin)
-    runtime.hide(parent.keys)
-    runtime.expectations.update(parent.expectations)
-    return runtime
+    origin = Origin(parent.options, parent.heritage, tree, target, seed=parent.view.seed)
+    return await start(session, Arguments(parent.attachments), origin)
+
+
+@contextlib.asynccontextmanager
+async def _child(
+    parent: Runtime, supervision: Supervision, variables: Mapping[str, Any], tools: Iterable[str] | None
+) -> AsyncIterator[Runtime]:
+    agent, roles = parent.agent, parent.agent.models.roles()
+    models = {"model": roles.main, "cheap_model": roles.cheap, "recovery_model": roles.recovery}
+    shared = {
+        role: model for role, model in models.items() if model and (role == "model" or getattr(parent.options, role))
+    }
+    own = {name: tool for name, tool in agent.tools.items() if tool not in agent.memory.tools}
+    chosen = [tool for name, tool in own.items() if tools is None or name in tools]
+    attachments = Attachments(parent.store, shared, chosen, clock=parent.attachments.clock)
+    heritage = Heritage(parent.heritage.secrets, supervision=supervision)
+    origin = Origin(parent.options, heritage, spawned_by=parent.journal.tree.session)
+    child = await start(new_id(), Arguments(attachments, Contents(variables=variables), shared), origin)
+    try:
+        yield child
+    finally:
+        await uninterrupted(child.aclose())
 
 
 def logged_options(tree: Tree, store: Store) -> Options:
@@ -138,10 +159,10 @@ def checkpoint_in(tree: Tree, prefix: str) -> str:
     return target
 
 
-def _open_store(passed: dict[str, Any], mode: str | None) -> Store:
-    if mode != "tools":
+def _open_store(attachments: Attachments, options: Options) -> Store:
+    if options.has_cells:
         warm_up()
-    return open_store(passed.get("store"))
+    return open_store(attachments.store)
 
 
 def _latest_checkpoint(tree: Tree) -> str | None:
@@ -150,13 +171,11 @@ def _latest_checkpoint(tree: Tree) -> str | None:
 
 
 @contextlib.asynccontextmanager
-async def _runtime(
-    store: Store, journal: Journal, options: Options, passed: dict[str, Any], seed: int, *, new: bool
-) -> AsyncIterator[Runtime]:
+async def _opened(wire: Callable[[], Runtime], store: Store, journal: Journal, *, new: bool) -> AsyncIterator[Runtime]:
     """If opening fails, nothing stays open, and a new session leaves no trace."""
     runtime = None
     try:
-        runtime = Runtime(store, journal, options, passed, seed)
+        runtime = wire()
         yield runtime
     except BaseException:
         if runtime:
@@ -167,17 +186,6 @@ async def _runtime(
             with contextlib.suppress(NotFound, StoreError):
                 await asyncio.to_thread(store.remove, journal.tree.session)
         raise
-
-
-async def _wake(runtime: Runtime, *, new: bool) -> None:
-    await close_open_effects(runtime.journal)
-    for notice in await runtime.knowledge.open(new=new):
-        await runtime.notebook.notice(notice)
-    runtime.notebook.libraries = runtime.knowledge.libraries
-    if runtime.options.tools != runtime.view.options.tools:
-        await runtime.log_options()
-    if runtime.options.mode != "tools":
-        await runtime.notebook.checkout()
 
 
 async def close_open_effects(journal: Journal) -> None:

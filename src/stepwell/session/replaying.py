@@ -147,7 +147,7 @@ class _Replay:
 
     def _world(self) -> TargetState:
         inputs = self._inputs.paths(self._view.namespace.inputs)
-        logged = world_of(self._view, self._chunks, inputs, self._runtime.notebook.libraries)
+        logged = world_of(self._view, self._chunks, inputs, self._runtime.executor.libraries)
         return replace(logged, id=self._replayed.step_id, manifest=self._replayed.manifest, steps=lambda: self._steps)
 
     def _keep(self, step: str, action: RunCell | Assign, outcome: Outcome) -> None:

@@ -9,7 +9,7 @@ from stepwell.errors import ConfigError
 from stepwell.events import Assigned, CellFinished, CellStarted, InputAdded, new_id
 from stepwell.log import CellRecord, View
 from stepwell.session import input_loading, opening
-from stepwell.session.arguments import listed
+from stepwell.session.arguments import Arguments, Attachments, Contents, listed
 from stepwell.session.input_loading import InputFile
 from stepwell.session.replaying import Divergence, ReplayReport, lasting_cells
 from stepwell.session.wiring import Runtime
@@ -19,7 +19,7 @@ from stepwell.util.aio import uninterrupted
 async def rerun(original: Runtime, data: Any) -> ReplayReport:
     view = View(original.view.path)
     replacements = _matched(view.namespace.inputs, data)
-    passed = {"store": original.store, "labels": {"replay_of": original.journal.tree.session}}
+    passed = Arguments(Attachments(original.store), Contents(labels={"replay_of": original.journal.tree.session}))
     origin = opening.Origin(original.options, seed=view.seed)
     runtime = await opening.start(new_id(), passed, origin)
     report = ReplayReport(runtime.journal.tree.session)
@@ -30,7 +30,7 @@ async def rerun(original: Runtime, data: Any) -> ReplayReport:
             if isinstance(event, InputAdded):
                 renamed[event.name] = await _add(runtime, event, replacements.get(event.name))
             elif isinstance(event, Assigned):
-                await runtime.notebook.assign(event.values, event.scope, removed=event.removed, lazy=event.lazy)
+                await runtime.executor.assign(event.values, event.scope, removed=event.removed, lazy=event.lazy)
             elif isinstance(event, CellFinished) and (event.commit or event.cell in lasting):
                 await _run(runtime, view.history.cells[event.cell], renamed, report)
             if not report.ok:
@@ -74,7 +74,7 @@ async def _run(runtime: Runtime, old: CellRecord, renamed: Mapping[str, str], re
         for name, new_name in renamed.items():
             code = code.replace(f"({input_loading.quoted(name)}", f"({input_loading.quoted(new_name)}")
     started = CellStarted(code=code, author="host" if author == "host" else "user", on_error=old.started.on_error)
-    cell = await runtime.notebook.run(started, CellCapabilities(recorded=old.calls, may_note=True))
+    cell = await runtime.executor.run(started, CellCapabilities(recorded=old.calls, may_note=True))
     report.cells += 1
     if reused := sorted({call.call.name for call in cell.calls if call.reused and call.outcome == "ok"}):
         report.notices.append(f"Calls of {', '.join(reused)} got their recorded results, which may be out of date.")

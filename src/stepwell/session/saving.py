@@ -1,11 +1,10 @@
 """Copying a workspace file out of the store."""
 
-import os
-import tempfile
 from pathlib import Path, PurePosixPath
 
 from stepwell.errors import InputError
 from stepwell.schema.state import Blob, Chunks
+from stepwell.util.atomic import atomic_path
 
 
 def save(content: Blob, chunks: Chunks, name: str, path: Path) -> Path:
@@ -15,10 +14,8 @@ def save(content: Blob, chunks: Chunks, name: str, path: Path) -> Path:
         target /= PurePosixPath(name).name
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".stepwell-") as folder:
-            with open(Path(folder, "partial"), "wb") as file:
-                file.writelines(content.pieces(chunks))
-            os.replace(file.name, target)
+        with atomic_path(target) as partial, partial.open("wb") as file:
+            file.writelines(content.pieces(chunks))
     except OSError as error:
         raise InputError(f"cannot write {target}: {error.strerror}") from error
     return target

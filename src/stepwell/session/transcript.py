@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from stepwell.agent.results import Cell, cell_of
 from stepwell.cells.transfer import load
 from stepwell.events import (
     Assigned,
@@ -22,7 +23,6 @@ from stepwell.models.base import Request
 from stepwell.schema.state import Blob, Variable
 from stepwell.session.arguments import StrPath
 from stepwell.session.opening import checkpoint_in
-from stepwell.session.results import Cell, cell_of
 from stepwell.store import Store, open_store
 
 
@@ -73,7 +73,7 @@ class Transcript:
     @property
     def cells(self) -> dict[str, Cell]:
         """By the id of the event that started each, in order."""
-        return {id: cell_of(record) for id, record in self._view.history.cells.items()}
+        return {id: cell_of(record, self._view) for id, record in self._view.history.cells.items()}
 
     @property
     def messages(self) -> tuple[Message, ...]:

@@ -1,141 +1,172 @@
-"""The live parts of an open session."""
+"""Putting the parts of an open session together, changing them, and closing them."""
 
-import asyncio
 import contextlib
-import logging
-from collections.abc import Coroutine, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Protocol
 
+from stepwell.agent import turn
+from stepwell.agent.children import ChildError
+from stepwell.agent.model_set import ROLES, ModelSet
+from stepwell.agent.parts import Agent, Supervision
+from stepwell.agent.results import Result, result_of
 from stepwell.cells.bindings import Bindings, Lazy
 from stepwell.cells.executor import CellExecutor
 from stepwell.cells.inputs import Inputs
 from stepwell.cells.output_spec import OutputSpec
-from stepwell.errors import ConfigError
 from stepwell.events import Options, OptionsChanged, Titled
 from stepwell.log import View
 from stepwell.log.journal import Journal
 from stepwell.loop.approval import Approver
-from stepwell.loop.guard import Budget
+from stepwell.loop.halt import CancelScope, Halt
 from stepwell.loop.hook_runner import HookRunner
-from stepwell.loop.requests import Roles
 from stepwell.memory import SessionMemory
-from stepwell.models import Model, resolve_model
 from stepwell.models.providers import configured_keys
-from stepwell.session.arguments import ROLES, options_from
-from stepwell.session.results import Result
+from stepwell.session.arguments import Arguments, Attachments, options_from
 from stepwell.store import Store
 from stepwell.tools import Tool, Toolbox
-from stepwell.util.aio import cancel_all
 from stepwell.util.masking import Masker
 from stepwell.worker import Interpreter
 
-log = logging.getLogger("stepwell")
-_BACKGROUND_GRACE_SECONDS = 3
+
+@dataclass(frozen=True)
+class Heritage:
+    """What a session takes over from the one that forked or spawned it, beyond the log."""
+
+    secrets: frozenset[str] = frozenset()
+    """Keys to mask. A key stays secret after its model or tool has been replaced."""
+    loaders: Mapping[str, Lazy] = field(default_factory=dict)
+    output_specs: Mapping[str, OutputSpec] = field(default_factory=dict)
+    supervision: Supervision | None = None
 
 
-def keys_in(passed: Mapping[str, Any]) -> set[str]:
-    holders = (*(passed.get(role) for role in ROLES), *passed.get("tools", ()))
-    return {*configured_keys(), *(key for holder in holders for key in getattr(holder, "secrets", ()))}
+class ChildOpener(Protocol):
+    def __call__(
+        self, parent: "Runtime", supervision: Supervision, variables: Mapping[str, Any], tools: Iterable[str] | None
+    ) -> contextlib.AbstractAsyncContextManager["Runtime"]: ...
 
 
 class Runtime:
-    """`passed` holds the arguments as they were given, callables and all; `options` is their logged part."""
+    """An open session. `options` are its own, which after a rewind may be ahead of those on the path."""
 
-    def __init__(self, store: Store, journal: Journal, options: Options, passed: dict[str, Any], seed: int) -> None:
+    def __init__(
+        self,
+        store: Store,
+        journal: Journal,
+        options: Options,
+        seed: int,
+        attachments: Attachments,
+        heritage: Heritage,
+        open_child: ChildOpener,
+    ) -> None:
         self.store = store
         self.journal = journal
         self.options = options
-        self.passed = passed
-        self.hooks = HookRunner(passed.get("hooks", ()))
-        self.approver = Approver(passed.get("approve"))
-        self.loaders: dict[str, Lazy] = {}
-        self.user_tools: dict[str, Tool] = {}
-        self.depth = 0
-        self.budget: Budget | None = None
-        """That of the turn which spawned this session."""
-        self.most_chars: dict[str, int] = {}
-        """For each model that has refused a request as too long, the size that requests stay under."""
+        self.attachments = replace(attachments, store=store)
+        self._seed = seed
+        self._secrets = heritage.secrets
+        self._mask_secrets()
+        self._loaders = dict(heritage.loaders)
+        self._toolbox = Toolbox(())
+        self._tools: dict[str, Tool] = {}
         self.unasked: Result | None = None
         """The result of the latest question, if that was stopped before its turn began."""
-        self.keys: set[str] = set()
-        self.hide(keys_in(passed))
-        self.expectations: dict[str, OutputSpec] = {}
-        self.titled = any(isinstance(event, Titled) for event in journal.tree.events.values())
-        clock = {"clock": passed["clock"]} if "clock" in passed else {}
-        self.knowledge = SessionMemory(
-            store=store, session=journal.tree.session, profile=options.profile, skills=options.skills, **clock
+        self.executor = CellExecutor(journal, self._interpreter(), Inputs(store.id, journal.chunks), ())
+        self.bindings = Bindings(self.executor, self._loaders)
+        clock = {"clock": attachments.clock} if attachments.clock else {}
+        self.agent = Agent(
+            journal=journal,
+            executor=self.executor,
+            bindings=self.bindings,
+            models=ModelSet(options, attachments.models),
+            tools=self._tools,
+            memory=SessionMemory(
+                store=store, session=journal.tree.session, profile=options.profile, skills=options.skills, **clock
+            ),
+            supervision=heritage.supervision
+            or Supervision(HookRunner(attachments.hooks), Approver(attachments.approve)),
+            open_child=partial(open_child, self),
+            output_specs=dict(heritage.output_specs),
+            titled=any(isinstance(event, Titled) for event in journal.tree.events.values()),
         )
-        self._seed = seed
-        self.notebook = CellExecutor(journal, self._interpreter(), Inputs(store.id, journal.chunks), ())
-        self.bindings = Bindings(self.notebook, self.loaders)
-        self._toolbox = Toolbox(())
-        self._resolved: dict[str | None, Model] = {}
-        self._background: set[asyncio.Task[None]] = set()
-        journal.observers.extend(passed.get("observers", ()))
+        journal.observers.extend(attachments.observers)
 
     @property
     def view(self) -> View:
         return self.journal.view
 
     @property
-    def tools(self) -> dict[str, Tool]:
-        return self.user_tools | {tool.name: tool for tool in self.knowledge.tools}
+    def heritage(self) -> Heritage:
+        """What a fork takes over."""
+        return Heritage(self._secrets, self._loaders, self.agent.output_specs)
 
-    def hide(self, keys: set[str]) -> None:
-        """A key stays secret after its model or tool has been replaced."""
-        self.keys |= keys
-        self.journal.masker = Masker(self.keys)
+    @property
+    def result(self) -> Result | None:
+        return self.unasked or result_of(self.view, self.store.chunks, self.agent.output_spec())
 
-    def expectation(self) -> OutputSpec:
-        """That of the latest turn. A type cannot be logged, so in another process its schema stands in."""
-        started = self.view.turn.started if self.view.turn else None
-        return (started and self.expectations.get(started.id)) or OutputSpec(started and started.output_schema)
+    async def ask(self, cancel_scope: CancelScope, prompt: str, output: Any, bindings: Mapping[str, Any]) -> Result:
+        before, self.unasked = self.view.turn, None
+        result = await turn.ask(self.agent, cancel_scope, prompt, output, bindings)
+        self.unasked = result if self.view.turn is before else None
+        return result
 
-    def roles(self) -> Roles:
-        """Models are looked up when they are first needed, since cells need none."""
-        main = self._model("model")
-        return Roles(
-            main=main,
-            cheap=self._model("cheap_model") if self.options.cheap_model else main,
-            recovery=self._model("recovery_model") if self.options.recovery_model else None,
-        )
+    async def proceed(self, cancel_scope: CancelScope, output: Any, decision: object) -> Result:
+        if self.unasked and not (self.view.turn and self.view.turn.is_open):
+            return self.unasked
+        self.unasked = None
+        return await turn.proceed(self.agent, cancel_scope, output, decision)
 
-    def _model(self, role: str) -> Model:
-        name = getattr(self.options, role)
-        if isinstance(model := self.passed.get(role), Model):
-            return model
-        if name not in self._resolved:
-            if name and ":" not in name and role not in self.passed:
-                raise ConfigError(f"this session used the model object {name!r}; pass {role}= again")
-            self._resolved[name] = resolve_model(name)
-        return self._resolved[name]
+    async def ask_as_child(self, task: str, output: Any) -> Any:
+        result = await self.ask(CancelScope(), task, output, {})
+        if result.status in ("cancelled", "aborted"):
+            # The user's own callback or hook said stop, and that is no error for a cell to catch.
+            raise Halt(result.status, result.reason)
+        if result.status != "finished":
+            raise ChildError(f"the child ended as {result.status}: {result.reason}")
+        return result.value
 
     async def open_tools(self, *, keep_absent: bool) -> None:
         """With `keep_absent`, a logged tool that was not passed again stays in the prefix, and fails if called."""
-        toolbox = Toolbox([*self.passed.get("tools", ()), *self.knowledge.tools])
+        toolbox = Toolbox([*self.attachments.tools, *self.agent.memory.tools])
         tools = await toolbox.open()
         await self._toolbox.aclose()
         self._toolbox = toolbox
-        self.user_tools = {name: tool for name, tool in tools.items() if tool not in self.knowledge.tools}
+        self._tools.clear()
+        self._tools.update(tools)
         specs = {spec.name: spec for spec in self.options.tools if keep_absent}
         specs |= {name: tool.spec for name, tool in tools.items()}
         self.options = self.options.model_copy(update={"tools": tuple(specs.values())})
 
-    async def configure(self, changes: Mapping[str, Any]) -> None:
-        before, passed = self.options, self.passed
-        self.options, self.passed = options_from(before, changes), passed | dict(changes)
+    async def start_worker(self, *, new: bool) -> None:
+        """Open the session's skills and memories, and bring a worker to the head of the log."""
+        for notice in await self.agent.memory.open(new=new):
+            await self.executor.notice(notice)
+        self.executor.libraries = self.agent.memory.libraries
+        if self.options.tools != self.view.options.tools:
+            await self.log_options()
+        if self.options.has_cells:
+            await self.executor.checkout()
+
+    async def configure(self, changes: Arguments) -> None:
+        before, attached = self.options, self.attachments
+        self.options = options_from(before, changes.options)
+        tools = changes.attachments.tools if "tools" in changes.options else attached.tools
+        self.attachments = replace(attached, models={**attached.models, **changes.attachments.models}, tools=tools)
         try:
-            if changes.keys() & {*ROLES, "settings"}:
-                self.roles().main.check(self.options.settings)
-            if "tools" in changes:
+            self.agent.models.choose(self.options, self.attachments.models)
+            if changes.options.keys() & {*ROLES, "settings"}:
+                self.agent.models.roles().main.check(self.options.settings)
+            if "tools" in changes.options:
                 await self.open_tools(keep_absent=False)
         except BaseException:
-            self.options, self.passed = before, passed
+            self.options, self.attachments = before, attached
+            self.agent.models.choose(before, attached.models)
             raise
-        self.hide(keys_in(self.passed))
+        self._mask_secrets()
         if (before.limits, before.sandbox) != (self.options.limits, self.options.sandbox):
-            await self.notebook.interpreter.aclose()
-            self.notebook.interpreter = self._interpreter()
+            await self.executor.interpreter.aclose()
+            self.executor.interpreter = self._interpreter()
         await self.log_options()
 
     async def log_options(self) -> None:
@@ -143,28 +174,19 @@ class Runtime:
         if self.options != self.view.options:
             await self.journal.commit(OptionsChanged(options=self.options, store=self.store.id))
 
-    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
-        async def quietly() -> None:
-            try:
-                await work
-            except Exception as error:
-                log.info("Background work failed: %s", error)
-
-        task = asyncio.create_task(quietly())
-        self._background.add(task)
-        task.add_done_callback(self._background.discard)
-
     async def aclose(self) -> None:
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self.journal.writer.close)
-            stack.callback(self.notebook.inputs.close)
-            stack.push_async_callback(self.notebook.interpreter.aclose)
+            stack.callback(self.executor.inputs.close)
+            stack.push_async_callback(self.executor.interpreter.aclose)
             stack.push_async_callback(self._toolbox.aclose)
-            for model in self._resolved.values():
-                stack.push_async_callback(model.aclose)
-            stack.push_async_callback(cancel_all, self._background)
-            if self._background:
-                await asyncio.wait(self._background, timeout=_BACKGROUND_GRACE_SECONDS)
+            stack.push_async_callback(self.agent.models.aclose)
+            stack.push_async_callback(self.agent.background.aclose)
+
+    def _mask_secrets(self) -> None:
+        holders = (*self.attachments.models.values(), *self.attachments.tools)
+        self._secrets |= {*configured_keys(), *(key for holder in holders for key in getattr(holder, "secrets", ()))}
+        self.journal.masker = Masker(self._secrets)
 
     def _interpreter(self) -> Interpreter:
         options = self.options

@@ -10,6 +10,7 @@ from stepwell.errors import NoAnswer
 from stepwell.events import Status
 from stepwell.log import CellRecord, View
 from stepwell.messages import Image, Usage
+from stepwell.prompt.observation import observe
 from stepwell.schema.state import CellError, Chunks, Table, Variable
 
 
@@ -36,6 +37,8 @@ class Cell:
     children: tuple[str, ...] = field(repr=False)
     """The ids of the sessions that it spawned."""
     seconds: float = field(repr=False)
+    observation: str = field(default="", repr=False)
+    """The bounded text that a model would be shown for this cell."""
 
     @property
     def ok(self) -> bool:
@@ -47,7 +50,7 @@ class Cell:
         return cell_html(self)
 
 
-def cell_of(record: CellRecord) -> Cell:
+def cell_of(record: CellRecord, view: View) -> Cell:
     finished, output = record.finished, record.finished.output
     return Cell(
         code=record.started.code,
@@ -64,6 +67,7 @@ def cell_of(record: CellRecord) -> Cell:
         notices=finished.notices,
         children=tuple(child for call in record.calls for child in call.children),
         seconds=finished.seconds,
+        observation=record.observation or observe(record, view, view.options.limits.result_chars),
     )
 
 
@@ -99,21 +103,21 @@ class Result:
         return result_html(self)
 
 
-def result_of(view: View, chunks: Chunks, expectation: OutputSpec) -> Result | None:
-    """That of the latest turn, if it has come to an end or a pause."""
+def result_of(view: View, chunks: Chunks, output_spec: OutputSpec) -> Result | None:
+    """The result of the latest turn, if it has come to an end or a pause."""
     turn = view.turn
     if turn is None or turn.ended is None or turn.ended.status == "failed":
         return None
     ended, cells = turn.ended, [cell for cell in turn.cells if not cell.finished.suspended]
     flag = doubt(cells, view)
-    unproven = flag and ended.status == "finished" and view.options.mode != "tools"
+    unproven = flag and ended.status == "finished" and view.options.has_cells
     return Result(
         status=turn.ended.status,
         reason=f"{flag}, so this answer was not computed" if unproven else ended.reason,
         text=ended.text,
         checkpoint=ended.id,
         usage=turn.usage,
-        cells=tuple(map(cell_of, cells)),
+        cells=tuple(cell_of(cell, view) for cell in cells),
         computed=not flag,
-        _value=expectation.check(load(ended.answer, chunks)) if ended.answer else ended.text,
+        _value=output_spec.check(load(ended.answer, chunks)) if ended.answer else ended.text,
     )
