@@ -26,10 +26,10 @@ async def test_a_new_worker_goes_on_as_the_old_one_would():
             outcome = await top.run(code)
             assert outcome.commit is not None
             assert not any("Missed change" in notice for notice in outcome.notices)
-        saved = top.world
+        saved = top.target
         expected = await top.ok(LOOK)
         assert expected.startswith("(-1, True, 3, True, 4, True, 'total', [2, 3, 4], [(1,)]")
-        top.world = saved
+        top.target = saved
         assert (await top.restart()).lost == ()
         assert "return [][0]" in (await top.run("a += 1; f()")).output.error.traceback
         assert await top.ok(LOOK) == expected
@@ -53,13 +53,13 @@ async def test_reading_or_summarising_a_frame_does_not_look_like_a_change():
 async def test_a_new_frame_keeps_only_what_it_is_given_with_its_aliases_classes_and_live_values():
     async with BenchTop(checking=True, functions={"continue_as": lambda *_: Stop(commit=True)}) as top:
         await top.ok("class P: pass\np, xs, clutter = P(), [1], [2]; box = {'xs': xs}; gen = (i for i in range(9))")
-        before = top.world
+        before = top.target
         outcome = await top.run("next(gen); continue_as('Next.', xs=clutter, ys=xs, box=box, q=p, numbers=gen)")
         assert {name for name, left in outcome.commit.variables.items() if left is None} == {"P", "p", "clutter", "gen"}
         assert (await top.restart()).lost == ()
         look = "xs, box['xs'] is ys, type(q).__name__, next(numbers), 'gen' in globals()"
         assert await top.ok(look) == "([2], True, 'P', 1, False)"
-        top.world = before
+        top.target = before
         assert await top.ok("xs, isinstance(p, P), next(gen), 'ys' in globals()") == "([1], True, 0, False)"
 
 
@@ -67,9 +67,9 @@ async def test_equal_duckdb_files_are_no_difference():
     cell = "import duckdb\nwith duckdb.connect('db') as con: con.sql('create table t as select 1')\ndel con"
     async with BenchTop() as top:
         await top.ok(cell)
-        first = top.world.manifest
+        first = top.target.manifest
         await top.ok("import os; os.remove('db')", cell)
-        assert await top.interpreter.differing(top.world, {"file:db": first["file:db"]}) == []
+        assert await top.interpreter.differing(top.target, {"file:db": first["file:db"]}) == []
 
 
 async def test_tables_of_duckdbs_default_connection_are_never_lost_in_silence():
@@ -79,15 +79,15 @@ async def test_tables_of_duckdbs_default_connection_are_never_lost_in_silence():
             return " ".join((await top.run(code)).notices)
 
         assert await told("import duckdb; duckdb.sql('select 1').fetchall()") == ""
-        empty = top.world
+        empty = top.target
         assert "`t` will be gone" in await told("duckdb.sql('create table t as select 1')")
         assert await told("duckdb.sql('from t').fetchall()") == ""
         assert "`t`, `u` has not been undone" in await told("duckdb.sql('create table u (n int)'); 1/0")
         assert "`v` will be gone" in await told("from duckdb import sql as q; q('create view v as from t')")
         assert "`w` will be gone" in await told("q('create view w as from t')")
-        full, top.world = top.world, empty
+        full, top.target = top.target, empty
         assert "`w` stays as it is" in await told("1")
-        top.world = full
+        top.target = full
         assert "`t`, `u`, `v`, `w` was not restored" in (await top.restart()).notices[0]
         await top.ok("1")
         assert (await top.restart()).notices == ()

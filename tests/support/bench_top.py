@@ -31,7 +31,7 @@ class MemoryChunks:
 
 
 class BenchTop:
-    """`world` is the head: set it to an earlier one to rewind. `calls` lists what reached the functions."""
+    """`target` is the head: set it to an earlier one to rewind. `calls` lists what reached the functions."""
 
     def __init__(self, *, limits=None, sandbox=None, chunks=None, seed=0, checking=False, functions=None):
         self.chunks = chunks or MemoryChunks()
@@ -45,13 +45,13 @@ class BenchTop:
         self.reset(functions)
 
     def reset(self, functions=None):
-        """Go back to an empty world. A function may be async, and may return a `Stop` or a `Raise`."""
+        """Go back to an empty target. A function may be async, and may return a `Stop` or a `Raise`."""
         self.calls = []
         self.functions = functions or {}
-        self.world = TargetState(functions=[HostFunction(name) for name in self.functions])
+        self.target = TargetState(functions=[HostFunction(name) for name in self.functions])
 
     def change(self, **fields):
-        self.world = dataclasses.replace(self.world, **fields)
+        self.target = dataclasses.replace(self.target, **fields)
 
     async def __aenter__(self):
         return self
@@ -79,7 +79,7 @@ class BenchTop:
             return replay
 
         step = f"step{next(_steps)}"
-        outcome = await self.interpreter.run(self.world, step, code, host, on_error=on_error, on_output=on_output)
+        outcome = await self.interpreter.run(self.target, step, code, host, on_error=on_error, on_output=on_output)
         return self._fold(step, RunCell(code, on_error, recorded), outcome)
 
     async def ok(self, *cells):
@@ -92,20 +92,20 @@ class BenchTop:
     async def assign(self, removed=(), **values):
         step = f"step{next(_steps)}"
         action = Assign({name: Blob.of(pack(value), self.chunks) for name, value in values.items()}, removed)
-        return self._fold(step, action, await self.interpreter.assign(self.world, step, action))
+        return self._fold(step, action, await self.interpreter.assign(self.target, step, action))
 
     async def get(self, name):
-        return unpack(await self.interpreter.get(self.world, name))
+        return unpack(await self.interpreter.get(self.target, name))
 
     async def restart(self):
         """As a resume does: a new worker, brought to the head."""
         await self.interpreter.aclose()
-        return await self.interpreter.checkout(self.world)
+        return await self.interpreter.checkout(self.target)
 
     def _fold(self, step, action, outcome):
         if outcome.commit is not None:
-            merged = {**self.world.manifest, **outcome.commit.delta}
-            steps = (*self.world.steps(), Step(step, action, outcome.commit.delta))
+            merged = {**self.target.manifest, **outcome.commit.delta}
+            steps = (*self.target.steps(), Step(step, action, outcome.commit.delta))
             manifest = {key: entry for key, entry in merged.items() if entry is not None}
             self.change(id=step, manifest=manifest, steps=lambda: steps)
         return outcome

@@ -9,12 +9,12 @@ from support.bench_top import BenchTop
 
 async def test_a_rewind_and_a_fork_start_from_their_own_world(bench):
     await bench.ok("x = [1]; open('f', 'w').write('a')")
-    early = bench.world
+    early = bench.target
     await bench.ok("x.append(2); y = 1; open('f', 'w').write('b')")
-    late, bench.world = bench.world, early
+    late, bench.target = bench.target, early
     assert await bench.ok("x, 'y' in globals(), open('f').read()") == "([1], False, 'a')"
     async with BenchTop(chunks=bench.chunks) as fork:
-        fork.world = late
+        fork.target = late
         assert await fork.ok("x, y, open('f').read()") == "([1, 2], 1, 'b')"
         assert await fork.interpreter.differing(late, late.manifest) == []
         assert {"x", "f"} <= {
@@ -43,9 +43,9 @@ async def test_a_generator_that_an_undone_cell_advanced_is_put_back_or_named(ben
 
 async def test_rebuilding_one_value_does_not_disturb_another(bench):
     await bench.ok("a = (i for i in range(9)); b = (i for i in range(9))", "next(a), next(b)", "next(b)")
-    before = bench.world
+    before = bench.target
     await bench.ok("next(a)")
-    bench.world = before
+    bench.target = before
     assert await bench.ok("next(a), next(b)") == "(1, 2)"
 
 
@@ -55,7 +55,7 @@ async def test_what_cannot_be_rebuilt_is_named_with_its_cell(bench, tmp_path, mi
     bench.change(inputs={"mood": tmp_path / "mood"})
     await bench.ok("import os; k = 1; fine = (i for i in [4])", "gen = (i for i in range(9))")
     await bench.ok(f"if open('mood').read() == 'bad': {mishap}\nnext(gen)")
-    cell = bench.world.id
+    cell = bench.target.id
     (tmp_path / "mood").write_text("bad")
     restored = await bench.restart()
     assert restored.lost == ("gen",)
@@ -103,9 +103,9 @@ async def test_a_full_store_loses_only_the_cell(bench, monkeypatch):
 
 async def test_a_rebuild_leaves_unrelated_live_values_alone(bench):
     await bench.ok("import os; gen = (i for i in range(9))", "late = (i for i in [os.urandom(8)]); mark = id(late)")
-    before = bench.world
+    before = bench.target
     await bench.ok("next(gen)")
-    bench.world = before
+    bench.target = before
     outcome = await bench.run("next(gen), id(late) == mark")
     assert outcome.output.value == "(0, True)"
     assert "late" not in " ".join(outcome.notices)
@@ -137,7 +137,7 @@ async def test_a_rebuild_repeats_a_failed_cell_that_later_cells_built_on(bench):
     code = "db.execute('create table t (n)'); xs.append(next(gen)); 1/0"
     assert "`db`" in " ".join((await bench.run(code)).notices)
     await bench.ok("with db: db.execute('insert into t values (?)', [next(gen)])")
-    first, last = bench.world.steps()
+    first, last = bench.target.steps()
     failed = last.delta["live:0:db"].meta["steps"][1]
     bench.change(steps=lambda: [first, Step(failed, RunCell(code, "undo", lambda: None), {}, undone=True), last])
     assert (await bench.restart()).lost == ()
@@ -146,10 +146,10 @@ async def test_a_rebuild_repeats_a_failed_cell_that_later_cells_built_on(bench):
 
 async def test_a_rewind_takes_back_what_a_failed_cell_did_to_a_live_value(bench):
     await bench.ok("gen = (i for i in range(9))")
-    early = bench.world
+    early = bench.target
     await bench.ok("k = 1")
     await bench.run("next(gen); 1/0")
-    bench.world = early
+    bench.target = early
     assert await bench.ok("next(gen)") == "0"
 
 
@@ -176,10 +176,10 @@ async def test_a_rebuild_computes_the_values_of_dropped_snapshots_that_it_needs(
 async def test_a_class_that_cannot_be_pickled_is_rebuilt_like_any_live_value(bench):
     await bench.ok("gen = (i for i in range(9))", "import threading\nclass C: lock = threading.Lock()", "c = C()")
     await bench.ok("C.n = 1")
-    early = bench.world
+    early = bench.target
     await bench.ok("C.n = 2")
     assert (await bench.restart()).notices[0].startswith("Rebuilt `gen`, `C`,")
     assert await bench.ok("c.n, isinstance(c, C)") == "(2, True)"
     assert "`C` cannot be saved" in (await bench.run("C.n = 3; 1/0")).notices[0]
-    bench.world = early
+    bench.target = early
     assert await bench.ok("c.n, isinstance(c, C), next(gen)") == "(1, True, 0)"

@@ -163,7 +163,7 @@ async def test_a_running_cell_can_be_ended(bench, code, way):
 @pytest.mark.parametrize("turns", [0, 0.002, 0.01])
 async def test_a_cancelled_start_leaves_it_usable(turns):
     async with BenchTop() as bench:
-        task = asyncio.create_task(bench.interpreter.checkout(bench.world))
+        task = asyncio.create_task(bench.interpreter.checkout(bench.target))
         await asyncio.sleep(turns)
         task.cancel()
         await asyncio.wait([task])
@@ -187,7 +187,7 @@ async def test_inputs_and_libraries_appear_read_only(bench, tmp_path):
     ):
         assert (await bench.run(code)).commit is None
     assert await bench.ok("open('in.txt').read()") == "'one'"
-    assert not [key for key in bench.world.manifest if key.startswith("file:")]
+    assert not [key for key in bench.target.manifest if key.startswith("file:")]
 
 
 async def test_many_interpreters_run_at_once_and_leave_nothing():

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from stepwell.cells.calls import CellCapabilities, CellHost
 from stepwell.cells.inputs import Inputs
 from stepwell.cells.masked_output import LiveOutput, masked_commit, masked_output
-from stepwell.cells.target_state import world_of
+from stepwell.cells.target_state import target_state_of
 from stepwell.cells.transfer import decode, encode
 from stepwell.errors import NotFound, TransferError
 from stepwell.events import Assigned, CellFinished, CellStarted, Noticed, new_id
@@ -40,7 +40,7 @@ class CellExecutor:
         for added in self.inputs.unknown(view.namespace.inputs):
             if notice := await asyncio.to_thread(self.inputs.find, added):
                 await self.notice(notice)
-        world = world_of(view, self.journal.chunks, self.inputs.paths(view.namespace.inputs), self.libraries)
+        world = target_state_of(view, self.journal.chunks, self.inputs.paths(view.namespace.inputs), self.libraries)
         restored = await self.interpreter.checkout(world)
         if restored.notices or restored.lost:
             await self.notice(" ".join(restored.notices), restored.lost)

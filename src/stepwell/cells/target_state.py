@@ -26,7 +26,7 @@ def reserved_names(view: View) -> frozenset[str]:
     return _RESERVED | {tool.name for tool in view.options.tools}
 
 
-def world_of(view: View, chunks: Chunks, inputs: Mapping[str, Path], libraries: Sequence[Path]) -> TargetState:
+def target_state_of(view: View, chunks: Chunks, inputs: Mapping[str, Path], libraries: Sequence[Path]) -> TargetState:
     namespace = view.namespace
     return TargetState(
         id=namespace.step_id,

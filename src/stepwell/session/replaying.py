@@ -11,7 +11,7 @@ from stepwell.cells.inputs import Inputs, change_of
 from stepwell.cells.masked_output import masked_output
 from stepwell.cells.recording import recorded_host
 from stepwell.cells.scratch_chunks import scratch_chunks
-from stepwell.cells.target_state import world_of
+from stepwell.cells.target_state import target_state_of
 from stepwell.errors import ChunkError
 from stepwell.events import Assigned, CellFinished, InputAdded, LoggedEvent, OptionsChanged, SessionStarted
 from stepwell.log import CellRecord, Namespace, View
@@ -147,7 +147,7 @@ class _Replay:
 
     def _world(self) -> TargetState:
         inputs = self._inputs.paths(self._view.namespace.inputs)
-        logged = world_of(self._view, self._chunks, inputs, self._runtime.executor.libraries)
+        logged = target_state_of(self._view, self._chunks, inputs, self._runtime.executor.libraries)
         return replace(logged, id=self._replayed.step_id, manifest=self._replayed.manifest, steps=lambda: self._steps)
 
     def _keep(self, step: str, action: RunCell | Assign, outcome: Outcome) -> None:
