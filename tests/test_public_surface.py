@@ -1,10 +1,10 @@
 import inspect
-import logging
 from pathlib import Path
 
 import pytest
 
 from stepwell import AsyncSession, ConfigError, ScriptedModel, Session
+from stepwell.models import remote
 from support.surface import surface
 
 
@@ -22,9 +22,7 @@ def test_the_documented_loggers_are_used(new_session, tmp_path, caplog):
     notes.write_text("another")
     new_session(resume=s.id)
     assert [record.name for record in caplog.records if "has changed" in record.message] == ["stepwell"]
-    import stepwell.models.remote
-
-    assert stepwell.models.remote.log is logging.getLogger("stepwell.models")
+    assert remote.logger.name.startswith("stepwell.models.")
 
 
 @pytest.mark.parametrize("kind", [Session, AsyncSession])
