@@ -117,6 +117,11 @@ class InputAdded(Logged):
     variable: str | None = None
     """For a table, the variable that the next cell loads it into."""
     store: str = ""
+    origin: Literal["path", "folder", "frame", "database"] = "path"
+    """For a database, `path` is its URL without the password; for a frame, it is empty."""
+    pattern: str = ""
+    """The glob that chose a folder's files, relative to `path`."""
+    had_password: bool = False
 
 
 class Assigned(Logged):

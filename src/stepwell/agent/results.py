@@ -11,7 +11,7 @@ from stepwell.events import Status
 from stepwell.log import CellRecord, View
 from stepwell.messages import Image, Usage
 from stepwell.prompt.observation import observe
-from stepwell.schema.state import CellError, Chunks, Table, Variable
+from stepwell.schema.state import CellError, Chunks, DataWarning, Table, Variable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +39,8 @@ class Cell:
     seconds: float = field(repr=False)
     observation: str = field(default="", repr=False)
     """The bounded text that a model would be shown for this cell."""
+    warnings: tuple[DataWarning, ...] = field(default=(), repr=False)
+    """What happened to the data that may be a slip, such as a filter that matched nothing."""
 
     @property
     def ok(self) -> bool:
@@ -67,6 +69,7 @@ def cell_of(record: CellRecord, view: View) -> Cell:
         notices=finished.notices,
         children=tuple(child for call in record.calls for child in call.children),
         seconds=finished.seconds,
+        warnings=output.warnings,
         observation=record.observation or observe(record, view, view.options.limits.result_chars),
     )
 

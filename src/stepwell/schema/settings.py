@@ -61,6 +61,8 @@ class Sandbox(_Settings):
     """Modules that cells may import, besides the default allow-list."""
     read: tuple[Annotated[str, BeforeValidator(_path_text)], ...] = ()
     """Further files and folders that cells may read, at their own paths."""
+    folders: tuple[Annotated[str, BeforeValidator(_path_text)], ...] = ()
+    """Folders whose entries appear in the workspace, read-only and as they are now. Hidden ones stay unreadable."""
     policy: bool = True
     """Whether the language policy checks cells. The kernel confines them either way."""
     confinement: Literal["auto", "landlock", "bubblewrap", "seatbelt", "unconfined"] = "auto"

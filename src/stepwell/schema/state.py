@@ -60,7 +60,7 @@ Delta = dict[str, Entry | None]
 
 
 class Variable(Record):
-    """The summary of a variable. Only `preview` holds any of its data."""
+    """The summary of a variable. Only `preview` and `profile` hold any of its data."""
 
     type: str
     size: str = ""
@@ -71,6 +71,8 @@ class Variable(Record):
     whole: bool = False
     """Whether `preview` is the entire value."""
     columns: tuple[str, ...] = ()
+    profile: str = ""
+    """A line for each column of a frame: categories with counts, ranges, likely keys and patterns of text."""
 
     def __str__(self) -> str:
         head = ", ".join(filter(None, (self.type, self.size)))
@@ -95,6 +97,18 @@ class CellError(Record):
     traceback: str = ""
 
 
+class DataWarning(Record):
+    """A step of a cell that lost or multiplied data without raising, such as a filter that matched nothing."""
+
+    message: str
+    """The line, the code and the counts, with none of the data."""
+    values: str = ""
+    """A sentence that quotes the data in question."""
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.values}".rstrip()
+
+
 class Output(Record):
     """All that a cell showed. It is kept even when the cell is undone."""
 
@@ -104,6 +118,7 @@ class Output(Record):
     error: CellError | None = None
     images: tuple[Image, ...] = ()
     tables: tuple[Table, ...] = ()
+    warnings: tuple[DataWarning, ...] = ()
 
 
 class Commit(Record):

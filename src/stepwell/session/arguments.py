@@ -105,8 +105,9 @@ def options_from(base: Options, passed: Mapping[str, Any]) -> Options:
     if isinstance(changes.get("sandbox"), str):
         changes["sandbox"] = dict(base.sandbox) | {"confinement": changes["sandbox"]}
     if isinstance(changes.get("sandbox"), Sandbox):
-        readable = tuple(str(locate(path)[1]) for path in changes["sandbox"].read)
-        changes["sandbox"] = changes["sandbox"].model_copy(update={"read": readable})
+        granted = {key: getattr(changes["sandbox"], key) for key in ("read", "folders")}
+        located = {key: tuple(str(locate(path)[1]) for path in paths) for key, paths in granted.items()}
+        changes["sandbox"] = changes["sandbox"].model_copy(update=located)
     if "skills" in changes:
         changes["skills"] = tuple(map(_skill_source, listed(changes["skills"])))
     try:
