@@ -141,3 +141,15 @@ def test_the_example_in_the_manual_loads(user_settings):
     user_settings.write_text(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
     chosen, _ = load()
     assert chosen.mcp and chosen.approval and chosen.limits.cost
+
+
+def test_with_no_home_folder_there_are_no_user_settings(monkeypatch):
+    def no_entry(uid):
+        raise KeyError(uid)
+
+    for name in ("HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", no_entry)
+    assert "no-home-folder/config.toml (absent)" in stepwell("doctor").stdout
+    monkeypatch.delenv("STEPWELL_STORE")
+    assert "STEPWELL_STORE" in stepwell("doctor", status=1).stdout

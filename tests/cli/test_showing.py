@@ -10,6 +10,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyte
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -42,7 +43,6 @@ def streamed(kind, pieces, file=io.StringIO):
     return out.getvalue()
 
 
-@pytest.mark.parametrize("file", [io.StringIO, Tty])
 @pytest.mark.parametrize(
     ("kind", "text", "expected"),
     [
@@ -56,10 +56,10 @@ def streamed(kind, pieces, file=io.StringIO):
         (ReplyStream, "Here ```py\r\nx```\r\n```sql\nSELECT\n```", "Here \n│ x\n```sql\nSELECT\n```\n"),
     ],
 )
-def test_text_is_shown_the_same_wherever_it_is_split(kind, text, expected, file):
+def test_text_is_shown_the_same_wherever_it_is_split(kind, text, expected):
     for at in range(len(text)):
-        assert streamed(kind, [text[:at], text[at:]], file) == expected
-    assert streamed(kind, text, file) == expected
+        assert streamed(kind, [text[:at], text[at:]]) == expected
+    assert streamed(kind, text) == expected
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
@@ -72,8 +72,24 @@ def test_no_control_character_gets_through(pieces):
 def test_prose_breaks_between_words_on_a_terminal_only():
     text = "seventeen elephants " * 6
     lines = streamed(ReplyStream, text, Tty).splitlines()
-    assert max(map(len, lines)) < 40 and " ".join(lines).split() == text.split()
+    assert max(map(len, lines)) <= 40 and " ".join(lines).split() == text.split()
     assert streamed(ReplyStream, text) == text + "\n"
+
+
+@pytest.mark.parametrize("height", [5, 40])
+def test_a_reply_is_drafted_as_markdown_and_leaves_only_its_final_form(height, monkeypatch):
+    monkeypatch.setenv("LINES", str(height))
+    text = "## Total\n\n**650** of <NA>\x1b[2J\n- 2*3*4\n\n```python\nx\n```\n| a | b |\n|-|-|\n| 1 | 2 |\n\n[end](u)"
+    stream = ReplyStream(Screen(out := Tty()))
+    for word in re.findall(r"\S+|\s", text):
+        stream.feed(word)
+        stream.draft()
+    stream.close()
+    terminal = pyte.HistoryScreen(40, height)
+    pyte.Stream(terminal).feed(out.getvalue().replace("\n", "\r\n"))
+    lines = ["".join(row[at].data for at in range(40)) for row in terminal.history.top] + terminal.display
+    seen = [" ".join(line.split()) for line in lines if line.strip(" ─━")]
+    assert seen == ["Total", "650 of <NA>", "• 2*3*4", "│ x", "a b", "1 2", "end (u)"]
 
 
 def test_a_wide_table_keeps_both_ends_and_fits():

@@ -37,6 +37,7 @@ class EventPrinter:
         self._reply = ReplyStream(err)
         self._reasoning = TextStream(err, "dim italic", prose=True)
         self._requests = 0
+        self._draft_due = False
         self._author = "user"
         self._streams: dict[str, TextStream] = {}
         self._held: list[events.OutputDelta] | None = []
@@ -67,6 +68,7 @@ class EventPrinter:
                 if not self._reply.text:
                     self._reasoning.close()
                 self._reply.feed(event.text)
+                self._draft_soon()
             case events.Retrying():
                 self._retrying(event)
             case events.ModelFinished(purpose="step"):
@@ -94,6 +96,17 @@ class EventPrinter:
             self._clock.cancel()
         self.err.show_waiting(f"{text} {seconds} s" if seconds > 1 else text)
         self._clock = asyncio.get_running_loop().call_later(1, self._waiting, text, seconds + 1)
+
+    def _draft_soon(self) -> None:
+        """Redraw the reply a few times a second, and less often as it grows."""
+
+        def draft() -> None:
+            self._draft_due = False
+            self._reply.draft()
+
+        if self.err.is_terminal and not self._draft_due:
+            self._draft_due = True
+            asyncio.get_running_loop().call_later(0.08 + len(self._reply.text) / 20_000, draft)
 
     def _retrying(self, event: events.Retrying) -> None:
         self._reply.close()

@@ -57,13 +57,33 @@ def _settled(text: str) -> str:
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
 
 
+class MarkdownStream:
+    """Collects prose for a terminal, since Markdown cannot be rendered word by word."""
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._text = ""
+
+    def feed(self, text: str) -> None:
+        self._text += text
+
+    def draft(self) -> None:
+        if self._text:
+            self._screen.markdown(self._text.strip("\n"), draft=True)
+
+    def close(self) -> None:
+        if self._text:
+            self._screen.markdown(self._text.strip("\n"))
+        self._text = ""
+
+
 class ReplyStream:
-    """Shows prose as it comes, and Python blocks line by line, as code."""
+    """Shows a model's prose as Markdown, and its Python blocks line by line, as code."""
 
     def __init__(self, screen: Screen) -> None:
         self.text = ""
         self._screen = screen
-        self._prose = TextStream(screen, prose=True)
+        self._prose = MarkdownStream(screen) if screen.is_terminal else TextStream(screen)
         self._line = ""
         self._shown = 0
         self._fence = ""
@@ -83,6 +103,11 @@ class ReplyStream:
         self._line += rest
         if not self._fence and self._line.lstrip()[:1] not in ("", "~"):
             self._show_prose(self._line.partition("``")[0].removesuffix("`"))
+
+    def draft(self) -> None:
+        """On a terminal, show the prose that has arrived so far."""
+        if isinstance(self._prose, MarkdownStream):
+            self._prose.draft()
 
     def close(self) -> None:
         if self._line:

@@ -1,5 +1,6 @@
 """Writing to a terminal or a pipe. All text passes through here, and none is read as markup or escape codes."""
 
+import itertools
 import os
 import re
 import sys
@@ -8,10 +9,11 @@ from typing import TextIO
 
 from rich import box
 from rich.cells import cell_len
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
+from rich.theme import Theme
 
 from stepwell.display.plain_text import one_line, plain
 
@@ -39,10 +41,12 @@ class Screen:
             markup=False,
             emoji=False,
             highlight=False,
+            theme=Theme({"markdown.code": "cyan"}),
         )
         self.is_quiet = quiet
         self._column = 0
         self.is_waiting = False
+        self._draft_rows = 0
 
     @property
     def width(self) -> int:
@@ -92,6 +96,26 @@ class Screen:
     def warn(self, text: str) -> None:
         self.say(text, "yellow")
 
+    def markdown(self, text: str, style: str = "", *, draft: bool = False) -> None:
+        """Render Markdown on a terminal, and write it as it is elsewhere. The next output erases a `draft`."""
+        if not self.is_terminal:
+            self.line(text, style)
+            return
+        from rich.markdown import Markdown
+
+        from stepwell.display.markup import markdown_tokens
+
+        document = Markdown("", code_theme="ansi_dark", style=style or "none", hyperlinks=False)
+        document.parsed = markdown_tokens(text)  # rich's own parser drops whatever looks like an HTML tag.
+        lines = self._lines(document)
+        while lines and not lines[-1]:
+            lines.pop()
+        lines = list(itertools.dropwhile(lambda line: not line, lines))
+        if draft:  # The cursor cannot go back to a line that has left the screen.
+            lines = lines[-max(self._console.height - 2, 1) :]
+        self._print_lines(lines)
+        self.is_waiting, self._draft_rows = draft, len(lines) * draft
+
     def code(self, code: str) -> None:
         self.end_line()
         text = Text(plain(code))
@@ -132,13 +156,21 @@ class Screen:
         return len(widths) - sum(at is not None for at in kept)
 
     def _draw(self, table: Table, rows: Iterable[Sequence[str]]) -> None:
-        self.end_line()
         for row in rows:
             table.add_row(*map(Text, row))
-        for line in self._console.render_lines(table, pad=False):
-            text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-            text.rstrip()
-            self._console.print(text, soft_wrap=True)
+        self._print_lines(self._lines(table))
+
+    def _lines(self, renderable: RenderableType) -> list[Text]:
+        rendered = self._console.render_lines(renderable, pad=False)
+        lines = [Text.assemble(*((plain(piece.text), piece.style or "") for piece in line)) for line in rendered]
+        for line in lines:
+            line.rstrip()
+        return lines
+
+    def _print_lines(self, lines: Sequence[Text]) -> None:
+        self.end_line()
+        if lines:
+            self._console.print(Text("\n").join(lines), soft_wrap=True)
 
     def control(self, sequence: str) -> None:
         """Write an escape sequence, which must not come from a cell or a model."""
@@ -148,15 +180,15 @@ class Screen:
 
     def show_waiting(self, text: str) -> None:
         """Show a temporary status line, which the next output erases."""
-        if self.is_terminal and not self._column:
+        if self.is_terminal and not self._column and not self._draft_rows:
             self._print(Segments([Segment(one_line(text)[: self.width - 1], self._console.get_style("dim"))]))
             self.control("\r")
             self.is_waiting = True
 
     def erase_waiting(self) -> None:
         if self.is_waiting:
-            self.is_waiting = False
-            self.control("\r\x1b[K")
+            self.control(f"\r\x1b[{self._draft_rows}A\x1b[J" if self._draft_rows else "\r\x1b[K")
+            self.is_waiting, self._draft_rows = False, 0
 
     def _print(self, segments: Segments) -> None:
         self.erase_waiting()
