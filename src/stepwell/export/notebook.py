@@ -13,6 +13,7 @@ from stepwell.agent.results import Cell
 from stepwell.display.html import table_html
 from stepwell.display.plain_text import plain, printed, value_table
 from stepwell.export.program import Code, Program, Text
+from stepwell.export.timeline import Timeline
 from stepwell.schema.state import Table
 from stepwell.util.text import printable
 
@@ -21,8 +22,7 @@ _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 _SETS = " Sets of text come in the session's order only if the kernel starts with `PYTHONHASHSEED=0`."
 
 
-def notebook(program: Program) -> str:
-    timeline = program.timeline
+def notebook(timeline: Timeline, program: Program) -> str:
     introduction = (
         f"<h1>{_inert(timeline.title)}</h1>\n\nExported from the stepwell session {_inert(timeline.transcript.id)}. "
         "The outputs are those of the session. **This code runs unconfined, with all your rights.** "

@@ -4,7 +4,7 @@ import importlib.util
 import json
 import keyword
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +12,15 @@ from stepwell.agent.results import Cell, Result
 from stepwell.display.plain_text import plain
 from stepwell.events import Assigned, CallFinished, InputAdded, OptionsChanged, SessionStarted, TurnStarted
 from stepwell.export import source_edits
-from stepwell.export.data_folder import ExportFolder
-from stepwell.export.timeline import Entry, Notice, Prose, RanCell, Timeline
+from stepwell.export.program_data import ProgramData
+from stepwell.export.timeline import Entry, Notice, Prose, RanCell
 from stepwell.export.translation import Translator, runs
+from stepwell.log import View
+from stepwell.store import Store
 from stepwell.util.text import clip, parse
 
 _FUNCTIONS = ("continue_as", "display", "load_table", "note", "submit")
-_HELPERS = "CellEnded Recording expected_error fix_hash_seed may_end_early run_async save_figures_in"
+_HELPERS = "CellEnded InlineRecording Recording expected_error fix_hash_seed may_end_early run_async save_figures_in"
 _RECORDED = ("history", "llm_query", "llm_query_batch", "spawn")
 _PANDAS = """\
 import pandas
@@ -53,11 +55,11 @@ def _is_name(name: str) -> bool:
 
 
 class Program:
-    def __init__(self, timeline: Timeline, path: Path, *, script: bool) -> None:
-        self.timeline = timeline
-        self.folder = ExportFolder(path.with_name(f"{path.name}.data"), timeline.transcript.store.chunks)
-        self._script = script
-        self._cells = [entry for entry in timeline.entries if isinstance(entry, RanCell) and runs(entry)]
+    def __init__(self, entries: Sequence[Entry], view: View, store: Store, path: Path | None, *, script: bool) -> None:
+        """With no `path`, the program holds its own data and works in the folder where it is run."""
+        self._view, self._store, self._script = view, store, script
+        self.data = ProgramData(store, path and path.with_name(f"{path.name}.data"))
+        self._cells = [entry for entry in entries if isinstance(entry, RanCell) and runs(entry)]
         # Words, not names: `eval` and `query` reach variables through text.
         self._words = {word for ran in self._cells for word in re.findall(r"\w+", ran.cell.code)}
         self._translator = Translator(self._cells, self._free, script=script)
@@ -67,7 +69,7 @@ class Program:
         self._readers = self._translator.reaching("history") if "history" in self._stand_ins else set()
         self._callers: dict[int, RanCell] = {}
         self.needs_folder = False
-        self.parts = [part for entry in timeline.entries for part in self._parts(entry)]
+        self.parts = [part for entry in entries for part in self._parts(entry)]
         self._add_recordings()
         self.setup = self._setup()
 
@@ -80,12 +82,12 @@ class Program:
 
     def _free(self, name: str) -> str:
         """Add underscores to the name of a helper until nothing in the session uses it."""
-        while name in self._words or name in self.timeline.view.namespace.given:
+        while name in self._words or name in self._view.namespace.given:
             name += "_"
         return name
 
     def _find_stand_ins(self) -> list[str]:
-        changes = (event for event in self.timeline.view.path if isinstance(event, SessionStarted | OptionsChanged))
+        changes = (event for event in self._view.path if isinstance(event, SessionStarted | OptionsChanged))
         offered = {*_RECORDED, *(tool.name for event in changes for tool in event.options.tools)}
         called = {call.call.name for ran in self._cells for call in ran.record.calls}
         return sorted(filter(_is_name, called | (offered & self._names)))
@@ -118,7 +120,7 @@ class Program:
                 yield _not_run(entry.cell)
 
     def _input(self, added: InputAdded) -> str:
-        where, change = self.folder.add_input(added)
+        where, change = self.data.add_input(added)
         line = f"{self._recorded}.add_file({quoted(added.name)}, {quoted(where)})"
         if change:
             state = "has changed since the session read it" if change == "changed" else "is missing"
@@ -131,8 +133,8 @@ class Program:
             yield f"del {', '.join(gone)}"
         for name, blob in event.values.items():
             if _is_name(name):
-                literal = self.folder.literal(blob)
-                yield f"{name} = {literal or f'{self._recorded}.value({quoted(self.folder.add_value(name, blob))})'}"
+                literal = self.data.literal(blob)
+                yield f"{name} = {literal or f'{self._recorded}.value({quoted(self.data.add_value(name, blob))})'}"
 
     def _cell(self, ran: RanCell) -> Iterator[str]:
         if ran.record.calls or source_edits.names_in(self._translator.trees[ran.number]) & self._readers:
@@ -147,11 +149,11 @@ class Program:
         yield from self._definitions({name for name, now in ran.cell.changes.items() if now is None})
 
     def _add_recordings(self) -> None:
-        if self._stand_ins:
-            self.folder.add_calls({number: ran.record for number, ran in self._callers.items()})
+        if self._stand_ins or self._callers:
+            self.data.add_calls({number: ran.record for number, ran in self._callers.items()})
         if self._readers:
             seen = max((ran.record.seen for ran in self._callers.values()), default=0)
-            self.folder.add_history(self.timeline.view.history.items[:seen])
+            self.data.add_history(self._view.history.items[:seen])
 
     # The setup
 
@@ -185,27 +187,32 @@ class Program:
     def _start(self, used: set[str]) -> Iterator[str]:
         if self._script and self.uses_sets:
             yield f"{self._free('fix_hash_seed')}()"
-        workspace = self.timeline.view.namespace.inputs or self._changed("file:.*") or "chdir" in self._words
-        figures = self._script and (self._free("show_figures") in used or "plt" in self._names)
-        if workspace or figures or self._stand_ins or self._recorded in used:
-            beside = ", beside=__file__" if self._script else ""
+        folder, show = self.data.folder, self._free("show_figures")
+        inputs = self._view.namespace.inputs
+        workspace = folder and (inputs or self._changed("file:.*") or "chdir" in self._words)
+        figures = self._script and (show in used or "plt" in self._names)
+        if workspace or (folder and figures) or self._stand_ins or self._callers or self._recorded in used:
             self.needs_folder = True
-            yield f"{self._recorded} = {self._free('Recording')}({quoted(self.folder.path.name)}{beside})"
+            if folder:
+                beside = ", beside=__file__" if self._script else ""
+                yield f"{self._recorded} = {self._free('Recording')}({quoted(folder.name)}{beside})"
+            else:
+                yield f"{self._recorded} = {self._free('InlineRecording')}({self.data.inline_arguments()})"
         if workspace:
             modules = "modules=True" if self._changed(r"file:.*\.py") else ""
             yield f"{self._recorded}.new_workspace({modules})"
         if figures:
-            show, save = self._free("show_figures"), self._free("save_figures_in")
-            yield f'{show} = {save}({self._recorded}.folder / "figures")'
+            place = f'{self._recorded}.folder / "figures"' if folder else '"figures"'
+            yield f"{show} = {self._free('save_figures_in')}({place})"
 
     def _settings(self) -> Iterator[str]:
         if folders := self._skill_folders():
             yield "\n".join(["import sys", "", *(f"sys.path.append({quoted(str(path))})" for path in folders)])
         types = {now.type for ran in self._cells for now in ran.cell.changes.values() if now}
-        types |= {now.type for now in self.timeline.view.namespace.variables.values()}
-        if self._words & {"pandas", "load_table"} or types & {"DataFrame", "Series"}:
+        types |= {now.type for now in self._view.namespace.variables.values()}
+        if self.data.folder and (self._words & {"pandas", "load_table"} or types & {"DataFrame", "Series"}):
             yield _PANDAS
-        seed = self.timeline.view.seed
+        seed = self._view.seed
         if self._changed("state:random"):
             yield f"import random\n\nrandom.seed({seed})"
         if self._changed("state:numpy.random"):
@@ -217,7 +224,7 @@ class Program:
 
     def _skill_folders(self) -> list[Path]:
         """Find the folders of the skill modules that cells import. The log does not record them."""
-        options = self.timeline.view.options
+        options = self._view.options
         imported = {name for tree in self._translator.trees.values() for name in source_edits.imports_of(tree)}
         absent = {name for name in imported - {"", "__main__"} if importlib.util.find_spec(name) is None}
         if not absent or (options.skills is None and options.profile is None):
@@ -225,7 +232,7 @@ class Program:
         from stepwell.memory import Skills
         from stepwell.memory.skill import FolderSkill
 
-        skills = Skills([path for path in options.skills or () if Path(path).is_dir()], self.timeline.transcript.store)
+        skills = Skills([path for path in options.skills or () if Path(path).is_dir()], self._store)
         modules = (pair for skill in skills.all() if isinstance(skill, FolderSkill) for pair in skill.modules().items())
         return sorted({folder for name, folder in modules if name in absent})
 

@@ -1,5 +1,6 @@
 """What exported notebooks and scripts import in the place of the session. Nothing here calls a tool or a model."""
 
+import base64
 import builtins
 import contextlib
 import contextvars
@@ -10,11 +11,13 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+import stepwell
 from stepwell.errors import InputError, NotFound
 from stepwell.util.text import digest
 from stepwell_sandbox.cell.functions import cell_functions, host_error
@@ -22,8 +25,8 @@ from stepwell_sandbox.tables import load_table
 from stepwell_sandbox.wire.values import pack, unpack
 
 __all__ = [
-    "CellEnded", "Recording", "answers", "continue_as", "display", "expected_error", "fix_hash_seed", "load_table",
-    "may_end_early", "note", "run_async", "save_figures_in", "submit",
+    "CellEnded", "InlineRecording", "Recording", "answers", "continue_as", "display", "expected_error",
+    "fix_hash_seed", "load_table", "may_end_early", "note", "run_async", "save_figures_in", "submit",
 ]  # fmt: skip
 
 answers: list[Any] = []
@@ -111,7 +114,9 @@ def _continue_in(names: dict[str, Any], task: str, /, **variables: Any) -> None:
 
 
 def _is_support(value: Any) -> bool:
-    return type(value) is Recording or any(value is known for known in (*map(globals().get, __all__), *_stand_ins))
+    return type(value) in (Recording, InlineRecording) or any(
+        value is known for known in (*map(globals().get, __all__), *_stand_ins)
+    )
 
 
 def note(key: object, text: object) -> None:
@@ -196,7 +201,11 @@ class Recording:
         found = (Path(beside).parent / folder if beside else _folders.get(folder, Path(folder))).absolute()
         if not (found / "recorded").is_dir():
             raise InputError(f"the folder {found} is missing; keep it beside the exported file, or export again")
-        self.folder = _folders[folder] = found
+        _folders[folder] = found
+        self._open(found)
+
+    def _open(self, folder: Path) -> None:
+        self.folder = folder
         self._workspace = Path.cwd()
         self._cell = 0
         self._taken: dict[str, int] = {}
@@ -287,6 +296,30 @@ class Recording:
     @functools.cached_property
     def _history(self) -> list[bytes]:
         return list(self.value("history"))
+
+
+class InlineRecording(Recording):
+    """The data of a script that has no folder. Each file is Base64, or the keys of its chunks in `store`."""
+
+    def __init__(self, files: Mapping[str, str | Sequence[str]] | None = None, store: str | None = None) -> None:
+        self._temporary = tempfile.TemporaryDirectory(prefix="stepwell-")
+        self._open(Path(self._temporary.name))
+        for name, content in (files or {}).items():
+            (path := self.folder / "recorded" / name).parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                if isinstance(content, str):
+                    file.write(base64.b64decode(content))
+                else:
+                    file.writelines(map(stepwell.open_store(store).chunks.get, content))
+
+    def add_file(self, name: str, source: str) -> None:
+        """Link `source` into the working folder as `name`. It replaces no file of the user's."""
+        link, origin = self._workspace / name, self.folder / source
+        if link.exists() and origin.exists() and link.samefile(origin):
+            return
+        if link.exists() and not link.is_symlink():
+            raise InputError(f"{link} is not the {name} that the session read; run this script in another folder")
+        super().add_file(name, source)
 
 
 def _delivered(result: dict[str, Any]) -> Any:

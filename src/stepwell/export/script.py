@@ -3,6 +3,7 @@
 from stepwell.agent.results import Cell
 from stepwell.export.program import Code, Program, Text
 from stepwell.export.source_edits import comment
+from stepwell.export.timeline import Timeline
 from stepwell.util.text import clip
 
 _OUTPUT_CHARS = 2000
@@ -16,8 +17,8 @@ _HEADER = """\
 """
 
 
-def script(program: Program) -> str:
-    header = _HEADER.format(id=comment(program.timeline.transcript.id, "")) + comment(program.timeline.title, _QUOTED)
+def script(timeline: Timeline, program: Program) -> str:
+    header = _HEADER.format(id=comment(timeline.transcript.id, "")) + comment(timeline.title, _QUOTED)
     parts = [_code(part) if isinstance(part, Code) else _text(part) for part in program.parts]
     return "\n\n".join(filter(None, [header, program.setup, *parts])) + "\n"
 

@@ -17,7 +17,9 @@ def write(transcript: Transcript, path: Path, format: str) -> list[Path]:
         _check(transcript, path)
         text, program = _render(transcript, path, format)
         path.parent.mkdir(parents=True, exist_ok=True)
-        data = program.folder.write() if program and program.needs_folder else []
+        data = (
+            program.data.write(program.data.folder) if program and program.needs_folder and program.data.folder else []
+        )
         _replace(path, text.encode("utf-8", "backslashreplace"))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}; choose another path") from error
@@ -34,12 +36,13 @@ def _check(transcript: Transcript, path: Path) -> None:
 def _render(transcript: Transcript, path: Path, format: str) -> tuple[str, Program | None]:
     if format == "html":
         return report(transcript), None
-    program = Program(Timeline(transcript), path, script=format == "script")
+    timeline = Timeline(transcript)
+    program = Program(timeline.entries, timeline.view, transcript.store, path, script=format == "script")
     if format == "script":
-        return script(program), program
+        return script(timeline, program), program
     from stepwell.export.notebook import notebook
 
-    return notebook(program), program
+    return notebook(timeline, program), program
 
 
 def _replace(path: Path, data: bytes) -> None:

@@ -1,9 +1,10 @@
 """The data that an export reads: copies of inputs, the host's values and recorded calls."""
 
 import ast
+import base64
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,26 +15,29 @@ from stepwell.errors import ChunkError, TransferError
 from stepwell.events import InputAdded
 from stepwell.log import CellRecord
 from stepwell.log.history import Item
-from stepwell.schema.state import Blob, Chunks
+from stepwell.schema.state import Blob
+from stepwell.store import Store
 
 _LITERAL_CHARS = 400
+_INLINE_BYTES = 100_000
 
 
-class ExportFolder:
-    """Gathers what to write. The store is read piece by piece, so that no large file is held in memory."""
+class ProgramData:
+    """Gathers the data, to write it into `folder`, or with no folder into the program itself."""
 
-    def __init__(self, path: Path, chunks: Chunks) -> None:
-        self.path = path
-        self._chunks = chunks
-        self._files: dict[str, Callable[[], Iterable[bytes]]] = {}
+    def __init__(self, store: Store, folder: Path | None) -> None:
+        self.folder = folder
+        self._store, self._chunks = store, store.chunks
+        self._files: dict[str, Blob] = {}
 
     def add_input(self, added: InputAdded) -> tuple[str, str | None]:
         """Return the path at which the export finds an input, and whether that file has changed or gone."""
-        if (content := added.content) and self._is_whole(content):
+        change = change_of(added) if added.origin in ("path", "folder") else "missing"
+        if (content := added.content) and (self.folder or change) and self._is_whole(content):
             name = self._unused("inputs{}/", added.name)
-            self._files[name] = lambda: content.pieces(self._chunks)
+            self._files[name] = content
             return f"recorded/{name}", None
-        return added.path, change_of(added)
+        return added.path, change
 
     def literal(self, blob: Blob) -> str | None:
         """The value as Python source, if that is short and gives exactly the same value."""
@@ -47,27 +51,36 @@ class ExportFolder:
 
     def add_value(self, variable: str, blob: Blob) -> str:
         name = self._unused("values{}/", f"{variable}.bin")
-        self._files[name] = lambda: blob.pieces(self._chunks)
+        self._files[name] = blob
         return name.removesuffix(".bin")
 
     def add_calls(self, cells: dict[int, CellRecord]) -> None:
         recorded = {number: {"seen": cell.seen, "calls": self._calls(cell)} for number, cell in cells.items()}
-        self._files["calls.bin"] = lambda: [encode(recorded, "the recorded calls")]
+        self._files["calls.bin"] = _blob(encode(recorded, "the recorded calls"))
 
     def add_history(self, items: Iterable[Item]) -> None:
         packed = [encode(as_dict(item, self._chunks), "history") for item in items]
-        self._files["history.bin"] = lambda: [encode(packed, "history")]
+        self._files["history.bin"] = _blob(encode(packed, "history"))
 
-    def write(self) -> list[Path]:
+    def inline_arguments(self) -> str:
+        """The arguments of `InlineRecording`, as source. A large value stays in the store, which they name."""
+        large = {name for name, blob in self._files.items() if blob.chunks and blob.size > _INLINE_BYTES}
+        files = {
+            name: blob.chunks if name in large else base64.b64encode(blob.read(self._chunks)).decode()
+            for name, blob in self._files.items()
+        }
+        return (repr(files) if files else "") + (f", store={str(self._store.path)!r}" if large else "")
+
+    def write(self, folder: Path) -> list[Path]:
         """Replaces `recorded` whole, so nothing of an earlier export stays in it. What runs wrote is left alone."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        target = self.path / "recorded"
-        with tempfile.TemporaryDirectory(dir=self.path) as scratch:
+        folder.mkdir(parents=True, exist_ok=True)
+        target = folder / "recorded"
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
             (fresh := Path(scratch, "recorded")).mkdir()
-            for name, pieces in self._files.items():
+            for name, blob in self._files.items():
                 (fresh / name).parent.mkdir(exist_ok=True)
                 with (fresh / name).open("wb") as file:
-                    file.writelines(pieces())
+                    file.writelines(blob.pieces(self._chunks))
             if not self._files:
                 (fresh / "empty").touch()  # Archives and git drop a folder that holds nothing.
             if target.exists():
@@ -95,3 +108,7 @@ class ExportFolder:
         taken = {known.casefold() for known in self._files}
         candidates = (folder.format(f"-{number}" if number > 1 else "") + name for number in range(1, len(taken) + 2))
         return next(candidate for candidate in candidates if candidate.casefold() not in taken)
+
+
+def _blob(data: bytes) -> Blob:
+    return Blob(size=len(data), inline=data)
