@@ -244,6 +244,31 @@ def test_a_fault_of_duckdb_itself_is_not_blamed_on_the_store(store, monkeypatch)
             use()
 
 
+@pytest.mark.parametrize("data", [b"inline", b"in a chunk" * 1000])
+def test_a_copy_without_empty_files_and_folders_opens(store, tmp_path, data):
+    with Script(store) as s:
+        s.cell(x=data)
+    for file in store.path.rglob("*"):
+        if file.is_file() and file.stat().st_size:
+            target = tmp_path / "copy" / file.relative_to(store.path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, target)
+    copy = open_store(tmp_path / "copy")
+    with Script.resume(copy, s.id) as resumed:
+        resumed.cell(y=b"more" * 2000)
+    copy.gc()
+    assert [(info.id, info.cells) for info in copy.sessions()] == [(s.id, 2)]
+
+
+def test_one_session_can_be_described_and_followed(store):
+    with Script(store) as s, Script(store):
+        s.cell("1")
+    assert store.info(s.id[:8]) == next(info for info in store.sessions() if info.id == s.id)
+    assert (store.events(s.id, after=0), store.events(s.id, after=2)) == (s.events[1:], [])
+    with pytest.raises(NotFound):
+        store.events("absent", after=0)
+
+
 def test_a_torn_commit_is_dropped_and_later_ones_last(store, tmp_path):
     with Script(store) as s:
         s.cell("whole")

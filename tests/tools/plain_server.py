@@ -9,12 +9,23 @@ SCHEMA = {
     "type": "object",
     "properties": {"max-rows": {"type": "integer"}, "from": {"type": ["string", "array"]}},
 }
+ODD_SCHEMAS = {
+    "booleans": {"properties": {"v": True, "never": False, "list": {"type": "array", "items": True}}},
+    "nulls": {"properties": None, "required": None, "additionalProperties": None},
+    "inner_nulls": {
+        "properties": {"v": {"enum": None, "anyOf": None, "description": None, "default": None}, "w": None}
+    },
+    "wrong_types": {"properties": {"v": "string", "w": {"required": True, "enum": 3, "type": 5}}},
+}
 
 
 def answer(method, params):
     if method == "initialize":
         info = {"name": "plain", "version": "1"}
         return {"protocolVersion": "2025-03-26", "capabilities": {"tools": {}}, "serverInfo": info}
+    if method == "tools/list" and "odd" in sys.argv:
+        schemas = {name: {"type": "object", **schema} for name, schema in ODD_SCHEMAS.items()}
+        return {"tools": [{"name": name, "inputSchema": one, "outputSchema": one} for name, one in schemas.items()]}
     if method == "tools/list":
         tools = [{"name": name, "inputSchema": SCHEMA} for name in NAMES]
         return {"tools": tools[3:]} if params.get("cursor") else {"tools": tools[:3], "nextCursor": "more"}

@@ -189,3 +189,12 @@ async def test_without_the_sdk_the_error_names_the_extra(monkeypatch):
 def test_a_misdescribed_server_is_refused(options):
     with pytest.raises(ConfigError, match="MCPServer"):
         MCPServer(**options)
+
+
+def test_tools_with_boolean_null_or_malformed_schemas_work(new_session):
+    names = ["booleans", "nulls", "inner_nulls", "wrong_types"]
+    reply = f"```python\nsubmit([tool(v=[1]) for tool in ({', '.join(names)})])\n```"
+    session = new_session([reply], tools=[MCPServer(sys.executable, [PLAIN, "odd"])])
+    assert session.ask("Call them.").value == [[name, {"v": [1]}] for name in names]
+    assert "never" in session.run("booleans(never=1)").error.message
+    assert session.options.tools[1].parameters == {"type": "object", "properties": {}}

@@ -79,6 +79,15 @@ def prepare(folder: Path) -> Marker:
         return _migrate(folder, read_marker(folder) or _create(folder))
 
 
+def add_empty_parts(folder: Path) -> None:
+    """Create the lock files and folders that are missing. Git, zip tools and object stores drop empty ones."""
+    for name in (LEASE, QUEUE):
+        if not (folder / name).exists():
+            (folder / name).touch(0o600)
+    for name in (CHUNKS, WRITERS):
+        (folder / name).mkdir(mode=0o700, exist_ok=True)
+
+
 def discard_new_log(folder: Path) -> None:
     for name in (NEW_LOG, f"{NEW_LOG}.wal"):
         (folder / name).unlink(missing_ok=True)
@@ -102,10 +111,7 @@ def _create(folder: Path) -> Marker:
             " name a store, or a new, empty or private folder."
         )
     folder.chmod(0o700)
-    for name in (LEASE, QUEUE):
-        (folder / name).touch(0o600)
-    for name in (CHUNKS, WRITERS):
-        (folder / name).mkdir(mode=0o700, exist_ok=True)
+    add_empty_parts(folder)
     if LOG not in names:
         _create_log(folder)
     marker = _write_marker(folder, Marker(new_id(), FORMAT))

@@ -42,10 +42,10 @@ class Log:
         if mine.error:
             raise StoreError(str(mine.error) or "The commit was interrupted; try again.") from mine.error
 
-    def events(self, session: str) -> list[LoggedEvent]:
-        removed = "SELECT session FROM hidden WHERE NOT whole"
-        found = self.select(f"session = {literal(session)} AND session NOT IN ({removed})")
-        if not found:
+    def events(self, session: str, after: int = -1) -> list[LoggedEvent]:
+        own = f"session = {literal(session)} AND session NOT IN (SELECT session FROM hidden WHERE NOT whole)"
+        found = self.select(f"{own} AND seq > {after:d}")
+        if not found and not self.database.read(f"SELECT 1 FROM events WHERE {own} LIMIT 1"):
             raise self.not_found(session)
         return found
 

@@ -39,6 +39,16 @@ def listing(log: Log, limit: int | None, everything: bool, labels: Mapping[str, 
         wanted = " AND ".join(f"labels[{literal(key)}] = {literal(value)}" for key, value in labels.items())
     else:
         wanted = "true" if everything else _TOP_LEVEL
+    return _described(log, wanted, limit)
+
+
+def info(log: Log, session: str) -> SessionInfo:
+    for found in _described(log, f"session = {literal(session)}", 1):
+        return found
+    raise log.not_found(session)
+
+
+def _described(log: Log, wanted: str, limit: int | None) -> list[SessionInfo]:
     with log.database.held() as connection:
         ids = _newest(log, wanted, limit)
         # DuckDB applies this filter before it reads payloads, and IN only after. A long list is slower.

@@ -34,6 +34,8 @@ def open_store(path: "str | PathLike[str] | Store | None" = None) -> "Store":
     with log_database.process_guard(), private_files.explained(folder):
         store = _stores.get(folder)
         marker = layout.read_marker(folder)
+        if marker:
+            layout.add_empty_parts(folder)
         if store is None or marker is None or marker.id != store.id:
             log_database.release_all(folder)
             store = _stores[folder] = Store(Log(folder, layout.prepare(folder)))
@@ -83,9 +85,13 @@ class Store:
         """The id of the one session that starts with `prefix`, or of the latest. Raises `NotFound`."""
         return sessions.find(self._log, prefix)
 
-    def events(self, session: str) -> list[LoggedEvent]:
-        """A session's own events, of all branches, in the order of writing. Raises `NotFound`."""
-        return self._log.events(session)
+    def info(self, session: str) -> SessionInfo:
+        """What `sessions` lists for one session, by id or prefix. Raises `NotFound`."""
+        return sessions.info(self._log, self.find_session(session))
+
+    def events(self, session: str, *, after: int = -1) -> list[LoggedEvent]:
+        """A session's own events whose `seq` is above `after`, of all branches, in order. Raises `NotFound`."""
+        return self._log.events(session, after)
 
     def lineage(self, session: str) -> list[LoggedEvent]:
         """The events of other sessions that this one descends from, then its own. Parents come first."""

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from urllib.parse import urlsplit
 
 from stepwell.errors import ConfigError, ToolError
+from stepwell.tools.json_schema import well_formed
 from stepwell.tools.mcp_tool import MCPTool
 from stepwell.tools.tool_interface import Tool
 from stepwell.util.masking import Masker
@@ -222,7 +223,7 @@ class _RunningClient:
                 cwd=None if server.cwd is None else str(server.cwd),
             )
             transport = stdio_client(program, errlog=self._stderr)
-        return await stack.enter_async_context(Client(transport, validate_tool_results=False))
+        return await stack.enter_async_context(Client(transport, validate_tool_results=False, middleware=[_repair]))
 
     async def _note_status(self, response: Any) -> None:
         """Record the HTTP status, which the SDK's errors omit and which tells a bad key from a bad address."""
@@ -245,6 +246,17 @@ class _RunningClient:
         file = self._stderr.fileno()
         tail = os.pread(file, 4096, max(0, os.fstat(file).st_size - 4096)).decode(errors="replace")
         return tail.strip().rpartition("\n")[2]
+
+
+async def _repair(message: Any, call_next: Any) -> Any:
+    """Repair the schemas in a list of tools before the SDK checks it: one odd schema would cost every tool."""
+    result = await call_next(message)
+    for listed in result.get("tools", ()) if message.method == "tools/list" else ():
+        listed["inputSchema"] = {**well_formed(listed.get("inputSchema")), "type": "object"}
+        output = well_formed(listed.pop("outputSchema", None))
+        if output.get("type") == "object":
+            listed["outputSchema"] = output
+    return result
 
 
 async def _list_tools(client: "Client") -> "list[ListedTool]":

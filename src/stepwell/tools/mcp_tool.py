@@ -44,9 +44,10 @@ class MCPTool(Tool):
         self._listing = listing
         self._send = send
         self._schema: dict[str, Any] = {"type": "object", "properties": {}, **listing.input_schema}
-        self._required: list[str] = self._schema.get("required") or []
+        self._output = listing.output_schema or {}
+        self._required: list[str] = self._schema.get("required", [])
         # Required parameters come first, as in Python. `from` becomes `from_`, `max-rows` `max_rows`.
-        self._names = sorted(self._schema["properties"] or {}, key=lambda name: name not in self._required)
+        self._names = sorted(self._schema["properties"], key=lambda name: name not in self._required)
         self._renamed = {_identifier(name): name for name in self._names if _identifier(name) not in self._names}
 
     @property
@@ -57,7 +58,7 @@ class MCPTool(Tool):
     @property
     def signature(self) -> str:
         line = f"{self.name}({', '.join(map(self._parameter, self._names))})"
-        if not (output := self._listing.output_schema):
+        if not (output := self._output):
             return line
         return f"{line} -> {_type_name(output['properties']['result'] if _is_wrapper(output) else output)}"
 
@@ -97,11 +98,7 @@ class MCPTool(Tool):
 
     def _value(self, structured: Any, parts: list[Any]) -> Any:
         if structured is not None:
-            value = (
-                structured["result"]
-                if _is_wrapper(self._listing.output_schema) and "result" in structured
-                else structured
-            )
+            value = structured["result"] if _is_wrapper(self._output) and "result" in structured else structured
             images = [part for part in parts if isinstance(part, Image)]
             return [value, *images] if images else value
         values = [_parsed(part) if isinstance(part, str) else part for part in parts]
@@ -114,8 +111,7 @@ class MCPTool(Tool):
         text = f"{_identifier(name)}: {_type_name(schema)}"
         if name in self._required:
             return text
-        has_default = isinstance(schema, dict) and "default" in schema
-        return f"{text} = {schema['default']!r}" if has_default else f"{text} = ..."
+        return f"{text} = {schema['default']!r}" if "default" in schema else f"{text} = ..."
 
 
 def _identifier(name: str) -> str:
@@ -147,9 +143,9 @@ def _type_name(schema: Any) -> str:
     return _TYPES.get(str(kind), "Any")
 
 
-def _is_wrapper(output: dict[str, Any] | None) -> bool:
+def _is_wrapper(output: dict[str, Any]) -> bool:
     """Whether the schema is `{"result": ...}`, in which servers wrap a result that is not an object."""
-    return output is not None and list(output.get("properties") or ()) == ["result"]
+    return list(output.get("properties", ())) == ["result"]
 
 
 def _from_array(value: Any) -> Any:
