@@ -353,3 +353,9 @@ def test_images_travel_beside_the_text_and_cycles_end():
     cycle.append(cycle)
     assert as_text({"chart": image}) == ('{"chart": "[image 1]"}', (image,))
     assert as_text(cycle) == ("[[...]]", ())
+
+
+def test_read_only_survives_renaming_but_not_a_wrapper():
+    reader = tool(lambda key: key, name="reader", read_only=True)
+    wrapper = functools.wraps(reader, updated=())(lambda key: reader(key))
+    assert [tool(one, name="other").read_only for one in (reader, wrapper, len)] == [True, False, False]

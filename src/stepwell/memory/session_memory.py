@@ -37,7 +37,12 @@ class SessionMemory:
         if self._skills is not None:
             self.tools += _skill_tools(self._skills)
         if (active := self._active) is not None:
-            self.tools += [tool(active.remember), tool(active.recall), tool(active.forget), tool(active.task_done)]
+            self.tools += [
+                tool(active.remember),
+                tool(active.recall, read_only=True),
+                tool(active.forget),
+                tool(active.task_done),
+            ]
 
     async def open(self, *, new: bool) -> list[str]:
         """Find the skills and count a new session. Returns notices."""
@@ -182,7 +187,7 @@ def _skill_tools(skills: Skills) -> list[Tool]:
         """The skills that match some words, best first."""
         return [{"name": skill.name, "description": skill.description} for skill in skills.search(query)[:10]]
 
-    return [tool(read_skill), tool(search_skills)]
+    return [tool(read_skill, read_only=True), tool(search_skills, read_only=True)]
 
 
 def _index(skills: list[Skill]) -> str:

@@ -31,6 +31,7 @@ class FunctionTool(Tool, Generic[P, R]):
         description: str | None = None,
         approval: bool = False,
         timeout: float | None = None,
+        read_only: bool = False,
         scope: Mapping[str, Any] | None = None,
     ) -> None:
         if not callable(function):
@@ -41,7 +42,9 @@ class FunctionTool(Tool, Generic[P, R]):
             name, description = inner.name if name is None else name, description or inner._description
             approval, timeout = approval or inner.approval, inner.timeout if timeout is None else timeout
             scope = {**inner._scope, **(scope or {})}
-        super().__init__(_name_of(function) if name is None else name, approval=approval, timeout=timeout)
+            read_only = read_only or (inner.read_only and origin(function) is inner)  # A wrapper may add effects.
+        name = _name_of(function) if name is None else name
+        super().__init__(name, approval=approval, timeout=timeout, read_only=read_only)
         self._function = function
         self._description: str | None = description
         self._scope: Mapping[str, Any] = scope or {}
@@ -60,6 +63,7 @@ class FunctionTool(Tool, Generic[P, R]):
             description=self._description,
             approval=self.approval,
             timeout=self.timeout,
+            read_only=self.read_only,
             scope=self._scope,
         )
 
@@ -108,6 +112,7 @@ def tool(
     description: str | None = None,
     approval: bool = False,
     timeout: float | None = None,
+    read_only: bool = False,
 ) -> FunctionTool[P, R]: ...
 @overload
 def tool(
@@ -117,6 +122,7 @@ def tool(
     description: str | None = None,
     approval: bool = False,
     timeout: float | None = None,
+    read_only: bool = False,
 ) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(
     fn: Callable[..., Any] | None = None,
@@ -125,6 +131,7 @@ def tool(
     description: str | None = None,
     approval: bool = False,
     timeout: float | None = None,
+    read_only: bool = False,
 ) -> Any:
     """Make a tool of a typed function, sync or async. It can still be called as the function.
 
@@ -133,14 +140,14 @@ def tool(
         description: By default the docstring, which also describes the parameters.
         approval: Whether each call needs approval.
         timeout: Seconds that a call may take; by default `Limits.tool_seconds`.
+        read_only: Whether it has no effects, so that each of several attempts at a question may call it.
     """
     # String annotations may name classes that are local to the caller.
     caller = sys._getframe(1)
     local = {} if caller.f_locals is caller.f_globals else caller.f_locals
     scope = {key: value for key, value in local.items() if inspect.isclass(value) or inspect.ismodule(value)}
-    make = functools.partial(
-        FunctionTool, name=name, description=description, approval=approval, timeout=timeout, scope=scope
-    )
+    options: dict[str, Any] = {"approval": approval, "timeout": timeout, "read_only": read_only}
+    make = functools.partial(FunctionTool, name=name, description=description, scope=scope, **options)
     return make if fn is None else make(fn)
 
 

@@ -13,7 +13,8 @@ from pydantic_core import to_jsonable_python
 
 from stepwell.errors import ToolError
 from stepwell.messages import Image, ToolSpec
-from stepwell.tools.tool_interface import LONGEST_NAME, RUNTIME_NAMES, Tool
+from stepwell.tools.tool_interface import Tool
+from stepwell.util.tool_names import LONGEST_NAME, RUNTIME_NAMES
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, ContentBlock
@@ -40,7 +41,8 @@ class MCPTool(Tool):
         approval: bool,
         timeout: float | None,
     ) -> None:
-        super().__init__(_tool_name(prefix, listing.name), approval=approval, timeout=timeout)
+        read_only = bool(listing.annotations and listing.annotations.read_only_hint)
+        super().__init__(_tool_name(prefix, listing.name), approval=approval, timeout=timeout, read_only=read_only)
         self._listing = listing
         self._send = send
         self._schema: dict[str, Any] = {"type": "object", "properties": {}, **listing.input_schema}

@@ -1,26 +1,21 @@
 """What the loop needs of a tool."""
 
-import keyword
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from stepwell.errors import ConfigError, ToolError
 from stepwell.messages import ToolSpec
-
-LONGEST_NAME = 64
-RUNTIME_NAMES = frozenset(
-    {"continue_as", "display", "history", "llm_query", "llm_query_batch", "load_table"}
-    | {"note", "python", "spawn", "submit"}
-)
+from stepwell.util.tool_names import LONGEST_NAME, is_tool_name
 
 
 class Tool(ABC):
     """Something on the host that a model can call, natively or from a cell."""
 
-    def __init__(self, name: str, *, approval: bool = False, timeout: float | None = None) -> None:
-        if not _is_usable(name):
+    def __init__(
+        self, name: str, *, approval: bool = False, timeout: float | None = None, read_only: bool = False
+    ) -> None:
+        if not is_tool_name(name):
             raise ConfigError(
                 f"{name!r} cannot name a tool. Use tool(function, name=...) with a Python name of at most "
                 f"{LONGEST_NAME} ASCII letters, digits and underscores."
@@ -30,6 +25,8 @@ class Tool(ABC):
         self.name = name
         self.approval = approval
         self.timeout = timeout
+        self.read_only = read_only
+        """Whether a call has no effect, so that each of several attempts may make it."""
 
     @property
     @abstractmethod
@@ -68,12 +65,3 @@ class Tool(ABC):
         if len(listed) > 20:
             listed[20:] = [f"and {len(listed) - 20} more"]
         return ToolError(f"Bad arguments for {self.name}: {'; '.join(listed)}. Call it as {self.signature}")
-
-
-def _is_usable(name: str) -> bool:
-    """Whether the name suits both a cell and every provider."""
-    return (
-        re.fullmatch(r"(?!__)[A-Za-z_]\w*", name, re.ASCII) is not None
-        and len(name) <= LONGEST_NAME
-        and not keyword.iskeyword(name)
-    )

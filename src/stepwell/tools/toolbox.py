@@ -7,7 +7,8 @@ from typing import Any
 from stepwell.errors import ConfigError
 from stepwell.tools.function import FunctionTool
 from stepwell.tools.mcp_client import MCPConnection, MCPServer
-from stepwell.tools.tool_interface import RUNTIME_NAMES, Tool
+from stepwell.tools.tool_interface import Tool
+from stepwell.util.tool_names import RUNTIME_NAMES
 
 
 class Toolbox:
