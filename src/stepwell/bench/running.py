@@ -144,7 +144,7 @@ def _check_answers_unreadable(suite: Suite, ids: list[str], setup: Setup, store:
     if inputs and setup.mode == "tools":
         raise ConfigError('These tasks come with files, which mode="tools" cannot read; use "fenced" or "native".')
     secrets = [path.resolve() for path in (suite.answers, store.path) if path]
-    for readable in (*inputs, *map(Path, setup.sandbox.read)):
+    for readable in (*inputs, *map(Path, (*setup.sandbox.read, *setup.sandbox.folders))):
         for secret in secrets:
             if secret.is_relative_to(readable.expanduser().resolve()):
                 raise ConfigError(f"Cells could read answers in {secret} through {readable}; keep the two apart.")

@@ -1,0 +1,1 @@
+"""Servers: MCP, the Jupyter kernel and the web page."""
