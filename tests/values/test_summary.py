@@ -42,7 +42,12 @@ def test_a_frame_names_its_columns_as_they_must_be_typed():
     frame = pd.DataFrame({"net sales ": [1.5, None] * 500, 2020: 1, "it's": "x"}).rename_axis("row")
     found = summary(frame)
     assert found.size == "1,000 rows x 3 columns"
-    assert found.shape == """columns: 'net sales ' float64 (500 null), 2020 int64, "it's" str; index: 'row' int64"""
+    assert (
+        found.shape
+        == """columns: 'net sales ' float64 (500 null), 2020 int64, "it's" TEXT; index: 'row' int64""".replace(
+            "TEXT", str(frame["it's"].dtype)
+        )
+    )
     assert found.preview.splitlines()[-1] == "999,NaN,1,x"
     assert summary(pl.DataFrame({"a": [1, None]})).shape == "columns: 'a' Int64 (1 null)"
 
@@ -56,6 +61,49 @@ def test_a_small_frame_is_whole_with_every_digit():
 def test_nulls_are_not_said_to_be_absent_when_they_were_not_counted():
     frame = pd.DataFrame(np.broadcast_to([0.0, np.nan], (10**8, 2)), columns=["a", "b"], copy=False)
     assert summary(frame).shape == "columns: 'a' float64, 'b' float64 (has nulls); nulls not counted"
+
+
+def test_a_profile_gives_categories_ranges_keys_and_patterns():
+    frame = pd.DataFrame(
+        {
+            "id": range(200),
+            "status": ["paid"] * 120 + ["refunded"] + ["paid"] * 79,
+            "amount": [0.5, None, 1200.75, 3] * 50,
+            "day": pd.date_range("2024-01-01", periods=100).repeat(2),
+            "took": [f"{n}:05" for n in range(198)] + ["n/a", "n/a"],
+            "flag": [1, 1, 1, 0] * 50,
+        }
+    )
+    expected = """\
+id: 0 to 199, unique
+status: 'paid' (199), 'refunded' (1)
+amount: 0.5 to 1200.75
+day: 2024-01-01 to 2024-04-09
+took: 199 distinct text, like '0:05' (198), like 'n/a' (2)
+flag: 1 (150), 0 (50)"""
+    assert summary(frame).profile == summary(pl.from_pandas(frame)).profile == expected
+    assert summary(frame.astype({"status": object})).profile == expected
+    assert summary(pd.Series([1, "a"] * 50)).profile == "objects of the types int, str"
+    assert "refunded" not in summary(frame).shape
+
+
+def test_a_rare_category_is_found_in_a_long_column_also_after_it_changes():
+    frame = pd.DataFrame({"status": ["paid"] * 100_000})
+    assert summary(frame).profile == "status: 'paid' (100,000)"
+    frame.loc[54_321, "status"] = "void"
+    assert summary(frame).profile == "status: 'paid' (99,999), 'void' (1)"
+
+
+def test_a_profile_says_when_it_rests_on_a_sample():
+    frame = pd.DataFrame(np.broadcast_to([7.0], (10**8, 1)), columns=["a"], copy=False)
+    assert summary(frame).profile == "a: always 7 (in a sample of 10,000 rows)"
+
+
+def test_floats_in_a_table_follow_the_options_of_pandas():
+    values = pd.Series([0.1 + 0.2, 1 / 3, 1200.0, 1e-9])
+    assert [row[1] for row in tabulate(values)["rows"]] == ["0.3", "0.333333", "1200.0", "1e-09"]
+    with pd.option_context("display.float_format", "{:,.1f}".format):
+        assert [row[1] for row in tabulate(values)["rows"]] == ["0.3", "0.3", "1,200.0", "0.0"]
 
 
 def greet(name: str, token="secret", *, loud=False) -> str: ...
@@ -99,7 +147,7 @@ def test_every_summary_is_short_valid_and_free_of_addresses():
     samples = [item for value in SAMPLES.values() for item in (value if isinstance(value, list) else [value])]
     for value in [*awkward_values(), *samples]:
         found = summary(value)
-        assert len(found.shape) < 2500 and len(found.preview) <= 1026
+        assert len(found.shape) < 2500 and len(found.preview) <= 1026 and len(found.profile) <= 1500
         assert " at 0x" not in found.preview and "raised" not in found.preview
         assert json.loads(found.model_dump_json())["type"]
 

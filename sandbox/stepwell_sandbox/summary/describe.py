@@ -12,6 +12,9 @@ WHOLE_CHARACTERS = 1024
 _PREVIEW_ROOM = 400
 _GRID_PREVIEW_ROOM = 700
 _SHAPE_ROOM = 900
+_UNPROFILED_ROWS = 5
+_UNPROFILED_WHOLE_ROWS = 30
+"""Up to so many rows, a frame that is shown whole needs no description of its columns."""
 
 
 def summarize(value: Any) -> dict[str, Any]:
@@ -21,6 +24,7 @@ def summarize(value: Any) -> dict[str, Any]:
         "size": "",
         "shape": "",
         "preview": "",
+        "profile": "",
         "whole": False,
         "columns": (),
     }
@@ -36,7 +40,7 @@ def _fill(summary: dict[str, Any], value: Any) -> None:
     kind = type(value)
     if hasattr(kind, "__stepwell_summary__"):
         own = value.__stepwell_summary__()
-        summary |= {key: clip(str(own[key]), 4000) for key in ("size", "shape") if key in own}
+        summary |= {key: clip(str(own[key]), 4000) for key in ("size", "shape", "preview") if key in own}
     elif issubclass(kind, ModuleType):
         summary |= {"type": "module", "shape": value.__name__}
     elif issubclass(kind, type | partial) or inspect.isroutine(value):
@@ -45,6 +49,10 @@ def _fill(summary: dict[str, Any], value: Any) -> None:
         summary |= {"size": grids.size(grid), "columns": grids.column_names(grid), "shape": grids.shape(grid)}
         whole = grids.whole(grid, WHOLE_CHARACTERS)
         summary |= {"preview": whole or grids.preview(grid, _GRID_PREVIEW_ROOM), "whole": whole is not None}
+        if grid.height > (_UNPROFILED_WHOLE_ROWS if whole else _UNPROFILED_ROWS):
+            from stepwell_sandbox.summary.profiles import profile
+
+            summary["profile"] = profile(grid)
     else:
         summary |= {"size": _size(value), "shape": _shape(value)}
         # The quotes of a text are not among its characters.

@@ -1,5 +1,7 @@
 """Frames and series of pandas, polars and pyarrow, read a few cells at a time."""
 
+import re
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -39,6 +41,18 @@ class Grid:
     def cells(self, rows: list[int], column: int) -> list[Any]:
         return [self.frame.item(row, column) for row in rows]
 
+    def holds_objects(self, column: int) -> bool:
+        return False
+
+    def arrow(self, column: int, runs: list[slice]) -> Any:
+        """Runs of rows of a column as a chunked Arrow array, without a copy where the library allows."""
+        import pyarrow as pa
+
+        values = self.frame.to_series(column)
+        if values.dtype.is_object():
+            raise TypeError("Arrow cannot hold Python objects")
+        return pa.chunked_array([values[run].to_arrow() for run in runs])
+
     def labels(self, rows: list[int]) -> list[list[Any]]:
         """The index, level by level."""
         return []
@@ -60,6 +74,9 @@ class _ArrowGrid(Grid):
 
     def cells(self, rows: list[int], column: int) -> list[Any]:
         return [self.frame.column(column)[row].as_py() for row in rows]
+
+    def arrow(self, column: int, runs: list[slice]) -> Any:
+        return _chunked([self.frame.column(column)[run] for run in runs])
 
 
 class _PandasGrid(Grid):
@@ -96,6 +113,21 @@ class _PandasGrid(Grid):
         values = self._column(column)
         return [values[row] for row in rows]
 
+    def holds_objects(self, column: int) -> bool:
+        return str(self._column(column).dtype) == "object"
+
+    def arrow(self, column: int, runs: list[slice]) -> Any:
+        import pyarrow as pa
+
+        values = self._column(column)
+        if type(values).__name__ == "NumpyExtensionArray":
+            values = values.__array__()
+        if self.holds_objects(column):  # With the type given, Arrow refuses other objects rather than walk them.
+            return _chunked([pa.array(values[run], pa.large_string(), from_pandas=True) for run in runs])
+        # A column of a two-dimensional block is strided, and numpy copies that quicker than Arrow does.
+        strided = value_types.is_array(values) and not values.flags.c_contiguous
+        return _chunked([pa.array(values[run].copy() if strided else values[run]) for run in runs])
+
     def labels(self, rows: list[int]) -> list[list[Any]]:
         index = self.frame.index
         labels = [index[row] if index.nlevels > 1 else (index[row],) for row in rows]
@@ -108,6 +140,12 @@ class _PandasGrid(Grid):
         dtypes = index.dtypes.tolist() if value_types.is_a(index, "pandas", "MultiIndex") else [index.dtype]
         levels = (f"{'' if n is None else f'{n!r} '}{d}" for n, d in zip(index.names, dtypes, strict=True))
         return "index: " + clip(", ".join(levels), 200)
+
+
+def _chunked(parts: list[Any]) -> Any:
+    import pyarrow as pa
+
+    return pa.chunked_array([chunk for part in parts for chunk in getattr(part, "chunks", [part])], parts[0].type)
 
 
 def grid_of(value: Any) -> Grid | None:
@@ -204,9 +242,9 @@ def _quoted(cell: str) -> str:
 
 
 def _texts(
-    grid: Grid, rows: list[int], columns: list[int], room: int, *, indexed: bool
+    grid: Grid, rows: list[int], columns: list[int], room: int, *, indexed: bool, drawn: bool = False
 ) -> tuple[list[list[str]], bool]:
-    """The header and the rows as text, and whether every cell is whole."""
+    """The header and the rows as text, and whether every cell is whole. `drawn` rounds floats as pandas prints them."""
     real = [row for row in rows if row >= 0]
     strips = [[name, *level] for name, level in zip(grid.index_names, grid.labels(real), strict=True)]
     strips = strips if indexed else []
@@ -215,12 +253,26 @@ def _texts(
             strips.append(["..."] * (len(real) + 1))
         else:
             name = grid.names([column])[0]
-            strips.append(["" if name is None else name, *grid.cells(real, column)])
+            found = grid.cells(real, column)
+            strips.append(["" if name is None else name, *(map(_as_printed, found) if drawn else found)])
     cells = [[_cell(strip[row], room) for strip in strips] for row in range(len(real) + 1)]
     table = [[shown for shown, _ in row] for row in cells]
     if -1 in rows:
         table.insert(rows.index(-1) + 1, ["..."] * len(strips))
     return table, all(complete for row in cells for _, complete in row)
+
+
+def _as_printed(value: Any) -> Any:
+    """A float as text, following pandas' options `display.float_format` and `display.precision`."""
+    if not (isinstance(value, float) or value_types.is_a(value, "numpy", "floating")) or value != value:
+        return value
+    pandas = sys.modules.get("pandas")
+    if pandas and (chosen := pandas.get_option("display.float_format")):
+        return str(chosen(value))
+    digits = pandas.get_option("display.precision") if pandas else 6
+    if value and not 10**-digits <= abs(value) < 1e16:
+        return f"{value:.{digits + 1}g}"
+    return re.sub(r"(\.\d+?)0+$", r"\1", f"{value:.{digits}f}")
 
 
 def _cell(value: Any, room: int) -> tuple[str, bool]:
@@ -244,7 +296,7 @@ def tabulate(value: Any) -> dict[str, Any] | None:
         if grid is None:
             return None
         rows = list(range(grid.height)) if grid.height <= 60 else _ends(grid.height, 5, 5)
-        table, _ = _texts(grid, rows, _ends(grid.width, 20, 10), 200, indexed=True)
+        table, _ = _texts(grid, rows, _ends(grid.width, 20, 10), 200, indexed=True, drawn=True)
     except Exception:
         return None
     header, *body = (tuple(map(encodable, row)) for row in table)
