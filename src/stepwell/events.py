@@ -8,11 +8,11 @@ from pydantic import Field
 
 from stepwell.messages import Image, Message, ToolCall, ToolSpec, Usage
 from stepwell.schema.record import Record
-from stepwell.schema.settings import Limits, ModelSettings, ModeName, OnError, Previews, Sandbox
+from stepwell.schema.settings import Limits, ModelSettings, ModeName, OnError, Previews, PromptName, Sandbox
 from stepwell.schema.state import Blob, Commit, Output, Table
 
 Status = Literal["finished", "paused", "limit", "stalled", "cancelled", "aborted"]
-Purpose = Literal["step", "query", "summary", "title", "reflection"]
+Purpose = Literal["step", "query", "summary", "title", "reflection", "vote"]
 CallOutcome = Literal["ok", "error", "denied", "skipped", "cancelled", "unknown"]
 
 
@@ -45,6 +45,7 @@ class Options(Record):
     settings: ModelSettings = ModelSettings()
     instructions: str = ""
     mode: ModeName = "fenced"
+    prompt: PromptName = "auto"
     previews: Previews = "values"
     on_error: OnError = "undo"
     limits: Limits = Limits()
@@ -206,6 +207,7 @@ class Noticed(Logged):
     text: str
     lost: tuple[str, ...] = ()
     """Variables that could not be restored."""
+    for_model: bool = True
 
 
 class TurnStarted(Logged):
@@ -215,6 +217,27 @@ class TurnStarted(Logged):
     prompt: str
     text: str
     output_schema: dict[str, Any] | None = None
+    attempts: int = 1
+
+
+class AttemptStarted(Logged):
+    """Begins the branch of one attempt at a question. They are numbered from 1."""
+
+    kind: Literal["attempt_started"] = "attempt_started"
+    number: int
+
+
+class AttemptChosen(Logged):
+    """Ends the vote of the turn that the event `turn` started. It follows the end of the chosen attempt."""
+
+    kind: Literal["attempt_chosen"] = "attempt_chosen"
+    turn: str
+    number: int
+    ends: tuple[str, ...]
+    """The last event of each attempt that has a result."""
+    agreement: float
+    usage: Usage
+    """What all attempts and the vote spent."""
 
 
 class TurnResumed(Logged):
@@ -235,6 +258,8 @@ class ModelStarted(Logged):
     kind: Literal["model_started"] = "model_started"
     model: str
     purpose: Purpose = "step"
+    settings: ModelSettings | None = None
+    """The settings of a step whose sampling was varied, in the place of the session's."""
 
 
 class ModelFinished(Logged):
@@ -351,6 +376,8 @@ LoggedEvent = Annotated[
     | Told
     | Noticed
     | TurnStarted
+    | AttemptStarted
+    | AttemptChosen
     | TurnResumed
     | TurnEnded
     | ModelStarted

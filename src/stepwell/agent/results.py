@@ -87,7 +87,15 @@ class Result:
     cells: tuple[Cell, ...] = field(default=(), repr=False)
     computed: bool = field(default=False, repr=False)
     """Whether code stands behind the answer. If not, it is only the model's word."""
+    agreement: float = field(default=0, repr=False)
+    """The share of the attempts that gave this answer."""
+    _attempts: tuple["Result", ...] = field(default=(), repr=False, compare=False)
     _value: Any = field(default=None, repr=False, compare=False)
+
+    @property
+    def attempts(self) -> tuple["Result", ...]:
+        """The result of each attempt, in the order in which they began."""
+        return self._attempts or (self,)
 
     @property
     def value(self) -> Any:
@@ -122,5 +130,6 @@ def result_of(view: View, chunks: Chunks, output_spec: OutputSpec) -> Result | N
         usage=turn.usage,
         cells=tuple(cell_of(cell, view) for cell in cells),
         computed=not flag,
+        agreement=float(ended.status == "finished"),
         _value=output_spec.check(load(ended.answer, chunks)) if ended.answer else ended.text,
     )

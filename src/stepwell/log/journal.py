@@ -1,6 +1,7 @@
 """The one writer of a session: it appends events, keeps their views current and tells listeners."""
 
 import asyncio
+import copy
 import logging
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar, cast
@@ -41,6 +42,12 @@ class Journal:
     @property
     def chunks(self) -> Chunks:
         return self.writer.chunks
+
+    def branch(self, checkpoint: str) -> "Journal":
+        """A journal that writes a branch of the same session beside this one, with its own view and observers."""
+        branch = copy.copy(self)  # They share the tree and what is unwritten, which keeps `seq` in order.
+        branch.view, branch.observers = View(self.tree.path(checkpoint)), []
+        return branch
 
     def note(self, event: E) -> E:
         """Add an event that needs to be durable only together with the next commit."""

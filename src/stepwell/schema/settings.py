@@ -1,19 +1,29 @@
 """What a user can set: limits, the sandbox and sampling."""
 
 import os
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from stepwell.schema.record import Record
 
 ModeName = Literal["fenced", "native", "tools"]
+PromptName = Literal["auto", "lean", "full"]
 Previews = Literal["values", "schema", "off"]
 OnError = Literal["undo", "keep"]
 
 
 def _path_text(path: object) -> object:
     return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+
+def _pairs(value: object) -> object:
+    return tuple(value.items()) if isinstance(value, Mapping) else value
+
+
+Price = Annotated[tuple[NonNegativeFloat, ...], Field(min_length=2, max_length=3)]
+"""US dollars for a million input, output and, optionally, cached input tokens."""
 
 
 class _Settings(Record):
@@ -39,6 +49,8 @@ class Limits(_Settings):
     steps: PositiveInt = 50
     tokens: PositiveInt | None = None
     cost: PositiveFloat | None = None
+    prices: Annotated[tuple[tuple[str, Price], ...], BeforeValidator(_pairs)] = ()
+    """Given as a dict, by the model's name."""
     turn_seconds: PositiveFloat | None = None
     tool_seconds: PositiveFloat = 120
     depth: NonNegativeInt = 5

@@ -20,7 +20,7 @@ from stepwell.loop.halt import CancelScope, Halt
 from stepwell.messages import Message
 from stepwell.models.base import Model
 from stepwell.prompt.repair import repair
-from stepwell.schema.settings import Limits, ModelSettings, OnError, Previews, Sandbox
+from stepwell.schema.settings import Limits, ModelSettings, OnError, Previews, PromptName, Sandbox
 from stepwell.schema.state import CellError, Variable
 from stepwell.session import input_loading, opening, replaying, rerunning, saving
 from stepwell.session.arguments import Paths, StrPath, checked_observer, sort_arguments
@@ -263,6 +263,7 @@ class AsyncSession(BaseSession):
         instructions: str | None = None,
         tools: Iterable[Any] | None = None,
         approval: Rules | None = None,
+        prompt: PromptName | None = None,
         previews: Previews | None = None,
         on_error: OnError | None = None,
         limits: Limits | None = None,

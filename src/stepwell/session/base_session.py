@@ -12,7 +12,7 @@ from stepwell.log.journal import Observer
 from stepwell.loop.approval import Approve, Rules
 from stepwell.messages import Message, ToolCall, Usage
 from stepwell.models.base import Model
-from stepwell.schema.settings import Limits, ModelSettings, ModeName, OnError, Previews, Sandbox
+from stepwell.schema.settings import Limits, ModelSettings, ModeName, OnError, Previews, PromptName, Sandbox
 from stepwell.session import opening
 from stepwell.session.arguments import Data, Paths, StrPath, sort_arguments
 from stepwell.session.transcript import Transcript
@@ -40,6 +40,7 @@ class BaseSession:
         instructions: str | None = None,
         tools: Iterable[Any] | None = None,
         approval: Rules | None = None,
+        prompt: PromptName | None = None,
         previews: Previews | None = None,
         on_error: OnError | None = None,
         limits: Limits | None = None,
@@ -75,6 +76,7 @@ class BaseSession:
         instructions: str | None = None,
         tools: Iterable[Any] | None = None,
         approval: Rules | None = None,
+        prompt: PromptName | None = None,
         previews: Previews | None = None,
         on_error: OnError | None = None,
         limits: Limits | None = None,

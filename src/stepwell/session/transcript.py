@@ -94,7 +94,7 @@ class Transcript:
             view.apply(event)
             if isinstance(event, ModelStarted) and event.purpose == "step" and (prefix := view.conversation.prefix):
                 messages = tuple(view.conversation.messages)
-                yield Request(prefix.system, messages, prefix.tools, view.options.settings, prefix.id)
+                yield Request(prefix.system, messages, prefix.tools, event.settings or view.options.settings, prefix.id)
 
     def checkpoints(self) -> list[Checkpoint]:
         """Those of all branches, parents first."""
