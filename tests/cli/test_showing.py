@@ -83,7 +83,7 @@ def test_a_reply_is_drafted_as_markdown_and_leaves_only_its_final_form(height, m
     stream = ReplyStream(Screen(out := Tty()))
     for word in re.findall(r"\S+|\s", text):
         stream.feed(word)
-        stream.draft()
+        stream.prose.draft()
     stream.close()
     terminal = pyte.HistoryScreen(40, height)
     pyte.Stream(terminal).feed(out.getvalue().replace("\n", "\r\n"))

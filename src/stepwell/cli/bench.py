@@ -25,7 +25,7 @@ _concurrency = click.option("--concurrency", type=_COUNT, default=4, show_defaul
 
 def _outputs(command: Callable[..., None]) -> Callable[..., None]:
     html = click.option("--html", type=click.Path(dir_okay=False), help="Also write a page with plots and transcripts.")
-    return session_flags.store_flag(session_flags.json_flag(html(command)))
+    return session_flags.listing_flags(html(command))
 
 
 @click.group()
@@ -111,8 +111,7 @@ def rescore(run: str | None, store: str | None, as_json: bool, html: str | None,
 
 
 @bench.command("list")
-@session_flags.store_flag
-@session_flags.json_flag
+@session_flags.listing_flags
 def list_runs(store: str | None, as_json: bool) -> None:
     """List the runs, the latest first."""
     reports = stepwell.bench.runs(store=_store_at(store))

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from stepwell import events
 from stepwell.cli import figures
-from stepwell.cli.streams import ReplyStream, TextStream
+from stepwell.cli.streams import ReplyStream, TextStream, prose_stream
 from stepwell.display.plain_text import counted, one_line, printed, spelled, value_table
 from stepwell.display.screen import Screen
 
@@ -35,9 +36,9 @@ class EventPrinter:
         self.own_lines = own_lines
         self._live = live
         self._reply = ReplyStream(err)
-        self._reasoning = TextStream(err, "dim italic", prose=True)
+        self._reasoning = prose_stream(err, "dim italic")
         self._requests = 0
-        self._draft_due = False
+        self._draft_due, self._draft_seconds = False, 0.0
         self._author = "user"
         self._streams: dict[str, TextStream] = {}
         self._held: list[events.OutputDelta] | None = []
@@ -64,6 +65,7 @@ class EventPrinter:
                 self._waiting(f"waiting for {event.model}…")
             case events.ReasoningDelta():
                 self._reasoning.feed(event.text)
+                self._draft_soon()
             case events.TextDelta():
                 if not self._reply.text:
                     self._reasoning.close()
@@ -101,12 +103,13 @@ class EventPrinter:
         """Redraw the reply a few times a second, and less often as it grows."""
 
         def draft() -> None:
-            self._draft_due = False
-            self._reply.draft()
+            self._draft_due, started = False, time.perf_counter()
+            (self._reply.prose if self._reply.text else self._reasoning).draft()
+            self._draft_seconds = time.perf_counter() - started
 
         if self.err.is_terminal and not self._draft_due:
             self._draft_due = True
-            asyncio.get_running_loop().call_later(0.08 + len(self._reply.text) / 20_000, draft)
+            asyncio.get_running_loop().call_later(0.08 + 5 * self._draft_seconds, draft)
 
     def _retrying(self, event: events.Retrying) -> None:
         self._reply.close()

@@ -28,8 +28,7 @@ _at_flag = click.option("--at", metavar="CHECKPOINT", help="Take the path that e
 @click.command()
 @click.option("--limit", "-n", type=click.IntRange(0), default=20, help="How many; 0 for no limit.  [default: 20]")
 @click.option("--all", "everything", is_flag=True, help="Include children and benchmark tasks.")
-@session_flags.json_flag
-@session_flags.store_flag
+@session_flags.listing_flags
 def sessions(limit: int, everything: bool, as_json: bool, store: str | None) -> None:
     """List sessions, the latest first."""
     found = session_flags.store_at(store).sessions(limit=limit + 1 if limit else None, all=everything)
@@ -55,8 +54,7 @@ def sessions(limit: int, everything: bool, as_json: bool, store: str | None) -> 
 @click.option("--step", type=click.IntRange(1), metavar="N", help="The same for its request number N.")
 @click.option("--full", is_flag=True, help="Do not shorten long output.")
 @_at_flag
-@session_flags.json_flag
-@session_flags.store_flag
+@session_flags.listing_flags
 def show(
     session: str, tree: bool, prompt: bool, step: int | None, full: bool, at: str | None, as_json: bool, store: str
 ) -> None:
@@ -164,8 +162,7 @@ def export(arguments: tuple[str, ...], output: str | None, kind: str | None, at:
 @click.command()
 @click.argument("query")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
-@session_flags.json_flag
-@session_flags.store_flag
+@session_flags.listing_flags
 def sql(query: str, as_csv: bool, as_json: bool, store: str | None) -> None:
     """Run a SELECT over the views sessions, cells, calls, usage and events. `-` reads it from stdin."""
     if as_csv and as_json:

@@ -20,8 +20,7 @@ from stepwell.interactive.saved_files import file_safe_id
 @click.command()
 @session_flags.session_argument
 @click.option("--data", "-d", multiple=True, metavar="[NAME=]FILE", help="Use this in place of the input NAME.")
-@session_flags.json_flag
-@session_flags.store_flag
+@session_flags.listing_flags
 @session_flags.unconfined_flag
 def replay(session: str, data: tuple[str, ...], as_json: bool, store: str | None, unconfined: bool) -> None:
     """Run SESSION again with no model and no tool, and report what differs.

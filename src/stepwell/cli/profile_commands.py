@@ -35,8 +35,7 @@ def profile() -> None:
 
 
 @profile.command("list")
-@session_flags.json_flag
-@session_flags.store_flag
+@session_flags.listing_flags
 def list_profiles(as_json: bool, store: str | None) -> None:
     """List the profiles."""
     opened = session_flags.store_at(store)
@@ -46,8 +45,7 @@ def list_profiles(as_json: bool, store: str | None) -> None:
 
 @profile.command("show")
 @click.argument("name", required=False)
-@session_flags.json_flag
-@session_flags.store_flag
+@session_flags.listing_flags
 def show_profile(name: str | None, as_json: bool, store: str | None) -> None:
     """Show all that a profile holds."""
     found, screen = _profile(name, store), stdout()
@@ -134,8 +132,7 @@ def memory() -> None:
 @memory.command("list")
 @click.argument("query", required=False)
 @_profile_flag
-@session_flags.json_flag
-@session_flags.store_flag
+@session_flags.listing_flags
 def list_memories(query: str | None, name: str | None, as_json: bool, store: str | None) -> None:
     """List the memories, or those that match QUERY."""
     noun = "memories" if query is None else "such memories"
@@ -145,8 +142,7 @@ def list_memories(query: str | None, name: str | None, as_json: bool, store: str
 @memory.command("show")
 @click.argument("key")
 @_profile_flag
-@session_flags.json_flag
-@session_flags.store_flag
+@session_flags.listing_flags
 def show_memory(key: str, name: str | None, as_json: bool, store: str | None) -> None:
     """Show a memory, and where it came from."""
     found = next((each for each in _profile(name, store).memories() if each.key == key), None)

@@ -60,6 +60,10 @@ def session_flags(command: F) -> F:
     return command
 
 
+def listing_flags(command: F) -> F:
+    return json_flag(store_flag(command))
+
+
 def split_resume(argument: str | None, resume: str | None) -> tuple[str | None, str | None]:
     """In `--resume "And in May?"` the word after the flag is the command's argument, since it is no id."""
     if argument is None and resume is not None and not _is_id(str(resume)):

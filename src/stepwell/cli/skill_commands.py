@@ -25,8 +25,7 @@ def _skills(sources: Sequence[str], store: str | None) -> Skills:
 @skills.command("list")
 @click.argument("query", required=False)
 @_sources_flag
-@session_flags.json_flag
-@session_flags.store_flag
+@session_flags.listing_flags
 def list_skills(query: str | None, sources: Sequence[str], as_json: bool, store: str | None) -> None:
     """List the skills, or those that match QUERY."""
     known = _skills(sources, store)

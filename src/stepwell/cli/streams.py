@@ -7,16 +7,14 @@ from stepwell.display.screen import Screen
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _OPENING = re.compile(r"(?:^\s*|(?<=[^`]))(```+|~~~+)\s*(?:python3?|py|repl|ipython)\s*$", re.IGNORECASE)
-_LAST_WORD = re.compile(r"(?<!\S)\S{1,30}\Z")
 _LONGEST_HELD = 100_000
 
 
 class TextStream:
     """Prints text as it arrives. After a control character it waits for the end of the line, because an escape
-    sequence may be split and a progress bar overwrites itself. Prose also waits for the end of each word."""
+    sequence may be split and a progress bar overwrites itself."""
 
-    def __init__(self, screen: Screen, style: str = "", most_lines: int | None = None, *, prose: bool = False) -> None:
-        self._prose = prose and screen.is_terminal
+    def __init__(self, screen: Screen, style: str = "", most_lines: int | None = None) -> None:
         self._screen = screen
         self._style = style
         self._held = ""
@@ -28,10 +26,11 @@ class TextStream:
         lines, newline, rest = (self._held + text).rpartition("\n")
         control = _CONTROL.search(rest)
         end = control.start() if control and len(rest) < _LONGEST_HELD else len(rest)
-        if self._prose and (word := _LAST_WORD.search(rest[:end])):
-            end = word.start()
         self._held = rest[end:]
         self._write(_settled(lines + newline) + rest[:end])
+
+    def draft(self) -> None:
+        """Do nothing: text is written as it arrives."""
 
     def close(self) -> None:
         self._write(_settled(self._held))
@@ -47,7 +46,7 @@ class TextStream:
             self._chars_left = self._chars_left - len(shown) if shown == text else 0
             self._hidden += len(text) - len(shown)
             text = shown
-        (self._screen.flow if self._prose else self._screen.write)(text, self._style)
+        self._screen.write(text, self._style)
 
 
 def _settled(text: str) -> str:
@@ -60,21 +59,24 @@ def _settled(text: str) -> str:
 class MarkdownStream:
     """Collects prose for a terminal, since Markdown cannot be rendered word by word."""
 
-    def __init__(self, screen: Screen) -> None:
-        self._screen = screen
-        self._text = ""
+    def __init__(self, screen: Screen, style: str) -> None:
+        self._screen, self._style, self._text = screen, style, ""
 
     def feed(self, text: str) -> None:
         self._text += text
 
     def draft(self) -> None:
         if self._text:
-            self._screen.markdown(self._text.strip("\n"), draft=True)
+            self._screen.markdown(self._text.strip("\n"), self._style, draft=True)
 
     def close(self) -> None:
         if self._text:
-            self._screen.markdown(self._text.strip("\n"))
+            self._screen.markdown(self._text.strip("\n"), self._style)
         self._text = ""
+
+
+def prose_stream(screen: Screen, style: str = "") -> MarkdownStream | TextStream:
+    return MarkdownStream(screen, style) if screen.is_terminal else TextStream(screen, style)
 
 
 class ReplyStream:
@@ -83,7 +85,7 @@ class ReplyStream:
     def __init__(self, screen: Screen) -> None:
         self.text = ""
         self._screen = screen
-        self._prose = MarkdownStream(screen) if screen.is_terminal else TextStream(screen)
+        self.prose = prose_stream(screen)
         self._line = ""
         self._shown = 0
         self._fence = ""
@@ -104,15 +106,10 @@ class ReplyStream:
         if not self._fence and self._line.lstrip()[:1] not in ("", "~"):
             self._show_prose(self._line.partition("``")[0].removesuffix("`"))
 
-    def draft(self) -> None:
-        """On a terminal, show the prose that has arrived so far."""
-        if isinstance(self._prose, MarkdownStream):
-            self._prose.draft()
-
     def close(self) -> None:
         if self._line:
             self._end_line()
-        self._prose.close()
+        self.prose.close()
 
     def _end_line(self) -> None:
         line = self._line.rstrip("\r")
@@ -120,7 +117,7 @@ class ReplyStream:
             self._show_code(line)
         elif opening := _OPENING.search(line):
             self._show_prose(line[: opening.start()])
-            self._prose.close()
+            self.prose.close()
             self._fence, self._blank = opening[1], None
         elif line.strip():
             self._show_prose(line + "\n")
@@ -130,7 +127,7 @@ class ReplyStream:
 
     def _show_prose(self, start_of_line: str) -> None:
         if len(start_of_line) > self._shown and start_of_line.strip():
-            self._prose.feed("\n" * bool(self._blank) + start_of_line[self._shown :])
+            self.prose.feed("\n" * bool(self._blank) + start_of_line[self._shown :])
             self._shown, self._blank = len(start_of_line), False
 
     def _show_code(self, line: str) -> None:

@@ -2,8 +2,8 @@
 
 import itertools
 import os
-import re
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
@@ -44,7 +44,7 @@ class Screen:
             theme=Theme({"markdown.code": "cyan"}),
         )
         self.is_quiet = quiet
-        self._column = 0
+        self._mid_line = False
         self.is_waiting = False
         self._draft_rows = 0
 
@@ -56,30 +56,11 @@ class Screen:
         """Write text without wrapping or padding it, so that it can be copied or piped."""
         if text := plain(text):
             self._print(Segments([Segment(text, self._console.get_style(style or "none"))]))
-            _, newline, last = text.rpartition("\n")
-            self._column = (0 if newline else self._column) + max(cell_len(last), bool(last))
-
-    def flow(self, text: str, style: str = "") -> None:
-        """Write prose. On a terminal, its lines break between words."""
-        if not self.is_terminal:
-            self.write(text, style)
-            return
-        pieces, column, room = [], self._column, self.width - 1
-        for piece in re.findall(r"\s|\S+", plain(text)):
-            if piece == "\n":
-                column = 0
-            elif column + cell_len(piece) <= room or not column:
-                column += cell_len(piece)
-            elif piece.isspace():
-                continue
-            else:
-                piece, column = f"\n{piece}", cell_len(piece)
-            pieces.append(piece)
-        self.write("".join(pieces), style)
+            self._mid_line = not text.endswith("\n")
 
     def end_line(self) -> None:
         self.erase_waiting()
-        if self._column:
+        if self._mid_line:
             self.write("\n")
 
     def line(self, text: str = "", style: str = "") -> None:
@@ -87,8 +68,9 @@ class Screen:
         self.write(text.removesuffix("\n") + "\n", style)
 
     def say(self, text: str, style: str = "") -> None:
-        self.end_line()
-        self.flow(text + "\n", style)
+        """Write a message. On a terminal, its lines break between words."""
+        wrapper = textwrap.TextWrapper(self.width - 1, break_long_words=False, break_on_hyphens=False)
+        self.line("\n".join(map(wrapper.fill, plain(text).split("\n"))) if self.is_terminal else text, style)
 
     def note(self, text: str) -> None:
         self.say(text, "dim")
@@ -180,7 +162,7 @@ class Screen:
 
     def show_waiting(self, text: str) -> None:
         """Show a temporary status line, which the next output erases."""
-        if self.is_terminal and not self._column and not self._draft_rows:
+        if self.is_terminal and not self._mid_line and not self._draft_rows:
             self._print(Segments([Segment(one_line(text)[: self.width - 1], self._console.get_style("dim"))]))
             self.control("\r")
             self.is_waiting = True

@@ -1,5 +1,6 @@
 """What exported notebooks and scripts import in the place of the session. Nothing here calls a tool or a model."""
 
+import asyncio
 import base64
 import builtins
 import contextlib
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -37,6 +39,7 @@ _open_blocks: list[list[Callable[[], None]]] = []
 _stand_ins: list[Any] = [sys.exit]
 """The functions that the export's setup defined, which `continue_as` must not remove."""
 _folders: dict[str, Path] = {}
+_shared_loop = functools.cache(asyncio.new_event_loop)
 
 
 # Ending a cell
@@ -170,24 +173,14 @@ def fix_hash_seed() -> None:
 
 def run_async(coroutine: Coroutine[Any, Any, Any], **options: Any) -> Any:
     """Like `asyncio.run`, but in a script all calls share one event loop, and it also works inside Jupyter's."""
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
     try:
         asyncio.get_running_loop()
     except RuntimeError:
-        pass
+        loop = _shared_loop()
     else:
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(contextvars.copy_context().run, lambda: asyncio.run(coroutine, **options)).result()
-    return _loop().run_until_complete(coroutine)
-
-
-@functools.cache
-def _loop() -> Any:
-    import asyncio
-
-    return asyncio.new_event_loop()
+    return loop.run_until_complete(coroutine)
 
 
 # The folder of data

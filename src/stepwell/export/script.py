@@ -1,6 +1,7 @@
 """A program as a Python script, in the cells that editors know by `# %%`."""
 
 from stepwell.agent.results import Cell
+from stepwell.display.plain_text import counted
 from stepwell.export.program import Code, Program, Text
 from stepwell.export.source_edits import comment
 from stepwell.export.timeline import Timeline
@@ -34,6 +35,6 @@ def _code(code: Code) -> str:
 
 def _output(cell: Cell) -> str:
     error = cell.error and f"{cell.error.type}: {cell.error.message}"
-    figures = f"[{len(cell.images)} figure{'s' * (len(cell.images) > 1)}]" if cell.images else None
+    figures = f"[{counted(len(cell.images), 'figure')}]" if cell.images else None
     shown = "\n".join(text.rstrip("\n") for text in (cell.stdout, cell.stderr, cell.value, figures, error) if text)
     return shown and f"\n# Output in the session:\n{comment(clip(shown, _OUTPUT_CHARS), _QUOTED)}"

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from stepwell.errors import InputError
 from stepwell.events import InputAdded
+from stepwell.export.notebook import notebook
 from stepwell.export.program import Program
 from stepwell.export.report import report
 from stepwell.export.script import script
@@ -14,35 +15,23 @@ from stepwell.util.atomic import atomic_path
 
 def write(transcript: Transcript, path: Path, format: str) -> list[Path]:
     try:
-        _check(transcript, path)
-        text, program = _render(transcript, path, format)
+        if path.is_dir():
+            raise InputError(f"{path} is a folder; name a file in it")
+        if any(isinstance(event, InputAdded) and Path(event.path) == path.resolve() for event in transcript.events):
+            raise InputError(f"{path} is an input of the session; export to another name")
+        if format == "html":
+            text, program = report(transcript), None
+        else:
+            timeline = Timeline(transcript)
+            program = Program(timeline.entries, timeline.view, transcript.store, path, script=format == "script")
+            text = (script if format == "script" else notebook)(timeline, program)
         path.parent.mkdir(parents=True, exist_ok=True)
-        data = (
-            program.data.write(program.data.folder) if program and program.needs_folder and program.data.folder else []
-        )
+        folder = program.data.folder if program and program.needs_folder else None
+        data = program.data.write(folder) if program and folder else []
         _replace(path, text.encode("utf-8", "backslashreplace"))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}; choose another path") from error
     return [path, *data]
-
-
-def _check(transcript: Transcript, path: Path) -> None:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; name a file in it")
-    if any(isinstance(event, InputAdded) and Path(event.path) == path.resolve() for event in transcript.events):
-        raise InputError(f"{path} is an input of the session; export to another name")
-
-
-def _render(transcript: Transcript, path: Path, format: str) -> tuple[str, Program | None]:
-    if format == "html":
-        return report(transcript), None
-    timeline = Timeline(transcript)
-    program = Program(timeline.entries, timeline.view, transcript.store, path, script=format == "script")
-    if format == "script":
-        return script(timeline, program), program
-    from stepwell.export.notebook import notebook
-
-    return notebook(timeline, program), program
 
 
 def _replace(path: Path, data: bytes) -> None:
