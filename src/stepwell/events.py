@@ -9,7 +9,7 @@ from pydantic import Field
 from stepwell.messages import Image, Message, ToolCall, ToolSpec, Usage
 from stepwell.schema.record import Record
 from stepwell.schema.settings import Limits, ModelSettings, ModeName, OnError, Previews, PromptName, Sandbox
-from stepwell.schema.state import Blob, Commit, Output, Table
+from stepwell.schema.state import Blob, Commit, Display, Output, Table
 
 Status = Literal["finished", "paused", "limit", "stalled", "cancelled", "aborted"]
 Purpose = Literal["step", "query", "summary", "title", "reflection", "vote"]
@@ -350,6 +350,8 @@ class OutputDelta(Record):
     """What `display` showed, where `text` is just its text form."""
     cell: str = ""
     """The id of the event that started the cell."""
+    display: Display | None = None
+    """The bundle that `display` showed, or a figure. `text` is then its text form, and empty for an image."""
 
 
 class Retrying(Record):

@@ -11,7 +11,7 @@ from stepwell.events import Status
 from stepwell.log import CellRecord, View
 from stepwell.messages import Image, Usage
 from stepwell.prompt.observation import observe
-from stepwell.schema.state import CellError, Chunks, DataWarning, Table, Variable
+from stepwell.schema.state import CellError, Chunks, DataWarning, Display, Table, Variable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,10 +41,17 @@ class Cell:
     """The bounded text that a model would be shown for this cell."""
     warnings: tuple[DataWarning, ...] = field(default=(), repr=False)
     """What happened to the data that may be a slip, such as a filter that matched nothing."""
+    parts: tuple[str | Display, ...] = field(default=(), repr=False)
+    """What it printed and displayed, in order."""
 
     @property
     def ok(self) -> bool:
         return self.error is None
+
+    @property
+    def outputs(self) -> tuple[dict[str, Any], ...]:
+        """What it displayed, in order, with the last expression last: each a dict of MIME type to content."""
+        return tuple(part.data for part in self.parts if isinstance(part, Display))
 
     def _repr_html_(self) -> str:
         from stepwell.display.html import cell_html
@@ -70,6 +77,7 @@ def cell_of(record: CellRecord, view: View) -> Cell:
         children=tuple(child for call in record.calls for child in call.children),
         seconds=finished.seconds,
         warnings=output.warnings,
+        parts=tuple(output.parts()),
         observation=record.observation or observe(record, view, view.options.limits.result_chars),
     )
 

@@ -1,6 +1,7 @@
 """What a worker produces, as the host holds it: output, summaries and opaque snapshots."""
 
-from collections.abc import Iterator
+import base64
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 from pydantic import Field
@@ -91,6 +92,28 @@ class Table(Record):
     """Where its text form lies in stdout, if `display` showed it; `None` for the last expression."""
 
 
+class Display(Record):
+    """One thing that a cell displayed. Whatever it holds is untrusted."""
+
+    data: dict[str, Any]
+    """Jupyter's MIME bundle, always with `text/plain`. In the log, it leaves out the image that `image` names."""
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    table: Table | None = None
+    """For a frame or series. In the log, it is in `Output.tables` instead."""
+    result: bool = False
+    """Whether it is the value of the last expression."""
+    span: tuple[int, int] | None = None
+    """Where its text lies in stdout; an empty span for an image."""
+    image: int | None = None
+    """Its place in `Output.images`."""
+
+    def with_image(self, images: Sequence[Image]) -> "Display":
+        if self.image is None:
+            return self
+        image = images[self.image]
+        return self.model_copy(update={"data": {image.media_type: base64.b64encode(image.data).decode(), **self.data}})
+
+
 class CellError(Record):
     type: str
     message: str
@@ -118,6 +141,31 @@ class Output(Record):
     error: CellError | None = None
     images: tuple[Image, ...] = ()
     tables: tuple[Table, ...] = ()
+    displays: tuple[Display, ...] = ()
+    """As they are logged; `parts` gives them whole. A last expression that has only text is just in `value`."""
+
+    def parts(self) -> list[str | Display]:
+        """What was printed and what was displayed, in order. The text of a display is cut out of what was printed."""
+        tables = {table.span: table for table in self.tables}
+        displays = list(self.displays or self._displays_of_older_logs())
+        if self.value is not None and not any(display.result for display in displays):
+            displays.append(Display(data={"text/plain": self.value}, result=True))
+        parts: list[str | Display] = []
+        at = 0
+        for display in sorted(displays, key=lambda display: display.result):
+            start, end = display.span or (len(self.stdout), len(self.stdout))
+            table = tables.get(display.span) if display.result or start < end else None
+            parts += [self.stdout[at:start], display.with_image(self.images).model_copy(update={"table": table})]
+            at = max(at, end + (start < end))  # A newline follows the text of a display.
+        return [part for part in (*parts, self.stdout[at:]) if part]
+
+    def _displays_of_older_logs(self) -> Iterator[Display]:
+        for table in self.tables:
+            if table.span:
+                yield Display(data={"text/plain": self.stdout[slice(*table.span)]}, span=table.span)
+        for at in range(len(self.images)):
+            yield Display(data={"text/plain": "[Image]"}, image=at)
+
     warnings: tuple[DataWarning, ...] = ()
 
 
