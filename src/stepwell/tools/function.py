@@ -146,8 +146,8 @@ def tool(
     caller = sys._getframe(1)
     local = {} if caller.f_locals is caller.f_globals else caller.f_locals
     scope = {key: value for key, value in local.items() if inspect.isclass(value) or inspect.ismodule(value)}
-    options: dict[str, Any] = {"approval": approval, "timeout": timeout, "read_only": read_only}
-    make = functools.partial(FunctionTool, name=name, description=description, scope=scope, **options)
+    make = functools.partial(FunctionTool, name=name, description=description, approval=approval, timeout=timeout)
+    make = functools.partial(make, read_only=read_only, scope=scope)
     return make if fn is None else make(fn)
 
 
