@@ -11,6 +11,8 @@ Action = Callable[[ModuleType], None]
 
 def after_import(actions: Mapping[str, Action]) -> None:
     """Give each module to its action once it has been imported, and before the importer can use it."""
+    for name in actions.keys() & sys.modules.keys():
+        actions[name](sys.modules[name])
     sys.meta_path.insert(0, _Finder(dict(actions)))
 
 

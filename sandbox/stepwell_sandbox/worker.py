@@ -17,8 +17,10 @@ from typing import Any, NoReturn
 
 from stepwell_sandbox import bytecode
 from stepwell_sandbox.cell import libraries, namespace, scratch
-from stepwell_sandbox.cell.display import Display
+from stepwell_sandbox.cell.display import Displayer
 from stepwell_sandbox.cell.functions import Calls, cell_functions
+from stepwell_sandbox.cell.lookup import ValueFinder
+from stepwell_sandbox.cell.magics import Magics
 from stepwell_sandbox.cell.policy import Policy
 from stepwell_sandbox.cell.runner import CellRunner
 from stepwell_sandbox.cell.stopping import CellStopper
@@ -90,8 +92,8 @@ class RequestServer:
         self._module = namespace.install_main()
         self._workspace = Workspace(Path(settings.workspace), settings.libraries)
         stopper = CellStopper()
-        display = Display(channel, stopper, limits)
-        libraries.prepare_on_import(display.fonts, display.show_figures)
+        display = Displayer(channel, stopper, limits)
+        libraries.prepare_on_import(display)
         self._tracker = Tracker(
             self._module,
             self._workspace.path,
@@ -103,9 +105,9 @@ class RequestServer:
         )
         self._summaries = Summaries(vars(self._module))
         self._calls = Calls(channel, stopper, self._value_mb)
-        self._policy = Policy(settings.sandbox["policy"], settings.sandbox["allow_imports"], self._workspace)
+        self._policy = Policy(settings.sandbox["policy"], settings.sandbox["allow_imports"])
         more: Fields = {"display": display.show, "__import__": self._workspace.import_module}
-        namespace.install_builtins(self._policy, self._will_run, more)
+        namespace.install_builtins(self._policy, self._will_run, Magics(), more)
         self._runner = CellRunner(channel, stopper, display, self._policy, self._will_run)
 
     def serve(self, request: WireMessage) -> None:
@@ -134,7 +136,20 @@ class RequestServer:
                     values = _decoded(request.values)
                     return self._committed(self._tracker.assign(request.step, values, request.removed))
                 case protocol.GetRequest():
-                    return protocol.Acknowledged(), self._packed(request.name)
+                    return protocol.Acknowledged(), self._bounded(pack(self._variable(request.name)))
+                case protocol.ExamineRequest():
+                    from stepwell_sandbox.browse import examine  # type: ignore[import-not-found, unused-ignore]
+
+                    answer = examine(self._variable(request.name), bytes(request.payload))
+                    return protocol.Acknowledged(), self._bounded(answer)
+                case protocol.CompleteRequest(code):
+                    from stepwell_sandbox.cell.completion import complete
+
+                    return complete(code, self._finder(code))
+                case protocol.InspectRequest(code, cursor):
+                    from stepwell_sandbox.cell.inspection import help_at
+
+                    return protocol.InspectReply(help_at(code, cursor, self._finder(code)))
         except Exception as error:
             return protocol.FailureReply(describe(error)["message"] or type(error).__name__)
         assert isinstance(request, protocol.PingRequest)
@@ -146,6 +161,7 @@ class RequestServer:
 
     def _configure(self, request: protocol.ConfigureRequest) -> protocol.Acknowledged:
         self._tracker.readonly = self._policy.readonly = self._calls.frames.readonly = frozenset(request.readonly)
+        self._runner.describe_variables = request.describe_variables
         self._workspace.link_inputs(request.inputs)
         self._tracker.ignored_files = set(request.inputs)
         namespace.install_functions(cell_functions(self._calls, request.functions))
@@ -155,7 +171,7 @@ class RequestServer:
         self._runner.accept()
         self._summaries.begin()
         self._tracker.begin(request.step)
-        ending = self._runner.execute(request.step, request.code, keep=request.keep_on_error)
+        ending = self._runner.execute(request)
         notices, carried = self._workspace.return_home(), self._calls.frames.take()
         overfull = self._scratch_fault()
         refusal = reply = None
@@ -167,6 +183,7 @@ class RequestServer:
                 reply = protocol.RunReply(self._commit_cell(carried))
         except (Refused, MemoryError) as error:
             refusal = describe(error) if ending.commit else None
+        self._runner.last_value.settle(namespace.reset_main(), committed=reply is not None)
         reply = reply or self._undo_cell(ending.cut_short, refusal)
         if overfull:  # The host empties them for the next worker.
             notices.append("The home and temporary folders were over their limit, and have been emptied.")
@@ -204,14 +221,27 @@ class RequestServer:
     def _restore(self, request: protocol.RestoreRequest) -> protocol.RestoreReply:
         self._workspace.forget_listing()
         undone_names.clear()
+        if not request.keep_live:
+            self._runner.last_value.release()
         with _collector_paused():
             loaded = self._tracker.restore(_decoded(request.delta), keep_live=request.keep_live)
         return protocol.RestoreReply(loaded.missing, loaded.failed, loaded.notices)
 
-    def _packed(self, name: str) -> bytes:
+    def _finder(self, code: str) -> ValueFinder:
+        def may_import(dotted: str) -> bool:
+            """A module of the workspace is code that a cell wrote, and `__main__` modules are programs."""
+            top = dotted.partition(".")[0]
+            return "__" not in dotted and self._policy.may_import(dotted) and self._workspace.is_installed(top)
+
+        scope = namespace.reset_main()["__builtins__"] | namespace.variables(self._module)
+        return ValueFinder(scope, code, may_import)
+
+    def _variable(self, name: str) -> Any:
         if name not in (variables := namespace.variables(self._module)):
             raise NameError("there is no such variable")
-        data = pack(variables[name])
+        return variables[name]
+
+    def _bounded(self, data: bytes) -> bytes:
         if len(data) > self._value_mb << 20:
             raise WireError(f"it takes {len(data):,} bytes, over Limits(value_mb={self._value_mb})")
         return data

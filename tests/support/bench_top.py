@@ -105,7 +105,7 @@ class BenchTop:
     def _fold(self, step, action, outcome):
         if outcome.commit is not None:
             merged = {**self.target.manifest, **outcome.commit.delta}
-            steps = (*self.target.steps(), Step(step, action, outcome.commit.delta))
+            steps = (*self.target.steps(), Step(step, action, outcome.commit.delta, value=outcome.output.value))
             manifest = {key: entry for key, entry in merged.items() if entry is not None}
             self.change(id=step, manifest=manifest, steps=lambda: steps)
         return outcome

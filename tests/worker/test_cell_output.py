@@ -93,12 +93,15 @@ async def test_past_the_limits_both_ends_of_the_output_and_the_first_images_stay
         assert "images_per_cell=2" in outcome.notices[0]
 
 
-async def test_a_huge_image_is_left_out_and_tables_past_the_bound_stay_as_text(bench):
+async def test_a_huge_image_is_left_out_and_displays_past_the_bounds_stay_as_text(bench):
     code = "class P:\n def _repr_png_(s): return b'\\x89PNG\\r\\n\\x1a\\n' + bytes(20 << 20)\nP()"
     output = (await bench.run(code)).output
     assert (output.images, output.error) == ((), None) and "too large to show" in output.stderr
-    output = (await bench.run("import pandas as pd; display(*[pd.Series(['mark'])] * 201)")).output
-    assert (len(output.tables), output.stdout.count("mark")) == (200, 201)
+    outcome = await bench.run("display(*['mark'] * 1002)")
+    assert (len(outcome.output.displays), outcome.output.stdout.count("mark")) == (1000, 1002)
+    assert "2 of them were kept only as text" in outcome.notices[0]
+    outcome = await bench.run("display({'text/plain': 'big', 'text/html': 'x' * (33 << 20)}, raw=True)")
+    assert (outcome.output.displays, outcome.output.stdout) == ((), "big\n")
 
 
 def test_a_span_is_found_in_clipped_text_or_not_at_all():

@@ -29,6 +29,10 @@ def commit(**delta):
     return RAN + encode(protocol.RunReply(protocol.CommitReply({"delta": delta}, [])))
 
 
+def shown(data, payload_size=0):
+    return encode(protocol.ShowRequest(data, {}, None, False, id=-1), payload_size)
+
+
 def test_frames_arrive_whole_however_the_stream_is_cut():
     rng = random.Random(0)
     sent = [({"n": size}, rng.randbytes(size)) for size in (0, 1, 0, 5 << 20, 300)]
@@ -76,7 +80,12 @@ GARBAGE = {
     "absolute file": commit(**{"file:/b": {}}),
     "impossible size": commit(a={"size": 10**12}),
     "deep meta": commit(a={"meta": json.loads('{"a":' * 99 + "1" + "}" * 99)}),
-    "false image": encode(protocol.ShowImage(), 3) + b"GIF",
+    "false image": shown({"text/plain": ""}, 3) + b"GIF",
+    "a bundle without text": shown({"text/html": ""}),
+    "HTML that is no text": shown({"text/plain": "", "text/html": ["<b>"]}),
+    "an unchecked image": shown({"text/plain": "", "image/png": '"><script>'}),
+    "a deep bundle": shown({"text/plain": "", "application/json": json.loads("[" * 99 + "]" * 99)}),
+    "too many displays": shown({"text/plain": ""}) * 1001,
 }
 
 

@@ -1,4 +1,4 @@
-"""The modules that cells may import by default. A name covers its submodules."""
+"""What cells may import by default: these parts of the standard library, and all packages but the refused ones."""
 
 _STANDARD_LIBRARY = """
     __future__ abc annotationlib argparse array ast asyncio base64 binascii bisect builtins bz2 calendar
@@ -11,12 +11,11 @@ _STANDARD_LIBRARY = """
     tempfile textwrap threading time timeit token tokenize tomllib traceback tracemalloc types typing
     unicodedata unittest urllib.parse uuid warnings wave weakref xml zipfile zlib zoneinfo
 """
-_LIBRARIES = """
-    altair attr attrs bs4 catboost chardet charset_normalizer cv2 cycler dateutil docx duckdb formulaic geopandas
-    h5py imblearn jinja2 joblib jsonschema lifelines lightgbm lxml matplotlib more_itertools mpl_toolkits
-    mpmath networkx nltk numba numexpr numpy openpyxl packaging pandas patsy PIL plotly polars pptx pyarrow
-    pydantic pylab pypdf python_calamine pytz rapidfuzz regex scipy seaborn shap shapely skimage sklearn
-    sortedcontainers statsmodels sympy tabulate tensorflow torch tqdm typing_extensions tzdata xarray
-    xgboost xlrd xlsxwriter yaml
+# They need the network or other processes, which the kernel denies, or they reach into the runtime.
+_PACKAGES = """
+    aiohttp anthropic boto3 botocore cffi grpc httpcore httpx openai paramiko pexpect pip playwright psutil
+    ptyprocess ray requests RestrictedPython selenium stepwell stepwell_sandbox urllib3 websocket websockets zmq
 """
-ALLOWED_IMPORTS = frozenset(_STANDARD_LIBRARY.split() + _LIBRARIES.split())
+ALLOWED_STANDARD_MODULES = frozenset(_STANDARD_LIBRARY.split())
+"""A name covers its submodules."""
+REFUSED_PACKAGES = frozenset(_PACKAGES.split())

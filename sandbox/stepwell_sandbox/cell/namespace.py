@@ -90,7 +90,7 @@ def reset_main() -> dict[str, Any]:
 
 
 def install_builtins(
-    policy: "Policy", will_run: Callable[[CodeType], None], more: Mapping[str, Callable[..., Any]]
+    policy: "Policy", will_run: Callable[[CodeType], None], magics: Fixture, more: Mapping[str, Callable[..., Any]]
 ) -> None:
     def checked_compile(source: Any, filename: Any, mode: str, *args: Any, **kwargs: Any) -> Any:
         compiled = compile(source, filename, mode, *args, **kwargs)
@@ -123,7 +123,7 @@ def install_builtins(
         "breakpoint": _breakpoint,
         **more,
     }
-    _STANDARD.update(vars(builtins), load_table=_LoadTable("load_table"))
+    _STANDARD.update(vars(builtins), load_table=_LoadTable("load_table"), **{magics.__name__: magics})
     _STANDARD.update({name: Function(name, function) for name, function in functions.items()})
     install_functions({})
 

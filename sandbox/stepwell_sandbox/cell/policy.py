@@ -8,8 +8,7 @@ from types import CodeType
 
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES, RestrictingNodeTransformer
 
-from stepwell_sandbox.cell.allowed import ALLOWED_IMPORTS
-from stepwell_sandbox.cell.workspace import Workspace
+from stepwell_sandbox.cell.allowed import ALLOWED_STANDARD_MODULES, REFUSED_PACKAGES
 
 _INTERNALS = INSPECT_ATTRIBUTES | {
     *("__builtins__", "__closure__", "__code__", "__globals__", "__import__", "__loader__", "__subclasses__"),
@@ -27,11 +26,10 @@ class PolicyError(Exception):
 
 
 class Policy:
-    def __init__(self, enabled: bool, allow_imports: Iterable[str], workspace: Workspace) -> None:
+    def __init__(self, enabled: bool, allow_imports: Iterable[str]) -> None:
         self.readonly: frozenset[str] = frozenset()
         self._enabled = enabled
-        self._allowed = ALLOWED_IMPORTS | set(allow_imports)
-        self._workspace = workspace
+        self._allowed = ALLOWED_STANDARD_MODULES | set(allow_imports)
 
     def check(self, tree: ast.AST) -> None:
         """Raise `PolicyError` or `ImportError` for a tree that may not run. The tree is left as it is."""
@@ -42,8 +40,12 @@ class Policy:
         if check.errors:
             raise PolicyError(f"{'; '.join(check.errors[:5])} ({_OPT_OUT})")
         for module, node in check.imports:
-            if not self._may_import(module):
+            if not self.may_import(module):
                 top = module.partition(".")[0]
+                if top == "multiprocessing":
+                    raise ImportError(
+                        f"Line {node.lineno}: cells cannot start processes; use concurrent.futures instead"
+                    )
                 raise ImportError(
                     f"Line {node.lineno}: {_shown(module, node)!r} is not an allowed import; do without it, "
                     f"or have the user pass Sandbox(allow_imports=[{top!r}]) or --allow-import {top}"
@@ -58,12 +60,11 @@ class Policy:
                 "Delete that line, and send the rest of the cell again."
             )
 
-    def _may_import(self, module: str) -> bool:
+    def may_import(self, module: str) -> bool:
         parts = module.split(".")
         if any(".".join(parts[: end + 1]) in self._allowed for end in range(len(parts))):
             return True
-        # What is not installed can only come from a library or the workspace, where this cell may write it.
-        return parts[0] not in sys.stdlib_module_names and not self._workspace.is_installed(parts[0])
+        return parts[0] not in sys.stdlib_module_names and parts[0] not in REFUSED_PACKAGES
 
 
 class _Check(RestrictingNodeTransformer):  # type: ignore[misc]

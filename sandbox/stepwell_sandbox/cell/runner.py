@@ -7,19 +7,25 @@ import os
 import signal
 import sys
 import warnings
+from collections import ChainMap
 from collections.abc import Callable
 from types import CodeType
 from typing import Any, NamedTuple
 
+from stepwell_sandbox import data_warnings
 from stepwell_sandbox.cell import namespace
-from stepwell_sandbox.cell.display import Display
+from stepwell_sandbox.cell.display import Displayer
+from stepwell_sandbox.cell.failing_line import describe_variables
+from stepwell_sandbox.cell.last_value import LastValue
 from stepwell_sandbox.cell.policy import Policy
 from stepwell_sandbox.cell.source import compile_cell
 from stepwell_sandbox.cell.stopping import CellStopper, Stopped
 from stepwell_sandbox.cell.threads import stop_threads, wait_for_threads
 from stepwell_sandbox.cell.tracebacks import describe
 from stepwell_sandbox.channel import Channel
-from stepwell_sandbox.wire.protocol import CodeEnded, Fields, SignalsAccepted
+from stepwell_sandbox.wire.constants import NO_LAST_VALUE
+from stepwell_sandbox.wire.protocol import CodeEnded, Fields, RunRequest, SignalsAccepted
+from stepwell_sandbox.wire.usual_imports import forgotten_imports
 
 _THREAD_SECONDS = 1
 _RESERVE_BYTES = 16 << 20
@@ -38,10 +44,12 @@ class CellRunner:
         self,
         channel: Channel,
         stopper: CellStopper,
-        display: Display,
+        display: Displayer,
         policy: Policy,
         will_run: Callable[[CodeType], None],
     ) -> None:
+        self.describe_variables = True
+        self.last_value = LastValue(will_run)
         self._channel = channel
         self._stopper = stopper
         self._display = display
@@ -56,10 +64,10 @@ class CellRunner:
         self._stopper.begin()
         self._channel.send(SignalsAccepted())
 
-    def execute(self, step: str, code: str, *, keep: bool) -> Ending:
+    def execute(self, request: RunRequest) -> Ending:
         self._prepare()
         report: Fields = {}
-        report, commit = self._judge(self._attempt(lambda: report.update(self._evaluate(step, code))), report, keep)
+        report, commit = self._judge(self._attempt(lambda: self._evaluate(request, report)), report, request)
         if commit or self._stopper.commit is None:
             self._attempt(self._display.show_figures)
         self._display.close_figures()
@@ -73,19 +81,21 @@ class CellRunner:
         if threads and commit:
             names = ", ".join(thread.name for thread in threads[:5])
             notices.append(f"Threads end with their cell, so {names} was stopped. Join threads in the same cell.")
-        self._channel.send(CodeEnded(**report | {"notices": notices}))
+        report.update(notices=notices, warnings=data_warnings.take())
+        self._channel.send(CodeEnded(**report))
         return Ending(commit, restart=bool(threads) and not stop_threads(threads), cut_short=cut_short)
 
     def _prepare(self) -> None:
         self._mend_streams()
         self._display.begin()
+        data_warnings.take()  # What loading or browsing a value caused belongs to no cell.
         with warnings.catch_warnings():
             pass  # Leaving the block makes Python forget which warnings it has already shown.
         if self._reserve is None:
             # Room to report and undo a cell that took all other memory. Untouched, it costs nothing.
             self._reserve = mmap.mmap(-1, _RESERVE_BYTES, flags=mmap.MAP_PRIVATE)
 
-    def _judge(self, error: BaseException | None, report: Fields, keep: bool) -> tuple[Fields, bool]:
+    def _judge(self, error: BaseException | None, report: Fields, request: RunRequest) -> tuple[Fields, bool]:
         """Give what to report of the cell, and whether it would commit."""
         # In no frame of its own traceback, `error` is freed on return, and with it the cell's locals.
         if error is not None:
@@ -97,7 +107,11 @@ class CellRunner:
             return report, True
         if isinstance(error, SystemExit) and error.code in (None, 0):
             return {"notices": ["exit() ended the cell. The session goes on."]}, True
-        return {"error": describe(error)}, keep and not isinstance(error, MemoryError)
+        described = describe(error)
+        described["traceback"] += describe_variables(error) if self.describe_variables else ""
+        # The host sends a cell again that lacked `_`, so nothing of it may be kept.
+        must_undo = isinstance(error, MemoryError) or described["message"] == NO_LAST_VALUE
+        return {"error": described}, request.keep_on_error and not must_undo
 
     def _attempt(self, action: Callable[[], None]) -> BaseException | None:
         """Run `action` where a signal can stop it."""
@@ -117,18 +131,24 @@ class CellRunner:
             signal.setitimer(signal.ITIMER_REAL, 0)
         return None
 
-    def _evaluate(self, step: str, code: str) -> Fields:
+    def _evaluate(self, request: RunRequest, report: Fields) -> None:
         self._stopper.check()
-        parts, shows = compile_cell(step, code, self._policy)
+        names = namespace.reset_main()
+        tree, parts, shows = compile_cell(request.step, request.code, self._policy)
+        self.last_value.provide(tree if "_" in request.code else None, names, request.last_value_step)
+        if imports := forgotten_imports(request.code, tree, ChainMap(names, names["__builtins__"])):
+            parts.insert(0, compile("; ".join(imports), "<imports>", "exec"))
+            report["notices"] = [f"`{line}` was missing, and has been run." for line in imports]
         for part in parts:
             self._will_run(part)
-        names = namespace.reset_main()
         for part in parts:
             value = eval(part, names)
             if part.co_flags & inspect.CO_COROUTINE:
                 value = self._await(value)
             self._stopper.check()
-        return self._display.last_value(value) if shows else {}
+        if shows and value is not None:
+            report |= self._display.last_value(value)
+            self.last_value.offer(request.step, value)
 
     def _await(self, coroutine: Any) -> Any:
         import asyncio

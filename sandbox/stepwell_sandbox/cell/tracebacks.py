@@ -4,31 +4,26 @@ import difflib
 import errno
 import itertools
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
 from typing import Any
 
 from stepwell_sandbox.cell.display import clip
+from stepwell_sandbox.cell.missing_packages import advice_on_import
 from stepwell_sandbox.cell.stopping import Stopped
+from stepwell_sandbox.wire.usual_imports import USUAL_IMPORTS
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MESSAGE_CHARS = 20_000
 _CHAIN = 5
 _COLUMNS = 30
-_USUAL_IMPORTS = {
-    "pd": "import pandas as pd",
-    "np": "import numpy as np",
-    "plt": "import matplotlib.pyplot as plt",
-    "sns": "import seaborn as sns",
-    "pl": "import polars as pl",
-    "sm": "import statsmodels.api as sm",
-    "stats": "from scipy import stats",
-    "Path": "from pathlib import Path",
-    "Counter": "from collections import Counter",
-    "defaultdict": "from collections import defaultdict",
-    **{name: f"import {name}" for name in ("pandas", "numpy", "scipy", "sklearn", "duckdb", "matplotlib")},
-}
+_NOT_GRANTED = (
+    "A cell can read only its working folder and the session's inputs. The user can add a file or folder with "
+    "`files=`, `add_files()` or `--file`; it then appears in the working folder under its own name."
+)
+_READ_ONLY = "Inputs are read-only, and a cell can write only in its working folder; use a plain new file name."
 undone_names: set[str] = set()
 """Names that failed cells have bound, and no cell has committed since. The worker keeps it."""
 
@@ -42,7 +37,7 @@ def describe(error: BaseException) -> dict[str, str]:
     text = "".join(_chain(error, _CHAIN))
     return {
         "type": type(error).__name__,
-        "message": _message(error),
+        "message": ". ".join(filter(None, (_message(error), _install_advice(error)))),
         "traceback": clip(text, 5 * _MESSAGE_CHARS),
     }
 
@@ -113,16 +108,40 @@ def _hint(error: BaseException) -> str:
             case KeyError(args=(str() | list() as key,)):
                 return _column_hint(key, error)
             case ModuleNotFoundError():
-                return "Cells cannot install packages; use what is installed."
+                return _install_advice(error)
             case EOFError(args=("EOF when reading a line",)):
                 return "Nobody can type into a cell, so input() has nothing to read; put the value in the code."
             case OSError(errno=errno.EFBIG):
                 return "A file may not be larger than the workspace: Limits(workspace_mb=...)."
-            case FileNotFoundError() if names := sorted(os.listdir()):
-                return f"The working folder holds: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}"
+            case OSError(errno=errno.EACCES | errno.EROFS | errno.ENOENT) | FileNotFoundError() | PermissionError():
+                return _file_hint(error)
+            case _ if re.search("Permission denied|No files found that match", _message(error)):
+                return _NOT_GRANTED  # DuckDB has error classes of its own.
     except Exception:
         pass
     return ""
+
+
+def _install_advice(error: BaseException) -> str:
+    """Also for a library that raises an error of its own when an optional package is absent."""
+    cause: BaseException | None = error
+    for _ in range(_CHAIN):
+        if isinstance(cause, ModuleNotFoundError):
+            return advice_on_import(cause.name)
+        cause = cause.__cause__ or cause.__context__ if isinstance(cause, ImportError) else None
+    return ""
+
+
+def _file_hint(error: OSError) -> str:
+    path = error.filename if isinstance(error.filename, str) else ""
+    if isinstance(error, FileNotFoundError):
+        names = sorted(os.listdir())
+        listed = f"{', '.join(names[:20]) or 'nothing'}{', ...' if len(names) > 20 else ''}"
+        return f"The working folder holds: {listed}\n{_NOT_GRANTED}"
+    if error.errno == errno.EPERM:
+        return "A cell has no network, and cannot start programs."
+    in_workspace = path and os.path.abspath(path).startswith(os.getcwd() + os.sep)
+    return _READ_ONLY if in_workspace or error.errno == errno.EROFS else f"{_NOT_GRANTED} {_READ_ONLY}"
 
 
 def _name_hint(name: str, error: BaseException) -> str:
@@ -130,8 +149,8 @@ def _name_hint(name: str, error: BaseException) -> str:
         return f"{name!r} was made by a cell that failed, and went with it. Make it again."
     if name == "__file__":
         return "A cell is not a file; relative paths start in the workspace."
-    if name in _USUAL_IMPORTS:
-        return f"Did you forget `{_USUAL_IMPORTS[name]}`?"
+    if name in USUAL_IMPORTS:
+        return f"Did you forget `{USUAL_IMPORTS[name]}`?"
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     closest = _closest(name, [*frame.f_code.co_varnames, *frame.f_globals, *frame.f_builtins])
     return f"Did you forget `import {name}`?" if name in sys.stdlib_module_names else closest

@@ -1,5 +1,6 @@
 """The folder that cells work in: its links to inputs, and the modules that can be imported from it."""
 
+import importlib
 import os
 import shutil
 import sys
@@ -59,6 +60,7 @@ class Workspace:
         if top in sys.modules and not self._is_own(top):
             return __import__(name, *args, **kwargs)
         self.forget_listing()
+        importlib.invalidate_caches()  # The user may have installed it since the last try.
         source = self._source(top)
         if self._sources.setdefault(top, source) != source:
             self._sources[top] = source

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray, ExtensionDtype
-from pandas.api.internals import create_dataframe_from_blocks
 
 from stepwell_sandbox.wire.rules import Node, Rule, Unsupported, require
 
+_VERSION = tuple(map(int, pd.__version__.split(".")[:2]))
 _ARRAY = (np.ndarray, ExtensionArray)
 _OFFSET = pd.offsets.BaseOffset
 _MASKED = {
@@ -68,7 +68,7 @@ def _index(index: Any) -> Node:
 def _array(array: Any) -> Node | None:
     dtype = array.dtype
     if isinstance(dtype, pd.StringDtype):
-        arrow = dtype.storage == "pyarrow"
+        arrow = dtype.storage != "python"
         return Node("pandas.strings", (array.__arrow_array__() if arrow else array.to_numpy(object), dtype))
     if isinstance(dtype, pd.ArrowDtype):
         return Node("pandas.arrow", (array.__arrow_array__(),))
@@ -91,7 +91,7 @@ def _array(array: Any) -> Node | None:
 
 def _dtype(dtype: Any) -> Node | None:
     if isinstance(dtype, pd.StringDtype):
-        return Node("pandas.string_dtype", (dtype.storage, dtype.na_value is pd.NA))
+        return Node("pandas.string_dtype", (dtype.storage.removesuffix("_numpy"), dtype.na_value is pd.NA))
     if isinstance(dtype, pd.ArrowDtype):
         return Node("pandas.arrow_dtype", (dtype.pyarrow_dtype,))
     if isinstance(dtype, pd.CategoricalDtype):
@@ -150,9 +150,20 @@ def _build_frame(index: Any, columns: Any, blocks: list[Any], attrs: dict[Any, A
         placed += positions
     require(len(placed) == len(columns) and sorted(placed) == list(range(len(placed))), "a block is misplaced")
     pairs = [(_block(values), np.array(positions, np.intp)) for positions, values in blocks]
-    frame = create_dataframe_from_blocks(pairs, index=index, columns=columns)
+    frame = _from_blocks(pairs, index, columns)
     frame.attrs = attrs
     return frame
+
+
+def _from_blocks(pairs: list[tuple[Any, Any]], index: Any, columns: Any) -> Any:
+    if _VERSION >= (3, 0):
+        from pandas.api.internals import create_dataframe_from_blocks
+
+        return create_dataframe_from_blocks(pairs, index=index, columns=columns)
+    from pandas.core.internals import BlockManager, make_block
+
+    manager = BlockManager([make_block(values, positions, ndim=2) for values, positions in pairs], [columns, index])
+    return pd.DataFrame._from_mgr(manager, manager.axes)
 
 
 def _block(values: Any) -> Any:
@@ -186,9 +197,16 @@ def _integers(values: Any) -> Any:
     return values
 
 
+def _build_string_dtype(storage: str, nullable: bool) -> Any:
+    if _VERSION >= (2, 3):
+        return pd.StringDtype(storage, pd.NA if nullable else np.nan)
+    return pd.StringDtype(storage if nullable else "pyarrow_numpy")
+
+
 def _build_strings(values: Any, dtype: Any) -> Any:
-    if dtype.storage == "pyarrow":
-        return pd.arrays.ArrowStringArray(values, dtype=dtype)
+    if dtype.storage != "python" and not isinstance(values, np.ndarray):
+        options = {"dtype": dtype} if _VERSION >= (3, 0) else {}
+        return dtype.construct_array_type()(values, **options)
     require(all(isinstance(item, str | float) or item is pd.NA for item in _column(values)), "not text")
     return pd.array(values, dtype)
 
@@ -241,9 +259,7 @@ RULES = {
         lambda data, mask: _MASKED[data.dtype.kind](_column(data), _column(mask)), (np.ndarray, np.ndarray)
     ),
     "pandas.wrapped": Rule(lambda values: pd.array(_column(values), values.dtype), (np.ndarray,)),
-    "pandas.string_dtype": Rule(
-        lambda storage, nullable: pd.StringDtype(storage, pd.NA if nullable else np.nan), (str, bool)
-    ),
+    "pandas.string_dtype": Rule(_build_string_dtype, (str, bool)),
     "pandas.arrow_dtype": Rule(pd.ArrowDtype, (object,)),
     "pandas.categorical_dtype": Rule(pd.CategoricalDtype, (pd.Index | None, bool)),
     "pandas.zoned_dtype": Rule(pd.DatetimeTZDtype, (str, tzinfo)),

@@ -76,6 +76,7 @@ class ConfigureRequest(WireRequest[Acknowledged]):
     readonly: list[str]
     inputs: dict[str, str]
     functions: dict[str, str]
+    describe_variables: bool
 
 
 class CommitReply(WireMessage):
@@ -117,6 +118,8 @@ class RunRequest(WireRequest[RunReply]):
     step: str
     code: str
     keep_on_error: bool
+    last_value_step: str | None
+    """The step whose value `_` stands for."""
 
 
 class CompareReply(WireMessage):
@@ -131,6 +134,31 @@ class GetRequest(WireRequest[Acknowledged]):
     """The payload of the reply is the variable's value."""
 
     name: str
+
+
+class ExamineRequest(WireRequest[Acknowledged]):
+    """The payloads of the request and of its reply are those of `browse.examine`."""
+
+    name: str
+
+
+class CompleteReply(WireMessage):
+    start: int
+    matches: list[str]
+    types: list[str]
+
+
+class CompleteRequest(WireRequest[CompleteReply]):
+    before_cursor: str
+
+
+class InspectReply(WireMessage):
+    text: str
+
+
+class InspectRequest(WireRequest[InspectReply]):
+    code: str
+    cursor: int
 
 
 # What a worker sends while it serves a request
@@ -188,15 +216,14 @@ class FontsRequest(WireRequest[FontsReply]):
     """Asks for matplotlib's list of fonts."""
 
 
-class ShowImage(WireMessage):
-    """The payload is a PNG image."""
+class ShowRequest(WireRequest[Acknowledged]):
+    """A MIME bundle, with its PNG or JPEG form as the payload. Waiting for the reply keeps it in order with prints."""
 
-
-class ShowTable(WireRequest[Acknowledged]):
-    """The worker waits for the reply, so that `text` takes its true place among what is printed."""
-
-    text: str
-    table: Fields
+    data: Fields
+    metadata: Fields
+    table: Fields | None
+    result: bool
+    """Whether it is the value of the cell's last expression."""
 
 
 class CodeEnded(WireMessage):
@@ -206,3 +233,4 @@ class CodeEnded(WireMessage):
     table: Fields | None = None
     error: Fields | None = None
     notices: tuple[str, ...] = ()
+    warnings: tuple[Fields, ...] = ()

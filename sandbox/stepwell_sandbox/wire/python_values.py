@@ -29,6 +29,8 @@ def take_apart(value: Any) -> Node | Raw | None:
         return Node("tuple", value)
     if isinstance(value, PurePath):
         return Node("windows_path" if isinstance(value, PureWindowsPath) else "path", (str(value),))
+    if type(value).__module__ == "stepwell_sandbox.tables.documents" and isinstance(value, str):
+        return take_apart(str.__str__(value))
     if isinstance(value, tzinfo):
         return _foreign_zone(value)
     return None

@@ -22,6 +22,8 @@ from stepwell.util.aio import uninterrupted
 from stepwell.util.text import printable
 from stepwell.worker import Interpreter
 from stepwell.worker.operations import Assign, Outcome, TargetState
+from stepwell.worker.worker import RequestFailed
+from stepwell_sandbox.wire.protocol import ExamineRequest
 
 log = logging.getLogger("stepwell")
 Scope = Literal["variable", "session", "turn"]
@@ -34,17 +36,22 @@ class CellExecutor:
         self.inputs = inputs
         self.libraries = libraries
 
+    def target(self) -> TargetState:
+        """The state at the head of the log."""
+        view = self.journal.view
+        return target_state_of(view, self.journal.chunks, self.inputs.paths(view.namespace.inputs), self.libraries)
+
     async def checkout(self) -> TargetState:
         """Bring the worker to the head of the log, and tell of whatever did not come back."""
         view = self.journal.view
         for added in self.inputs.unknown(view.namespace.inputs):
             if notice := await asyncio.to_thread(self.inputs.find, added):
                 await self.notice(notice)
-        world = target_state_of(view, self.journal.chunks, self.inputs.paths(view.namespace.inputs), self.libraries)
-        restored = await self.interpreter.checkout(world)
+        target = self.target()
+        restored = await self.interpreter.checkout(target)
         if restored.notices or restored.lost:
             await self.notice(" ".join(restored.notices), restored.lost)
-        return world
+        return target
 
     async def notice(self, text: str, lost: tuple[str, ...] = ()) -> None:
         text = self.journal.masker.mask(printable(text))
@@ -52,10 +59,21 @@ class CellExecutor:
         await self.journal.commit(Noticed(text=text, lost=lost))
 
     async def get(self, name: str) -> Any:
-        world = await self.checkout()
+        return await asyncio.to_thread(decode, await self.interpreter.get(await self._checkout_with(name), name))
+
+    async def examine(self, name: str, request: bytes) -> bytes:
+        """Have `stepwell_sandbox.browse` answer a request on a variable. Raises `NotFound` or `TransferError`."""
+        try:
+            reply = await self.interpreter.ask(await self._checkout_with(name), ExamineRequest(name), request)
+        except RequestFailed as error:
+            raise TransferError(self.journal.masker.mask(str(error))) from None
+        return bytes(reply.payload)
+
+    async def _checkout_with(self, name: str) -> TargetState:
+        target = await self.checkout()
         if name not in self.journal.view.namespace.variables:
             raise NotFound(f"there is no variable {name!r}; variables() lists those that exist")
-        return await asyncio.to_thread(decode, await self.interpreter.get(world, name))
+        return target
 
     async def store(self, values: Mapping[str, Any]) -> dict[str, Blob]:
         """All values as blobs, or an error that names the first which cannot cross."""
@@ -77,10 +95,10 @@ class CellExecutor:
         removed: Iterable[str] = (),
         lazy: Mapping[str, str] | None = None,
     ) -> None:
-        world, step, gone = await self.checkout(), new_id(), tuple(removed)
-        world = replace(world, readonly=world.readonly - {*values, *gone})
+        target, step, gone = await self.checkout(), new_id(), tuple(removed)
+        target = replace(target, readonly=target.readonly - {*values, *gone})
         present = [name for name in gone if name in self.journal.view.namespace.variables]
-        outcome = await self.interpreter.assign(world, step, Assign(values, present))
+        outcome = await self.interpreter.assign(target, step, Assign(values, present))
         commit = masked_commit(outcome.commit or Commit(), self.journal.masker)
         await self.journal.commit(
             Assigned(id=step, values=dict(values), removed=gone, lazy=dict(lazy or {}), scope=scope, commit=commit)
@@ -88,14 +106,14 @@ class CellExecutor:
         for notice in outcome.notices:
             await self.notice(notice)
 
-    async def run(self, started: CellStarted, reach: CellCapabilities) -> CellRecord:
+    async def run(self, started: CellStarted, capabilities: CellCapabilities) -> CellRecord:
         """Run a cell and log how it went, also when it is cancelled. Raises `Halt` if one of its calls did."""
-        world = await self.checkout()
+        target = await self.checkout()
         started = self.journal.note(started)
         cell = self.journal.view.history.open_cell
         assert cell is not None
-        host = CellHost(self.journal, cell, reach)
-        await uninterrupted(self._execute(world, started, host), hurry=self.interpreter.interrupt)
+        host = CellHost(self.journal, cell, capabilities)
+        await uninterrupted(self._execute(target, started, host), hurry=self.interpreter.interrupt)
         if host.halt:
             raise host.halt
         return cell
@@ -107,10 +125,10 @@ class CellExecutor:
         await self.journal.commit(CellFinished(cell=started.id, output=output))
         return self.journal.view.history.cells[started.id]
 
-    async def _execute(self, world: TargetState, started: CellStarted, host: CellHost) -> None:
+    async def _execute(self, target: TargetState, started: CellStarted, host: CellHost) -> None:
         live = LiveOutput(started.id, self.journal.masker, self.journal.publish) if self.journal.observers else None
         outcome = await self.interpreter.run(
-            world, started.id, started.code, host, on_error=started.on_error, on_output=live
+            target, started.id, started.code, host, on_error=started.on_error, on_output=live
         )
         if live:
             live.flush()

@@ -1,27 +1,49 @@
 """Masking secrets in all that a step shows."""
 
+import json
 import re
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from stepwell.events import OutputDelta
-from stepwell.schema.state import CellError, Commit, Output, Table, Variable
+from stepwell.schema.record import Record
+from stepwell.schema.state import Commit, Output
 from stepwell.util.masking import Masker
+
+R = TypeVar("R", bound=Record)
+Mask = Callable[[str], str]
 
 
 def masked_output(output: Output, masker: Masker) -> Output:
     mask, error = masker.mask, output.error
-    stdout = mask(output.stdout)
-    moved = stdout != output.stdout
-    return Output(
-        stdout=stdout,
-        stderr=mask(output.stderr),
-        value=output.value and mask(output.value),
-        error=error
-        and CellError(type=error.type, message=mask(error.message), traceback=_short(mask(error.traceback))),
-        images=output.images,
-        tables=tuple(_masked_table(table, mask) for table in output.tables if not (moved and table.span)),
-    )
+    stdout, moved = _masked_stdout(output, mask)
+    displays = [_masked(it, mask).model_copy(update={"span": moved.get(it.span)}) for it in output.displays]
+    tables = [
+        _masked(it, mask).model_copy(update={"span": moved.get(it.span)}) for it in output.tables if it.span in moved
+    ]
+    masked = {
+        "stdout": stdout,
+        "stderr": mask(output.stderr),
+        "value": output.value and mask(output.value),
+        "error": error and _masked(error.model_copy(update={"traceback": _short(error.traceback)}), mask),
+        "displays": tuple(displays),
+        "tables": tuple(tables),
+        "warnings": tuple(_masked(warning, mask) for warning in output.warnings),
+    }
+    return output.model_copy(update=masked)
+
+
+def _masked_stdout(output: Output, mask: Mask) -> tuple[str, dict[Any, tuple[int, int] | None]]:
+    """Also gives the new place of each span. If a secret lies across the edge of one, none has a place."""
+    whole, spans = mask(output.stdout), [it.span for it in output.displays if it.span]
+    if whole == output.stdout:
+        return whole, {None: None} | {span: span for span in spans}
+    text, at, places = "", 0, {}
+    for edge in sorted({edge for span in spans for edge in span}):
+        text, at = text + mask(output.stdout[at:edge]), edge
+        places[edge] = len(text)
+    kept = spans if whole.startswith(text) else []
+    return whole, {None: None} | {(start, end): (places[start], places[end]) for start, end in kept}
 
 
 def _short(traceback: str) -> str:
@@ -29,20 +51,23 @@ def _short(traceback: str) -> str:
     return re.sub(r'(File "<cell \w{8})\w+>', r"\1>", traceback)
 
 
-def _masked_table(table: Table, mask: Callable[[str], str]) -> Table:
-    joined = "\n".join(map(" ".join, (table.columns, *table.rows)))
-    if mask(joined) == joined:
-        return table
-    rows = tuple(tuple(map(mask, row)) for row in table.rows)
-    return table.model_copy(update={"columns": tuple(map(mask, table.columns)), "rows": rows})
+def _masked(record: R, mask: Mask) -> R:
+    """Mask every text in a record."""
+
+    def masked(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {mask(key): masked(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return list(map(masked, value))
+        return mask(value) if isinstance(value, str) else value
+
+    text = record.model_dump_json()
+    return record if mask(text) == text else record.model_validate(masked(json.loads(text)))
 
 
 def masked_commit(commit: Commit, masker: Masker) -> Commit:
-    def masked(variable: Variable) -> Variable:
-        shape, preview = masker.mask(variable.shape), masker.mask(variable.preview)
-        return variable.model_copy(update={"shape": shape, "preview": preview})
-
-    return Commit(delta=commit.delta, variables={name: now and masked(now) for name, now in commit.variables.items()})
+    variables = {name: now and _masked(now, masker.mask) for name, now in commit.variables.items()}
+    return commit.model_copy(update={"variables": variables})
 
 
 class LiveOutput:
@@ -56,12 +81,15 @@ class LiveOutput:
 
     def __call__(self, delta: OutputDelta) -> None:
         text = self._streams[delta.stream].feed(delta.text)
-        if delta.table and text == delta.text:
-            self._publish(
-                delta.model_copy(update={"table": _masked_table(delta.table, self._mask), "cell": self._cell})
-            )
-        else:
+        if delta.display is None:
             self._pass(delta.stream, text)
+            return
+        text += self._streams["stdout"].flush()
+        own = self._mask(delta.text)
+        self._pass("stdout", text.removesuffix(own))
+        display = _masked(delta.display, self._mask)
+        update = {"text": own if text.endswith(own) else "", "display": display, "table": delta.table and display.table}
+        self._publish(delta.model_copy(update=update | {"cell": self._cell}))
 
     def flush(self) -> None:
         self._pass("stdout", self._streams["stdout"].flush())

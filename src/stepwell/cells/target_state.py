@@ -36,6 +36,7 @@ def target_state_of(view: View, chunks: Chunks, inputs: Mapping[str, Path], libr
         inputs=inputs,
         libraries=libraries,
         functions=(*FUNCTIONS, *(HostFunction(tool.name, tool.description) for tool in view.options.tools)),
+        describe_variables=view.options.previews != "off",
     )
 
 
@@ -45,4 +46,6 @@ def _step(event: Assigned | CellFinished, view: View, chunks: Chunks) -> Step:
         return Step(event.id, Assign(event.values, event.removed), event.commit.delta)
     cell = view.history.cells[event.cell]
     action = RunCell(cell.started.code, cell.started.on_error, partial(recorded_host, cell, view.history.items, chunks))
-    return Step(event.cell, action, event.commit.delta if event.commit else {}, undone=event.commit is None)
+    if event.commit is None:
+        return Step(event.cell, action, {}, undone=True)
+    return Step(event.cell, action, event.commit.delta, value=event.output.value)

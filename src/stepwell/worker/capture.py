@@ -8,14 +8,14 @@ from typing import Literal
 from stepwell.events import OutputDelta
 from stepwell.messages import Image
 from stepwell.schema.settings import Limits
-from stepwell.schema.state import CellError, Output, Table
+from stepwell.schema.state import Display, Output, Table
+from stepwell.worker import validation
 from stepwell.worker.validation import ProtocolError
+from stepwell_sandbox.wire import bundles
 from stepwell_sandbox.wire.constants import IMAGE_BYTES
+from stepwell_sandbox.wire.protocol import ShowRequest
 
 Stream = Literal["stdout", "stderr"]
-_PNG = b"\x89PNG\r\n\x1a\n"
-_TABLES = 200
-_TABLE_BYTES = 16 << 20
 
 
 class BoundedText:
@@ -51,6 +51,10 @@ class BoundedText:
         shift = self.length - self._limit - len(self._gap())
         return (start - shift, end - shift) if start >= self.length - self._tail_limit else None
 
+    def cut(self) -> tuple[int, int]:
+        """The empty span at which text was left out."""
+        return self._head_limit, self._head_limit
+
     def _gap(self) -> str:
         if self.length <= self._limit:
             return ""
@@ -68,53 +72,71 @@ class Capture:
         }
         self._decoders = {name: codecs.getincrementaldecoder("utf-8")("backslashreplace") for name in self._texts}
         self._images: list[Image] = []
-        self._tables: list[tuple[Table, int, int]] = []
-        self._table_bytes = 0
+        self._displays: list[Display] = []
+        self._display_bytes = 0
 
     def write(self, stream: Stream, data: bytes, final: bool = False) -> None:
         self._add(stream, self._decoders[stream].decode(data, final))
 
-    def add_image(self, data: bytearray) -> None:
+    def add_display(self, shown: ShowRequest, size: int) -> None:
+        """Keep a bundle. Its text goes to stdout, unless it is an image or the value of the cell."""
+        self._check(shown, size)
+        image = self._add_image(bytes(shown.payload)) if shown.payload else None
+        text = "" if image or shown.result else shown.data["text/plain"] + "\n"
+        start = self._texts["stdout"].length
+        display = Display(
+            data=shown.data,
+            metadata=shown.metadata,
+            table=validation.optional(Table, shown.table),
+            result=shown.result,
+            span=(start, start + max(0, len(text) - 1)),
+            image=len(self._images) - 1 if image else None,
+        )
+        self._displays.append(display)
+        if not shown.result:
+            self._add("stdout", text, display.with_image(self._images))
+
+    def _check(self, shown: ShowRequest, size: int) -> None:
+        if shown.payload and shown.data == {"text/plain": "[Image]"} and not (shown.metadata or shown.table):
+            return  # The limit on images bounds these.
+        self._display_bytes += size
+        if len(self._displays) >= bundles.DISPLAYS_PER_CELL or self._display_bytes > bundles.DISPLAY_BYTES:
+            raise ProtocolError("more displays than the limit")
+        is_valid = all(bundles.is_valid(*form) for form in shown.data.items()) and bundles.is_shallow(shown.metadata)
+        if not is_valid or "text/plain" not in shown.data or shown.data.keys() & bundles.IMAGE_SIGNATURES.keys():
+            raise ProtocolError("a malformed MIME bundle")
+
+    def _add_image(self, data: bytes) -> Image:
         if len(self._images) >= self._limits.images_per_cell:
             raise ProtocolError("more images than the limit")
-        if len(data) > IMAGE_BYTES or not data.startswith(_PNG):
-            raise ProtocolError("an image that is no PNG of a fair size")
-        self._images.append(Image(data=bytes(data)))
-
-    def add_table(self, text: str, table: Table, size: int) -> None:
-        """Past a bound, a table is kept only as its text."""
-        start = self._texts["stdout"].length
-        self._table_bytes += size
-        kept = len(self._tables) < _TABLES and self._table_bytes <= _TABLE_BYTES
-        self._add("stdout", text + "\n", table if kept else None)
-        if kept:
-            self._tables.append((table, start, start + len(text)))
+        media_type = next((name for name, start in bundles.IMAGE_SIGNATURES.items() if data.startswith(start)), None)
+        if len(data) > IMAGE_BYTES or not media_type:
+            raise ProtocolError("an image that is too large, or neither PNG nor JPEG")
+        self._images.append(Image.model_validate({"data": data, "media_type": media_type}))
+        return self._images[-1]
 
     def last_line(self) -> str:
         return str(self._texts["stderr"]).strip().rpartition("\n")[2][:300]
 
-    def output(self, value: str | None, table: Table | None, error: CellError | None) -> Output:
+    def output(self, ending: Output) -> Output:
+        """Add all that was captured to the value, table and error with which the cell ended."""
         for stream in self._texts:
             self.write(stream, b"", final=True)
         stdout, stderr = self._texts.values()
-        placed = [(shown, span) for shown, start, end in self._tables if (span := stdout.place(start, end))]
-        tables = [shown.model_copy(update={"span": span}) for shown, span in placed]
-        if table is not None:
-            tables.append(table.model_copy(update={"span": None}))
-        return Output(
-            stdout=str(stdout),
-            stderr=str(stderr),
-            value=value,
-            error=error,
-            images=tuple(self._images),
-            tables=tuple(tables),
-        )
+        displays, tables = [], []
+        for display in self._displays:
+            span = None if display.result or not display.span else stdout.place(*display.span) or stdout.cut()
+            if display.table and span and span[0] < span[1]:
+                tables.append(display.table.model_copy(update={"span": span}))
+            displays.append(display.model_copy(update={"span": span, "table": None}))
+        tables += [table.model_copy(update={"span": None}) for table in ending.tables]
+        captured = {"images": tuple(self._images), "tables": tuple(tables), "displays": tuple(displays)}
+        return ending.model_copy(update={"stdout": str(stdout), "stderr": str(stderr), **captured})
 
-    def _add(self, stream: Stream, text: str, table: Table | None = None) -> None:
-        if not text:
-            return
+    def _add(self, stream: Stream, text: str, display: Display | None = None) -> None:
         room = self._limits.output_chars - self._texts[stream].length
         self._texts[stream].add(text)
-        if self._on_output and room >= 0:
-            more = "\n[further output is not streamed]\n" if len(text) > room else ""
-            self._on_output(OutputDelta(stream=stream, text=text[:room] + more, table=None if more else table))
+        if self._on_output and ((text and room >= 0) or display):
+            more = "\n[further output is not streamed]\n" if len(text) > room >= 0 else ""
+            table = display.table if display and not more else None
+            self._on_output(OutputDelta(stream=stream, text=text[: max(room, 0)] + more, table=table, display=display))

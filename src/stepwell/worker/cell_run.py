@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Collection, Sequence
 
 from stepwell.schema.settings import Limits
-from stepwell.schema.state import CellError, Commit, Output, Table
+from stepwell.schema.state import CellError, Commit, Output
 from stepwell.worker import validation
 from stepwell.worker.link import Link, WorkerExited, out_of_memory
 from stepwell.worker.operations import Answer, Host, Outcome, Raise, Return, Stop
@@ -112,7 +112,7 @@ class CellRun:
         if error and error.type == "MemoryError" and (advice := out_of_memory(self._limits)) not in error.message:
             message = "; ".join(filter(None, (error.message, advice)))
             error = CellError(type=error.type, message=message, traceback=f"{error.traceback}{advice}\n")
-        return self._link.capture.output(ran.value, next(iter(ran.tables), None), error)
+        return self._link.capture.output(ran.model_copy(update={"error": error}))
 
     def _handle(self, message: protocol.WireMessage) -> None:
         match message:
@@ -122,19 +122,16 @@ class CellRun:
                     self._link.process.signal(signal.SIGINT)
             case protocol.CallRequest():
                 self._call(message)
-            case protocol.ShowImage():
-                self._link.capture.add_image(message.payload)
-            case protocol.ShowTable():
+            case protocol.ShowRequest():
                 self._link.read_output()
-                self._link.capture.add_table(
-                    message.text, validation.record(Table, message.table), self._link.header_bytes
-                )
+                self._link.capture.add_display(message, self._link.header_bytes)
                 self._link.send(protocol.Acknowledged(id=message.id))
             case protocol.CodeEnded() if not self.ran:
                 if self._link.header_bytes > 6 * self._limits.output_chars + _REPORT_BYTES:
                     raise ProtocolError("more output than the limit")
-                fields = {"value": message.value, "error": message.error, "tables": filter(None, [message.table])}
-                self.ran, self._notices = validation.record(Output, fields), message.notices
+                fields = {"value": message.value, "error": message.error, "warnings": message.warnings}
+                self.ran = validation.record(Output, fields | {"tables": [message.table] if message.table else []})
+                self._notices = message.notices
                 self._release_calls()
                 # A cell that finished in time gets as long again to be saved.
                 self._clock.tick(waiting=False)

@@ -13,10 +13,11 @@ from stepwell.schema.settings import Limits, OnError, Sandbox
 from stepwell.schema.state import Chunks, Commit, Entry, Output
 from stepwell.worker.cell_run import cell_error
 from stepwell.worker.link import WorkerExited
-from stepwell.worker.operations import Assign, Host, Outcome, Restored, RunCell, TargetState
-from stepwell.worker.recovery import Recovery
+from stepwell.worker.operations import Assign, Host, Outcome, Restored, RunCell, Step, TargetState
+from stepwell.worker.recovery import Recovery, last_value_for
 from stepwell.worker.thread import Operation
 from stepwell.worker.worker import RequestFailed, Worker, WorkerConfig
+from stepwell_sandbox.wire.constants import NO_LAST_VALUE
 from stepwell_sandbox.wire.protocol import GetRequest, ReplyT, WireRequest
 
 
@@ -65,21 +66,25 @@ class Interpreter:
         if len(code) > (limit := self._limits.code_chars):
             size = f"the cell has {len(code):,} characters, over Limits(code_chars={limit})"
             return Outcome(Output(error=cell_error("LimitError", f"{size}; pass data as a variable or a file")))
-        action = RunCell(code, on_error, lambda: host)
-        async with self._operation(is_cell=True) as operation:
-            # A worker that died while idle never starts the cell, which then goes to a new one.
-            for _ in range(2):
-                try:
-                    await self._bring_to(target, ping=False)
-                except WorkerExited:
-                    if not operation.interrupted:
-                        raise
-                    return Outcome(Output(error=cell_error("Cancelled", "the cell was cancelled")))
-                try:
-                    return self._completed(await self._worker.run_cell(step, action, position or step, on_output))
-                except WorkerExited as exited:
-                    error = cell_error(exited.type, str(exited))
-            return Outcome(Output(error=error))
+        action, last_value = RunCell(code, on_error, lambda: host), last_value_for(code, target.steps)
+
+        async def attempt(remake: Step | None) -> Outcome:
+            try:
+                await self._bring_to(target, ping=False, last_value=remake)
+            except WorkerExited:
+                if not self._worker.operation.interrupted:
+                    raise
+                return Outcome(Output(error=cell_error("Cancelled", "the cell was cancelled")))
+            return await self._worker.run_cell(step, action, position or step, on_output, last_value)
+
+        async with self._operation(is_cell=True):
+            try:
+                outcome = await attempt(None)
+            except WorkerExited:  # A worker that died while idle never starts the cell, which goes to a new one.
+                outcome = await attempt(None)
+            if last_value and (error := outcome.output.error) and error.message == NO_LAST_VALUE and not outcome.commit:
+                outcome = await attempt(last_value)
+            return self._completed(outcome)
 
     async def assign(self, target: TargetState, step: str, action: Assign) -> Outcome:
         """Set and remove variables, all or none. Raises `TransferError` or `WorkerError`."""
@@ -95,11 +100,11 @@ class Interpreter:
                 names = ", ".join(map(repr, [*action.values, *action.removed]))
                 raise TransferError(f"{names} cannot be set: {error}") from None
 
-    async def ask(self, target: TargetState, request: WireRequest[ReplyT]) -> ReplyT:
+    async def ask(self, target: TargetState, request: WireRequest[ReplyT], payload: bytes = b"") -> ReplyT:
         """Send a request that changes nothing. Raises `RequestFailed`."""
         async with self._operation():
             await self._bring_to(target)
-            return await self._worker.ask(request)
+            return await self._worker.ask(request, payload)
 
     async def get(self, target: TargetState, name: str) -> bytes:
         """A variable in the wire format. Raises `TransferError`."""
@@ -147,7 +152,7 @@ class Interpreter:
         finally:
             self._operations.discard(operation)
 
-    async def _bring_to(self, target: TargetState, *, ping: bool = True) -> None:
+    async def _bring_to(self, target: TargetState, *, ping: bool = True, last_value: Step | None = None) -> None:
         """Without `ping`, the worker may have died unnoticed."""
         worker = self._worker
         if worker.operation.interrupted:
@@ -158,8 +163,8 @@ class Interpreter:
             usable = False
         if not usable:
             await worker.start(target)
-        if worker.position != target.id:
-            recovery = Recovery(worker, target)
+        if worker.position != target.id or last_value:
+            recovery = Recovery(worker, target, last_value)
             await recovery.restore()
             worker.position, self._repairs = target.id, recovery.repairs
             self._unreported = Restored((*self._unreported.notices, *recovery.notices), tuple(recovery.lost))

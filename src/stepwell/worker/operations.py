@@ -72,6 +72,8 @@ class Step:
     delta: Delta
     undone: bool = False
     """A cell that failed. It counts only for what it did to a value that cannot be pickled."""
+    value: str | None = None
+    """The text of the value that the cell showed, which `_` then stands for."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ class TargetState:
     libraries: Sequence[Path] = ()
     """Folders that cells can read, and whose modules they can import."""
     functions: Sequence[HostFunction] = ()
+    describe_variables: bool = True
+    """Whether an error gives the types and shapes of the variables in its line."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ against recorded effects, and the snapshot then takes back all else that they ch
 
 import functools
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import takewhile
 
 from stepwell.errors import ChunkError
 from stepwell.schema.state import Commit, Delta, Entry
@@ -20,12 +21,16 @@ from stepwell_sandbox.wire.protocol import RestoreReply
 class Recovery:
     """After `restore`, the worker is at the target but for `repairs`; `notices` and `lost` are for the user."""
 
-    def __init__(self, worker: Worker, target: TargetState) -> None:
+    def __init__(self, worker: Worker, target: TargetState, last_value: Step | None = None) -> None:
         self.notices: list[str] = []
         self.lost: list[str] = []
         self.repairs = Commit()
         self._target = target
         self._worker = worker
+        self._last_value = last_value
+        """A step to run again only because a cell reads its value as `_`."""
+        self._values: dict[str, str | None] = {}
+        """The text of the value that each step showed when it was run again."""
         self._wanted: Mapping[str, Entry] = target.manifest
         """The manifest of the target, with new entries in place of those that did not load."""
         self._faults: dict[str, str] = {}
@@ -55,10 +60,19 @@ class Recovery:
         if loaded.missing:
             notices = (await self._rebuild(loaded.missing)).notices
             self.notices += notices
+        if self._last_value:
+            await self._remake_last_value(self._last_value)
         await self._worker.configure(self._target)
         if self._wanted is not self._target.manifest or self.lost:
             delta = difference(self._target.manifest, self._worker.manifest)
             self.repairs = Commit(delta=delta, variables=dict.fromkeys(self.lost))
+
+    async def _remake_last_value(self, step: Step) -> None:
+        await self._rebuild({"_": [step.id]})
+        if step.id not in self._faults:
+            then, now = (re.sub(r" at 0x\w+", "", text or "") for text in (step.value, self._values.get(step.id)))
+            outcome = "" if then == now else " It came out otherwise than the first time."
+            self.notices.append(f"The value of `_` was no longer in memory, so its cell ran again.{outcome}")
 
     async def _load(self) -> RestoreReply:
         """A snapshot that ends a new worker counts as one of which nothing loads."""
@@ -168,6 +182,7 @@ class Recovery:
                 if await self._run_again(step):
                     delta = await self._made_again(step)
                 else:
+                    needed.update(earlier.id for earlier in [self._last_value_before(step)] if earlier)
                     needed.update(earlier for steps in before.missing.values() for earlier in steps)
                     for key in before.failed.keys() & writers.keys():
                         needed.add(writers[key])
@@ -216,8 +231,11 @@ class Recovery:
         # A name that is read-only now may have been an ordinary variable then.
         await worker.configure(self._target, protect=False)
         try:
-            done = worker.assign(step.id, action) if isinstance(action, Assign) else worker.run_cell(step.id, action)
-            outcome = await done
+            if isinstance(action, Assign):
+                outcome = await worker.assign(step.id, action)
+            else:
+                outcome = await worker.run_cell(step.id, action, last_value=self._last_value_before(step))
+            self._values[step.id] = outcome.output.value
             committed, error = bool(outcome.commit), outcome.output.error
             fault = f"{error.type}: {error.message}" if error else "it did not finish"
         except (WorkerExited, RequestFailed, ChunkError) as failure:
@@ -246,6 +264,11 @@ class Recovery:
             source = f"running cell {origin.id} (`{line}`) again failed ({fault})"
         self.notices.append(f"{_listed([name])} is lost: {why}, and {source}. Make it again if it is needed.")
 
+    def _last_value_before(self, step: Step) -> Step | None:
+        if isinstance(step.action, Assign):
+            return None
+        return last_value_for(step.action.code, lambda: list(takewhile(lambda it: it is not step, self._steps)))
+
     def _manifest_before(self, position: int) -> dict[str, Entry]:
         manifest: dict[str, Entry] = {}
         for step in self._steps[:position]:
@@ -261,6 +284,13 @@ class Recovery:
 
 class _StartOver(Exception):
     """Recovery needs a new worker. Each restart rules out one more cause, so it cannot go on for ever."""
+
+
+def last_value_for(code: str, earlier: Callable[[], Sequence[Step]]) -> Step | None:
+    """The step whose value `_` stands for, if `code` may read it."""
+    if not re.search(r"(?<![\w.])_(?!\w)", code):
+        return None
+    return next((step for step in reversed(earlier()) if step.value is not None), None)
 
 
 def behind_live_values(deltas: Iterable[Delta]) -> set[str]:

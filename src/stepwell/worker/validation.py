@@ -3,19 +3,19 @@
 import functools
 import re
 from collections.abc import Container
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from stepwell.schema.record import Record
 from stepwell.schema.state import Delta, Entry
+from stepwell_sandbox.wire.bundles import is_shallow
 from stepwell_sandbox.wire.constants import CHUNK_BYTES, FILE_PREFIX
 from stepwell_sandbox.wire.frames import WireFrame
 from stepwell_sandbox.wire.protocol import KINDS, Fields, WireMessage
 
 R = TypeVar("R", bound=Record)
 _KIND = re.compile(rb'{"kind":"(\w{1,40})"')
-_META_DEPTH = 32
 
 
 class ProtocolError(Exception):
@@ -70,9 +70,5 @@ def _check_entry(entry: Entry, known: Container[str]) -> None:
         raise ProtocolError("the key of a chunk that is not its own")
     if not 0 <= entry.size <= len(entry.inline) + len(entry.chunks) * CHUNK_BYTES:
         raise ProtocolError("an entry of an impossible size")
-    level: list[Any] = [entry.meta]
-    for _ in range(_META_DEPTH):
-        members = (inner for outer in level for inner in (outer.values() if isinstance(outer, dict) else outer))
-        if not (level := [member for member in members if isinstance(member, dict | list)]):
-            return
-    raise ProtocolError("an entry that is nested too deeply")
+    if not is_shallow(entry.meta):
+        raise ProtocolError("an entry that is nested too deeply")

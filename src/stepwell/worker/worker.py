@@ -14,12 +14,13 @@ from stepwell.errors import ConfinementError, InputError, WorkerError
 from stepwell.events import OutputDelta
 from stepwell.schema.settings import Limits, Sandbox
 from stepwell.schema.state import CellError, Chunks, Commit, Delta, Entry
-from stepwell.worker import bytecode_cache, launch, validation
+from stepwell.worker import bytecode_cache, fonts, launch, validation
 from stepwell.worker.capture import Capture
 from stepwell.worker.cell_run import GRACE_SECONDS, CellRun, cell_error
 from stepwell.worker.link import Link, WorkerExited
-from stepwell.worker.operations import Assign, Outcome, RunCell, TargetState
+from stepwell.worker.operations import Assign, Outcome, RunCell, Step, TargetState
 from stepwell.worker.process import Process
+from stepwell.worker.shared_folders import SharedFolders
 from stepwell.worker.temp_folder import WorkerFolder
 from stepwell.worker.thread import Operation, WorkerThread
 from stepwell.worker.validation import ProtocolError
@@ -83,19 +84,22 @@ class Worker:
         assert self.thread
         config, cache = self.config, bytecode_cache.cache_folder()
         backend = launch.choose_backend(config.sandbox.confinement)
-        self._granted, self._libraries = set(map(_identity, target.inputs.values())), list(target.libraries)
+        self._libraries, self.manifest = list(target.libraries), {}
         self._configured: protocol.ConfigureRequest | None = None
         try:
             folder = self._folder = self._folder or WorkerFolder()
             folder.reset()
+            self._shared = SharedFolders(config.sandbox.folders, folder.copies)
+            self._granted = set(map(_identity, (self._shared.links() | dict(target.inputs)).values()))
             readable = [folder.copies, *target.inputs.values(), *target.libraries, *config.sandbox.read, cache]
+            readable += [*fonts.folders(), *self._shared.grants]
             read = [str(Path(path).absolute()) for path in map(str, filter(None, readable)) if Path(path).exists()]
             write = [str(folder.workspace), str(folder.scratch)]
             process = Process(backend, read, write, folder.scratch)
         except OSError as error:
             raise WorkerError(f"the worker cannot start: {error}") from error
         self.link = Link(process, config.limits, config.chunks, self.thread.wakeup)
-        self.alive, self.used, self.position, self.manifest = True, False, UNKNOWN_POSITION, {}
+        self.alive, self.used, self.position = True, False, UNKNOWN_POSITION
         request = protocol.StartRequest(
             backend=backend,
             read=read,
@@ -122,14 +126,16 @@ class Worker:
         for name in target.inputs:
             if "/" in name or not validation.is_safe_path(name):
                 raise InputError(f"an input cannot be called {name!r}; give it a plain file name")
-        late = {name: path for name, path in target.inputs.items() if _identity(path) not in self._granted}
+        inputs = self._shared.links(self.manifest, target.manifest) | dict(target.inputs)
+        late = {name: path for name, path in inputs.items() if _identity(path) not in self._granted}
         copies = self._folder.copy_inputs(late)
         if copies is None or list(target.libraries) != self._libraries:
             return False
         request = protocol.ConfigureRequest(
             readonly=sorted(target.readonly) if protect else [],
-            inputs={name: str(Path(path).absolute()) for name, path in {**target.inputs, **copies}.items()},
+            inputs={name: str(Path(path).absolute()) for name, path in (inputs | copies).items()},
             functions={function.name: function.doc for function in target.functions},
+            describe_variables=target.describe_variables,
         )
         if self._configured is None or vars(request) != vars(self._configured):
             self._ask(request)
@@ -171,6 +177,7 @@ class Worker:
         action: RunCell,
         position: str = UNKNOWN_POSITION,
         on_output: Callable[[OutputDelta], None] | None = None,
+        last_value: Step | None = None,
     ) -> Outcome:
         """Raises what the cell's host raised, and `WorkerExited` only if the process died before the cell began."""
         assert self._configured
@@ -179,7 +186,11 @@ class Worker:
         try:
             with self._guarded():
                 self.link.begin(Capture(limits, on_output and functools.partial(self.operation.on_loop, on_output)))
-                self.link.send(protocol.RunRequest(step, action.code, keep_on_error=action.on_error == "keep"))
+                self.link.send(
+                    protocol.RunRequest(
+                        step, action.code, action.on_error == "keep", last_value.id if last_value else None
+                    )
+                )
                 outcome = self._conclude(cell, cell.follow(), position)
         except WorkerExited as exited:
             if not (cell.started or cell.abort):
@@ -201,12 +212,12 @@ class Worker:
             self.manifest.update(dict.fromkeys(result.failed.keys() & self.manifest.keys(), _UNLOADED))
         return cell.outcome(None, result.names, result.notices, validation.optional(CellError, result.refusal))
 
-    def _ask(self, request: protocol.WireRequest[ReplyT]) -> ReplyT:
+    def _ask(self, request: protocol.WireRequest[ReplyT], payload: bytes = b"") -> ReplyT:
         """Send any request but a cell. Code from cells can run here too (`__setstate__`), so time is limited."""
         link = self.link
         with self._guarded():
             link.begin(Capture(self.config.limits))
-            link.send(request)
+            link.send(request, payload)
             allowed = max(self.config.limits.cell_seconds, _LEAST_REQUEST_SECONDS)
             deadline = time.monotonic() - link.host_seconds + allowed
             give_up = None
