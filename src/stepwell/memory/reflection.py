@@ -1,25 +1,23 @@
 """Draws lessons from finished turns. A turn stays queued in the store until its lessons are in."""
 
 import asyncio
-import fcntl
 import json
 import logging
-import os
 import re
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
-from stepwell.errors import ModelError
+from stepwell.errors import ModelError, SessionBusy
 from stepwell.events import new_id
 from stepwell.memory.profile import Profile, ProfileState, ReflectionJob, learn
 from stepwell.memory.word_matching import line, quoted, words
 from stepwell.messages import Message
 from stepwell.schema.record import Record
 from stepwell.util.masking import Masker
+from stepwell.util.text import clip, printable
 
 logger = logging.getLogger(__name__)
 
@@ -104,25 +102,9 @@ async def reflect_on_queued(profile: Profile, complete: Complete) -> None:
         if job is None:
             return
         tried.add(job.id)
-        with _claim(profile._store.path / "reflecting" / job.id) as claimed:
-            if claimed:
-                await _reflect(profile, job, complete)
-
-
-@contextmanager
-def _claim(path: Path) -> Iterator[bool]:
-    """Try to lock a job, and yield whether that worked. The kernel drops the lock when its process dies."""
-    path.parent.mkdir(exist_ok=True)
-    with path.open("a") as file:
-        claimed = False
-        with suppress(BlockingIOError):
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            claimed = os.fstat(file.fileno()).st_nlink > 0
-        try:
-            yield claimed
-        finally:
-            if claimed:
-                path.unlink(missing_ok=True)
+        # A claim ends with its process, so a killed one holds up no job.
+        with suppress(SessionBusy), await asyncio.to_thread(profile._store.writer, f"reflection-{job.id}"):
+            await _reflect(profile, job, complete)
 
 
 async def _reflect(profile: Profile, job: ReflectionJob, complete: Complete) -> None:
@@ -196,5 +178,4 @@ def _excerpt(message: Message) -> str:
 
 
 def _clip(text: str, limit: int) -> str:
-    text = Masker().mask(text).encode(errors="replace").decode()
-    return text if len(text) <= limit else f"{text[: limit // 2]} […] {text[-limit // 2 :]}"
+    return clip(printable(Masker().mask(text)), limit)

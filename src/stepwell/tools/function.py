@@ -57,15 +57,8 @@ class FunctionTool(Tool, Generic[P, R]):
         bind = getattr(self._function, "__get__", None)
         if bind is None or (bound := bind(instance, owner)) is self._function:
             return self
-        return FunctionTool(
-            bound,
-            name=self.name,
-            description=self._description,
-            approval=self.approval,
-            timeout=self.timeout,
-            read_only=self.read_only,
-            scope=self._scope,
-        )
+        options = {name: getattr(self, name) for name in ("name", "approval", "timeout", "read_only")}
+        return FunctionTool(bound, description=self._description, scope=self._scope, **options)
 
     @cached_property
     def spec(self) -> ToolSpec:
