@@ -6,15 +6,17 @@ from stepwell_sandbox.browse import column_summary, paging, relations, row_chang
 from stepwell_sandbox.browse.flat_table import FlatTable
 from stepwell_sandbox.wire.values import pack, unpack
 
+_ON_TABLES: dict[str, Any] = {
+    "page": paging.page,
+    "summarize": column_summary.summarize,
+    "compare": row_changes.compare,
+}
+_ON_RELATIONS: dict[str, Any] = {"page": relations.page, "summarize": relations.summarize}
+
 
 def examine(value: Any, request: bytes) -> bytes:
     """Answer a request about `value`. The request is `(operation, arguments)` in the wire format."""
     operation, arguments = unpack(request)
     if relations.is_relation(value):
-        return pack({"page": relations.page, "summarize": relations.summarize}[operation](value, **arguments))
-    operations: dict[str, Any] = {
-        "page": paging.page,
-        "summarize": column_summary.summarize,
-        "compare": row_changes.compare,
-    }
-    return pack(operations[operation](FlatTable(value), **arguments))
+        return pack(_ON_RELATIONS[operation](value, **arguments))
+    return pack(_ON_TABLES[operation](FlatTable(value), **arguments))
