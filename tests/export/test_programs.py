@@ -147,7 +147,7 @@ def test_an_export_runs_elsewhere_to_the_values_of_the_session(rich, tmp_path, n
 def test_the_notebook_holds_questions_prose_and_recorded_outputs(rich, tmp_path):
     book = nbformat.read(write(rich.transcript, tmp_path / "out.ipynb")[0], as_version=4)
     text = "\n".join(part.source for part in book.cells if part.cell_type == "markdown")
-    assert all(words in text for words in ("Go.", "Two lines<br>\nof prose.</p>", "undone = 1", "ZeroDivisionError"))
+    assert all(words in text for words in ("Go.", "Two lines<br>&#10;of prose.</p>", "undone = 1", "ZeroDivisionError"))
     assert "total = " not in text
     shown = [output.get("data", {}) for part in book.cells for output in part.get("outputs", ())]
     assert sum("image/png" in data for data in shown) == 2

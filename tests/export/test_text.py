@@ -74,7 +74,7 @@ def test_the_report_tells_the_whole_path_in_bounded_space(hostile):
     html = to_html(hostile.transcript)
     page = Page(html)
     told = ["And next year?", "failed and undone", "ValueError", "skipped = 1", "Call of echo", "lines left out"]
-    told += ["19999", "Sub-session · The task of the child.", "inner\n= 1", "5,000", "$1.25"]
+    told += ["19999", "Sub-session · The task of the child.", "inner\n= 1", "5,050 tokens", "$1.25"]
     assert [words for words in told if words not in page.text] == []
     assert page.text.count("Answer · not computed") == 1
     assert "<td>second row</td>" in html

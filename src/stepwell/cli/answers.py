@@ -2,28 +2,35 @@
 
 from stepwell import Result, ToolCall
 from stepwell.cli.event_printer import EventPrinter
+from stepwell.display.caveats import caveats
 from stepwell.display.plain_text import spelled, visible
 from stepwell.display.screen import Screen
 
 
 def show_answer(result: Result, printer: EventPrinter) -> None:
-    text = _whole(result)
-    just_streamed = printer.out.is_terminal and printer.err.is_terminal and text.strip() == printer.reply_text.strip()
-    if not just_streamed:
-        printer.out.line(text, "bold")
+    """Draw the answer on a terminal, unless it has just been streamed there. A pipe gets all of its text."""
+    from stepwell.display.values import frame_table
+
+    out, value = printer.out, result.value
+    if not out.is_terminal:
+        out.line(whole_text(value, result.text))
+    elif printer.err.is_terminal and result.text.strip() == printer.reply_text.strip():
+        return
+    elif isinstance(value, str):
+        out.markdown(value, "" if "\n" in value else "bold")
+    elif table := frame_table(value):
+        printer.show_table(table, out)
+    else:
+        out.line(result.text, "bold")
 
 
-def show_caveat(result: Result, pending: list[ToolCall], screen: Screen) -> None:
-    if result.status != "finished":
-        screen.warn(f"No answer ({result.status}): {result.reason}.")
-    elif result.reason:
-        screen.warn(f"Not checked: {result.reason}.")
+def show_caveats(result: Result, pending: list[ToolCall], screen: Screen) -> None:
+    for sentence in caveats(result):
+        screen.warn(sentence)
     for call in pending:
         screen.warn(f"Waiting: {visible(spelled(call))}")
 
 
-def _whole(result: Result) -> str:
-    """Give all of a table, since `result.text` leaves out the middle of a large one."""
-    if ".." in result.text and hasattr(result.value, "to_string"):
-        return str(result.value.to_string())
-    return result.text
+def whole_text(value: object, text: str) -> str:
+    """Give all of a table, since its usual text leaves out the middle of a large one."""
+    return str(value.to_string()) if ".." in text and hasattr(value, "to_string") else text

@@ -24,6 +24,9 @@ _SECTIONS = {
         "run": ("asking", "Run a cell of your own."),
         "proceed": ("asking", "Go on with a paused or interrupted question."),
     },
+    "Serve": {
+        "mcp": ("mcp_command", "Serve a session to an MCP client."),
+    },
     "Inspect": {
         "sessions": ("inspection", "List sessions."),
         "show": ("inspection", "Show a session, its checkpoints, or what the model saw."),

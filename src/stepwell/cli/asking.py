@@ -74,7 +74,7 @@ def _turn(work: Callable[[Session], Result], resume: str | None, flags: dict[str
             print_json(_report(session, result))
         elif result.status == "finished":
             answers.show_answer(result, printer)
-        answers.show_caveat(result, session.pending, stderr())
+        answers.show_caveats(result, session.pending, stderr())
         if result.status in ("paused", "cancelled"):
             stderr().warn(f"`stepwell proceed {handle}{' --approve' * bool(session.pending)}` goes on.")
         _save_or_list_files(session, result, flags, printer.err)

@@ -4,20 +4,22 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from stepwell import events
 from stepwell.cli import figures
 from stepwell.cli.streams import ReplyStream, TextStream, prose_stream
-from stepwell.display.plain_text import counted, one_line, printed, spelled, value_table
+from stepwell.display.bundles import undrawn
+from stepwell.display.plain_text import counted, one_line, spelled
 from stepwell.display.screen import Screen
 
 if TYPE_CHECKING:
-    from stepwell.schema.state import Table
+    from stepwell.schema.state import Display, Table
 
 _HOLD_SECONDS = 0.5
 _MODEL_LINES = 40
+_MARKDOWN_CHARS = 50_000
 
 
 class EventPrinter:
@@ -39,7 +41,8 @@ class EventPrinter:
         self._reasoning = prose_stream(err, "dim italic")
         self._requests = 0
         self._draft_due, self._draft_seconds = False, 0.0
-        self._author = "user"
+        self._cell = events.CellStarted(code="")
+        self._displays = 0
         self._streams: dict[str, TextStream] = {}
         self._held: list[events.OutputDelta] | None = []
         self._timer: asyncio.TimerHandle | None = None
@@ -130,20 +133,23 @@ class EventPrinter:
     # Cells
 
     def _cell_started(self, event: events.CellStarted) -> None:
-        self._author, self._held = event.author, []
-        own = event.author == "user"
+        self._cell, self._held, self._displays = event, [], 0
         if event.code not in self.reply_text if event.author == "model" else not self._live:
             self.err.code(event.code)
         elif event.author == "model" and self._reply.ends_in_prose:
             self.err.note("The cell runs:")  # A model may make up output, which must not pass for the real one.
-        most = self.own_lines if own else self.model_lines
+        most = self._most_lines
         self._streams = {"stdout": TextStream(self._results, "", most), "stderr": TextStream(self.err, "yellow", most)}
         if self._live:
             self._soon(lambda: self._waiting("running…"))
 
     @property
     def _results(self) -> Screen:
-        return self.out if self._author == "user" else self.err
+        return self.out if self._cell.author == "user" else self.err
+
+    @property
+    def _most_lines(self) -> int | None:
+        return self.own_lines if self._cell.author == "user" else self.model_lines
 
     def _soon(self, action: Callable[[], None] | None) -> None:
         """Schedule `action`, and cancel the one that was scheduled before."""
@@ -154,8 +160,8 @@ class EventPrinter:
     def _printed(self, delta: events.OutputDelta) -> None:
         if self._held is None:
             self.err.erase_waiting()
-            if delta.table and self._results.is_terminal:
-                self._show_table(delta.table)
+            if delta.display:
+                self._show_display(delta.display)
             else:
                 self._streams[delta.stream].feed(delta.text)
             return
@@ -179,47 +185,54 @@ class EventPrinter:
     def _cell_finished(self, event: events.CellFinished) -> None:
         self._soon(None)
         self.err.erase_waiting()
-        output, drawn = event.output, self._results.is_terminal
+        parts: Sequence[str | Display] = event.output.parts()
+        if self._held is None:  # All but the end has been shown as it came.
+            parts = [part for part in parts if not isinstance(part, str)][self._displays :]
+        for part in parts:
+            self._streams["stdout"].feed(part) if isinstance(part, str) else self._show_display(part)
         if self._held is not None:
-            self._show_stdout(event, drawn)
-            self._streams["stderr"].feed(output.stderr)
+            self._streams["stderr"].feed(event.output.stderr)
         self._held = []
         for stream in self._streams.values():
             stream.close()
-        if drawn and (table := value_table(output.tables)):
-            self._show_table(table)
-        elif output.value is not None:
-            value = TextStream(self._results, "", self.own_lines if self._author == "user" else self.model_lines)
-            value.feed(output.value)
-            value.close()
-        figures.show(event, self.err)
         self._show_outcome(event)
 
-    def _show_stdout(self, event: events.CellFinished, drawn: bool) -> None:
-        stream = self._streams.get("stdout") or TextStream(self.err)
-        for text, table in printed(event.output.stdout, event.output.tables if drawn else ()):
-            self._show_table(table) if table else stream.feed(text)
-        stream.close()
+    def _show_display(self, display: "Display") -> None:
+        self._displays += 1
+        screen, data = self._results, display.data
+        self._streams["stdout"].close()
+        if image := figures.image_of(data):
+            figures.show(image, self.err, self._cell, self._displays)
+        elif display.table and screen.is_terminal:
+            self.show_table(display.table, screen)
+        elif isinstance(data.get("text/markdown"), str) and screen.is_terminal:
+            screen.markdown(data["text/markdown"][:_MARKDOWN_CHARS])
+        else:
+            text = TextStream(screen, "", self._most_lines)
+            text.feed(f"{data.get('text/plain', '')}\n")
+            text.close()
+            if sentence := None if display.table else undrawn(data):
+                self.err.note(sentence)
 
-    def _show_table(self, table: "Table") -> None:
-        left_out = self._results.frame(table.columns, table.rows, table.index_columns)
+    def show_table(self, table: "Table", screen: Screen) -> None:
+        left_out = screen.frame(table.columns, table.rows, table.index_columns)
         rows, columns = table.shape
         if left_out or rows != len(table.rows) or columns != len(table.columns) - table.index_columns:
-            self._results.note(f"{counted(rows, 'row')} × {counted(columns, 'column')}")
+            screen.note(f"{counted(rows, 'row')} × {counted(columns, 'column')}")
 
     def _show_outcome(self, event: events.CellFinished) -> None:
         error = event.output.error
         stopped = error is not None and error.type in ("Cancelled", "Paused")
-        if self._author == "host":  # A failed load raises, and the caller reports it.
+        if self._cell.author == "host":  # A failed load raises, and the caller reports it.
             for name, variable in (event.commit.variables if event.commit else {}).items():
                 if variable:
                     self.err.note(f"{name}: {', '.join(filter(None, (variable.type, variable.size)))}")
         elif error and not stopped:
             self.err.line(error.traceback or f"{error.type}: {error.message}", "red")
-        if event.undone and not stopped and self._author != "host":
+        if event.undone and not stopped and self._cell.author != "host":
             self.err.note(f"The cell was undone, with its changes to {', '.join(event.undone)}.")
-        for notice in event.notices:
-            self.err.warn(notice)
+        for notice in (*event.output.warnings, *event.notices):
+            self.err.warn(str(notice))
 
 
 @contextlib.contextmanager

@@ -1,34 +1,43 @@
 """Figures: drawn in terminals that can, and otherwise saved and named."""
 
 import base64
+import contextlib
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from stepwell import Image
 from stepwell.cli.trust import user_folder
 from stepwell.display.screen import Screen
-from stepwell.events import CellFinished
+from stepwell.events import CellStarted
 from stepwell.interactive.saved_files import file_safe_id, image_suffix
 
 _KITTY_CHUNK = 4096
 _WIDEST = 80
 
 
-def show(event: CellFinished, screen: Screen) -> None:
-    for number, image in enumerate(event.output.images, 1):
-        if screen.is_terminal and (sequence := inline(image, min(screen.width - 1, _WIDEST))):
-            screen.end_line()
-            screen.control(sequence + "\n")
-            continue
-        path = _folder(event.session) / f"{file_safe_id(event.id)}-{number}{image_suffix(image)}"
-        try:
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            image.save(path)
-        except OSError as error:
-            screen.warn(f"A figure cannot be written to {path} ({error.strerror}); `stepwell files --save` has it.")
-        else:
-            screen.line(f"Figure: {path}", "cyan")
+def image_of(bundle: Mapping[str, Any]) -> Image | None:
+    for kind in ("image/png", "image/jpeg"):
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            return Image(data=base64.b64decode(bundle[kind]), media_type=kind)
+    return None
+
+
+def show(image: Image, screen: Screen, cell: CellStarted, number: int) -> None:
+    if screen.is_terminal and (sequence := inline(image, min(screen.width - 1, _WIDEST))):
+        screen.end_line()
+        screen.control(sequence + "\n")
+        return
+    path = _folder(cell.session) / f"{file_safe_id(cell.id)}-{number}{image_suffix(image)}"
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        image.save(path)
+    except OSError as error:
+        screen.warn(f"A figure cannot be written to {path} ({error.strerror}); `stepwell files --save` has it.")
+    else:
+        screen.line(f"Figure: {path}", "cyan")
 
 
 def inline(image: Image, columns: int) -> str | None:

@@ -76,9 +76,13 @@ def bundle_text(bundle: Bundle) -> str:
     """The output for a front end that shows only text, with a sentence about what it cannot draw."""
     if markdown := _text(bundle, "text/markdown"):
         return plain(markdown)
+    return "\n".join(filter(None, (_plain_form(bundle), undrawn(bundle))))
+
+
+def undrawn(bundle: Bundle) -> str:
+    """Say what a front end that shows only text leaves out of this output, if anything."""
     kind = "chart" if chart_of(bundle) else "image" if _image_uri(bundle) else "HTML" if "text/html" in bundle else ""
-    sentence = kind and f"This {kind} cannot be drawn here; an exported report (.html) shows it."
-    return "\n".join(filter(None, (_plain_form(bundle), sentence)))
+    return kind and f"This {kind} cannot be drawn here; an exported report (.html) shows it."
 
 
 def _plain_form(bundle: Bundle) -> str:

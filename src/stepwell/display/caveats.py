@@ -10,4 +10,7 @@ def caveats(result: "Result") -> list[str]:
     """One sentence for each reason to doubt an answer, or for why there is none."""
     if result.status != "finished":
         return [f"No answer ({result.status}): {result.reason}."]
-    return [f"Not checked: {result.reason}."] if result.reason else []
+    found = [f"Not checked: {result.reason}."] if result.reason else []
+    if (count := len(result.attempts)) > 1 and result.agreement < 1:
+        found.append(f"Only {round(result.agreement * count)} of {count} attempts gave this answer.")
+    return found

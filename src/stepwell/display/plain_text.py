@@ -2,12 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stepwell.messages import ToolCall, Usage
-    from stepwell.schema.state import Table
 
 _CONTROLS = re.compile(
     r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]"  # colours and movements
@@ -56,21 +54,3 @@ def dollars(cost: float) -> str:
 
 def spend(usage: "Usage") -> str:
     return counted(usage.tokens, "token") + ("" if usage.cost is None else f" · {dollars(usage.cost)}")
-
-
-def printed(stdout: str, tables: Sequence["Table"]) -> Iterator[tuple[str, "Table | None"]]:
-    """Split what a cell printed into pieces. A piece that `display` wrote comes with its table."""
-    done = 0
-    for table in tables:
-        if table.span:
-            start, end = table.span
-            if start > done:
-                yield stdout[done:start], None
-            yield stdout[start:end], table
-            done = end + stdout.startswith("\n", end)
-    if stdout[done:]:
-        yield stdout[done:], None
-
-
-def value_table(tables: Sequence["Table"]) -> "Table | None":
-    return next((table for table in tables if table.span is None), None)

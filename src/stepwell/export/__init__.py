@@ -14,7 +14,9 @@ __all__ = ["to_html", "write"]
 _SUFFIXES = {".ipynb": "notebook", ".py": "script", ".html": "html", ".htm": "html"}
 
 
-def write(transcript: "Transcript", path: "StrPath", format: str | None = None) -> list[Path]:
+def write(
+    transcript: "Transcript", path: "StrPath", format: str | None = None, *, title: str | None = None, code: bool = True
+) -> list[Path]:
     """Export in `format`, or else as the suffix of `path` says. Returns the files written, `path` first."""
     chosen = format or _SUFFIXES.get(Path(path).suffix.lower())
     if chosen is None:
@@ -23,11 +25,12 @@ def write(transcript: "Transcript", path: "StrPath", format: str | None = None) 
         raise ConfigError(f"there is no format {format!r}; use notebook, script or html")
     from stepwell.export import writing
 
-    return writing.write(transcript, Path(path).expanduser(), chosen)
+    return writing.write(transcript, Path(path).expanduser(), chosen, title, code)
 
 
-def to_html(transcript: "Transcript") -> str:
+def to_html(transcript: "Transcript", *, title: str | None = None, code: bool = True) -> str:
     """Return the report as one HTML page that needs no other file."""
     from stepwell.export.report import report
+    from stepwell.export.timeline import Timeline
 
-    return report(transcript)
+    return report(Timeline(transcript, title), code=code)

@@ -8,7 +8,7 @@ from stepwell.agent.results import cell_of
 from stepwell.cells.inputs import change_of
 from stepwell.events import Assigned, CellFinished, InputAdded
 from stepwell.export.program import Code, Program, quoted
-from stepwell.export.timeline import Entry, RanCell
+from stepwell.export.timeline import RanCell, TimelineEntry
 from stepwell.log import View
 from stepwell.schema.state import Commit
 from stepwell.store import Store
@@ -21,7 +21,7 @@ def script_of(
 
     It sets up the inputs and the host's values that the cells mention, and those in `inputs` and `variables`.
     """
-    steps: list[Entry] = []
+    steps: list[TimelineEntry] = []
     for event in view.path:
         if isinstance(event, InputAdded | Assigned):
             steps.append(event)
@@ -33,12 +33,14 @@ def script_of(
     return "\n\n".join(filter(None, sources)) + "\n"
 
 
-def needed(entries: Iterable[Entry], inputs: Collection[str] = (), variables: Collection[str] = ()) -> list[Entry]:
+def needed(
+    entries: Iterable[TimelineEntry], inputs: Collection[str] = (), variables: Collection[str] = ()
+) -> list[TimelineEntry]:
     """Drop the inputs and the host's values that no cell among `entries` mentions, unless they are named."""
     entries = list(entries)
     code = "\n".join(entry.cell.code for entry in entries if isinstance(entry, RanCell))
     words = {*re.findall(r"\w+", code), *variables}
-    kept: list[Entry] = []
+    kept: list[TimelineEntry] = []
     for entry in entries:
         if isinstance(entry, Assigned):
             values = {name: blob for name, blob in entry.values.items() if name in words}
@@ -57,11 +59,11 @@ def _mentions(code: str, added: InputAdded) -> bool:
     return bool(re.search(rf"""["'/]{re.escape(added.name)}["'/]""", code)) or quoted(added.name) in code
 
 
-def _by_original_paths(entries: list[Entry]) -> list[Entry]:
+def _by_original_paths(entries: list[TimelineEntry]) -> list[TimelineEntry]:
     """Let a cell that loads an unchanged table name its path, so that the script needs no link to it."""
     own_code = "\n".join(it.cell.code for it in entries if isinstance(it, RanCell) and it.cell.author != "host")
     direct: dict[str, str] = {}
-    kept: list[Entry] = []
+    kept: list[TimelineEntry] = []
     for entry in entries:
         if isinstance(entry, InputAdded):
             loaded = f"load_table({quoted(entry.name)[:-1]}"
@@ -79,7 +81,7 @@ def _by_original_paths(entries: list[Entry]) -> list[Entry]:
     return kept
 
 
-def _is_loaded(added: InputAdded, entries: list[Entry]) -> bool:
+def _is_loaded(added: InputAdded, entries: list[TimelineEntry]) -> bool:
     return any(
         isinstance(it, RanCell) and it.cell.author == "host" and _mentions(it.cell.code, added) for it in entries
     )

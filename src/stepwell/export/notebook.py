@@ -1,6 +1,5 @@
 """A program as a Jupyter notebook, with the outputs that the session recorded."""
 
-import base64
 import html
 import itertools
 import re
@@ -8,13 +7,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import nbformat
+from markdown_it import MarkdownIt
 
 from stepwell.agent.results import Cell
+from stepwell.display.bundles import safe_bundle
 from stepwell.display.html import table_html
-from stepwell.display.plain_text import plain, printed, value_table
+from stepwell.display.markup import clean_html, markdown_html
+from stepwell.display.plain_text import plain
 from stepwell.export.program import Code, Program, Text
 from stepwell.export.timeline import Timeline
-from stepwell.schema.state import Table
 from stepwell.util.text import printable
 
 _V4: Any = nbformat.v4
@@ -24,7 +25,8 @@ _SETS = " Sets of text come in the session's order only if the kernel starts wit
 
 def notebook(timeline: Timeline, program: Program) -> str:
     introduction = (
-        f"<h1>{_inert(timeline.title)}</h1>\n\nExported from the stepwell session {_inert(timeline.transcript.id)}. "
+        f"{_one_block(f'<h1>{html.escape(plain(timeline.title), quote=False)}</h1>')}\n\n"
+        f"Exported from the stepwell session {''.join(filter(str.isalnum, timeline.transcript.id))}. "
         "The outputs are those of the session. **This code runs unconfined, with all your rights.** "
         f"Read it before you run it.{_SETS * program.uses_sets}"
     )
@@ -38,16 +40,24 @@ def notebook(timeline: Timeline, program: Program) -> str:
     return f"{_V4.writes(_V4.new_notebook(cells=cells, metadata=metadata))}\n"
 
 
-def _inert(text: str) -> str:
-    """Escape text for an HTML block. `$` and backslashes get a tag, across which MathJax finds no formula."""
-    escaped = html.escape("\n".join(plain(text).splitlines()), quote=False).replace("`", "&#96;")
-    return re.sub(r"[$\\]", lambda sign: f"<span>&#{ord(sign[0])};</span>", escaped).replace("\n", "<br>\n")
+def _one_block(markup: str) -> str:
+    """Make HTML one block that Markdown leaves alone. MathJax finds no formula across the tags around `$`."""
+    signs = re.sub(r"<[^>]*>|([$\\])", lambda it: f"<span>&#{ord(it[1])};</span>" if it[1] else it[0], markup.strip())
+    return signs.replace("`", "&#96;").replace("\n", "&#10;")
+
+
+def _prose(text: str) -> str:
+    """Markdown stays as it was written, unless Jupyter would find a tag, a link, a formula or other emphasis in it."""
+    rendered = markdown_html(text)
+    if re.search(r"[<\[\\$&@]|://|www\.", text) or rendered != clean_html(MarkdownIt("js-default").render(text)):
+        return _one_block(f"<div>{rendered}</div>")
+    return plain(text)
 
 
 def _markdown(text: Text) -> str:
     parts = [text.label and (f"## {text.label}" if text.heading else f"**{text.label}**")]
     if text.body:
-        parts.append(f"<p>{_inert(text.body)}</p>")
+        parts.append(_prose(text.body))
     if listing := plain(text.listing):
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", listing))])
         parts.append(f"{fence}text\n{listing}\n{fence}")
@@ -60,21 +70,20 @@ def _code(code: Code, count: int) -> Any:
 
 
 def _outputs(cell: Cell, count: int) -> Iterator[Any]:
-    for text, table in printed(cell.stdout, cell.tables):
-        if table:
-            yield _V4.new_output("display_data", _bundle(text, table))
-        else:
-            yield _V4.new_output("stream", name="stdout", text=plain(text))
-    if cell.stderr:
-        yield _V4.new_output("stream", name="stderr", text=plain(cell.stderr))
-    if cell.value is not None:
-        yield _V4.new_output("execute_result", _bundle(cell.value, value_table(cell.tables)), execution_count=count)
-    for image in cell.images:
-        yield _V4.new_output("display_data", {image.media_type: base64.b64encode(image.data).decode()})
+    for part in cell.parts:
+        if isinstance(part, str):
+            yield _V4.new_output("stream", name="stdout", text=plain(part))
+            continue
+        data = safe_bundle(part.data, chart_json=True) | (
+            {"text/html": str(table_html(part.table))} if part.table else {}
+        )
+        yield (
+            _V4.new_output("execute_result", data, execution_count=count)
+            if part.result
+            else _V4.new_output("display_data", data)
+        )
+    if stderr := cell.stderr + "".join(f"{warning}\n" for warning in cell.warnings):
+        yield _V4.new_output("stream", name="stderr", text=plain(stderr))
     if error := cell.error:
         lines = plain(error.traceback).splitlines()
         yield _V4.new_output("error", ename=plain(error.type), evalue=plain(error.message), traceback=lines)
-
-
-def _bundle(text: str, table: Table | None) -> dict[str, str]:
-    return {"text/plain": plain(text)} | ({"text/html": table_html(table)} if table else {})

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepwell.agent.results import Cell, Result
+from stepwell.display.caveats import caveats
 from stepwell.display.plain_text import plain
 from stepwell.events import Assigned, CallFinished, InputAdded, OptionsChanged, SessionStarted, TurnStarted
 from stepwell.export import source_edits
 from stepwell.export.program_data import ProgramData
-from stepwell.export.timeline import Entry, Notice, Prose, RanCell
+from stepwell.export.timeline import Notice, Prose, RanCell, TimelineEntry
 from stepwell.export.translation import Translator, runs
 from stepwell.log import View
 from stepwell.store import Store
@@ -55,7 +56,9 @@ def _is_name(name: str) -> bool:
 
 
 class Program:
-    def __init__(self, entries: Sequence[Entry], view: View, store: Store, path: Path | None, *, script: bool) -> None:
+    def __init__(
+        self, entries: Sequence[TimelineEntry], view: View, store: Store, path: Path | None, *, script: bool
+    ) -> None:
         """With no `path`, the program holds its own data and works in the folder where it is run."""
         self._view, self._store, self._script = view, store, script
         self.data = ProgramData(store, path and path.with_name(f"{path.name}.data"))
@@ -94,14 +97,14 @@ class Program:
 
     # The parts
 
-    def _parts(self, entry: Entry) -> Iterator[Text | Code]:
+    def _parts(self, entry: TimelineEntry) -> Iterator[Text | Code]:
         match entry:
             case TurnStarted():
                 yield Text("Question", entry.prompt, heading=True)
             case Prose():
                 yield Text(body=entry.text)
             case Result():
-                yield _answer(entry)
+                yield from _answer(entry)
             case Notice():
                 yield Text("Notice", entry.text)
                 if lost := list(filter(_is_name, entry.lost)):
@@ -237,13 +240,17 @@ class Program:
         return sorted({folder for name, folder in modules if name in absent})
 
 
-def _answer(result: Result) -> Text:
+def _answer(result: Result) -> Iterator[Text]:
     if result.status != "finished":
-        return Text(f"No answer ({result.status})", "\n\n".join(filter(None, (result.reason, result.text))))
-    label = "Answer (not computed: it is only the model's word)" if result.reason and not result.computed else "Answer"
-    if isinstance(result.value, str):
-        return Text(label, result.value)
-    return Text(label, listing=clip(result.text, _TEXT_CHARS))
+        yield Text(f"No answer ({result.status})", "\n\n".join(filter(None, (result.reason, result.text))))
+        return
+    label = "Answer (not computed)" if result.reason and not result.computed else "Answer"
+    yield (
+        Text(label, result.value)
+        if isinstance(result.value, str)
+        else Text(label, listing=clip(result.text, _TEXT_CHARS))
+    )
+    yield from (Text(body=sentence) for sentence in caveats(result))
 
 
 def _not_run(cell: Cell) -> Text:

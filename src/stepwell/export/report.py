@@ -1,80 +1,114 @@
-"""A path as one HTML page, which runs no script and requests nothing."""
+"""A path as one HTML page for a reader who writes no code. It requests nothing."""
 
-import base64
-import hashlib
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
-from stepwell.agent.results import Result
+from stepwell.agent.results import Cell, Result
+from stepwell.display import charts
 from stepwell.display.html import environment, style
+from stepwell.display.plain_text import spelled
 from stepwell.errors import NotFound
-from stepwell.events import Assigned, CallFinished, ModelFinished, TurnStarted
-from stepwell.export.timeline import Entry, RanCell, Timeline
+from stepwell.events import Assigned, InputAdded, ModelFinished, TurnStarted
+from stepwell.export.timeline import RanCell, Timeline, TimelineEntry
 from stepwell.session.transcript import Transcript
+
+# Gives each chart's frame its renderer, which the page holds once, and the height that the chart asks for.
+_CHART_SCRIPT = """
+const frames = [...document.querySelectorAll("iframe[data-renderer]")];
+addEventListener("message", ({ source, data }) => {
+  const frame = frames.find((frame) => frame.contentWindow === source);
+  if (frame && data.stepwellChartHeight > 40) frame.height = Math.min(data.stepwellChartHeight, 4000);
+});
+for (const frame of frames) frame.srcdoc = document.getElementById(frame.dataset.renderer).dataset.page;
+"""
 
 
 @dataclass
-class Section:
-    """A turn, or without a question what happened between turns."""
+class ReportSection:
+    """A turn, numbered from 1, or with no question the steps between two turns."""
 
-    question: str | None = None
+    number: int = 0
+    question: TurnStarted | None = None
     result: Result | None = None
-    entries: list[Entry] = field(default_factory=list)
-
-
-class Page:
-    def __init__(self, transcript: Transcript, ancestors: tuple[str, ...] = ()) -> None:
-        self.timeline = Timeline(transcript)
-        self.usage = transcript.usage
-        self.ancestors = ancestors
-        self.sections = _sections(self.timeline.entries)
-        self.cell_count = sum(isinstance(entry, RanCell) for entry in self.timeline.entries)
+    entries: list[TimelineEntry] = field(default_factory=list)
+    marks: list[tuple[str, str]] = field(default_factory=list)
+    """How later work bears on the answer: a label such as `corrected`, and a sentence."""
 
     @property
-    def byline(self) -> str:
-        path = self.timeline.view.path
-        models = dict.fromkeys(event.model for event in path if isinstance(event, ModelFinished))
-        return " · ".join([f"{path[-1].time.day} {path[-1].time:%B %Y, %H:%M} UTC", *models])
+    def cells(self) -> list[Cell]:
+        return [entry.cell for entry in self.entries if isinstance(entry, RanCell)]
 
-    def children(self, ids: Iterable[str]) -> Iterator["Page | None"]:
-        transcript = self.timeline.transcript
-        line = (*self.ancestors, transcript.id)
+
+class ReportPage:
+    """What the template shows of a session, or of a child session inside its parent's working."""
+
+    def __init__(self, timeline: Timeline, ancestors: tuple[str, ...] = ()) -> None:
+        self.timeline = timeline
+        self.transcript = timeline.transcript
+        self.ancestors = ancestors
+        self.sections = _sections(timeline.entries)
+
+    def children(self, ids: Iterable[str]) -> Iterator["ReportPage | None"]:
+        line = (*self.ancestors, self.transcript.id)
         for id in ids:
             try:
-                yield None if id in line else Page(Transcript(id, store=transcript.store), line)
+                yield None if id in line else ReportPage(Timeline(Transcript(id, store=self.transcript.store)), line)
             except NotFound:
                 yield None
 
 
-def report(transcript: Transcript) -> str:
-    css = style("report.css")
-    page = environment().get_template("report.html")
-    return page.render(
-        page=Page(transcript),
-        style=css,
-        style_hash=base64.b64encode(hashlib.sha256(css.encode()).digest()).decode(),
-        arguments=_arguments,
+def report(timeline: Timeline, *, code: bool = True) -> str:
+    page, templates = ReportPage(timeline), environment()
+    path = timeline.view.path
+    body = templates.get_template("report.html").render(
+        page=page,
+        code=code,
+        date=path[-1].time,
+        models=dict.fromkeys(event.model for event in path if isinstance(event, ModelFinished)),
+        inputs=[entry for entry in timeline.entries if isinstance(entry, InputAdded)],
+        day=_day,
+        modified=lambda added: _day(datetime.fromtimestamp(added.mtime_ns / 1e9, UTC)) if added.mtime_ns else "",
+        spelled=spelled,
         kind=lambda entry: type(entry).__name__,
-    ).lstrip()
+    )
+    css = style("report.css")
+    # Text from cells has its quotes escaped, and cleaned HTML has no frames, so only our own frames match.
+    renderers = [
+        name for name in charts.RENDERERS if f'frameborder="0" data-renderer="{name}"' in body and charts.can_draw(name)
+    ]
+    if renderers:
+        policy = charts.chart_policy(*renderers, scripts=(_CHART_SCRIPT,))
+    else:
+        policy = (
+            f"default-src 'none'; img-src data:; style-src {charts.hash_source(css)}; "
+            "style-src-attr 'unsafe-inline'; base-uri 'none'; form-action 'none'"
+        )
+    return templates.get_template("report_page.html").render(
+        title=timeline.title,
+        policy=policy,
+        style=css,
+        body=body,
+        chart_pages={name: charts.chart_page(name) for name in renderers},
+        chart_script=_CHART_SCRIPT,
+    )
 
 
-def _sections(entries: Iterable[Entry]) -> list[Section]:
-    sections: list[Section] = []
+def _day(time: datetime) -> str:
+    return f"{time.day} {time:%B %Y}"
+
+
+def _sections(entries: Iterable[TimelineEntry]) -> list[ReportSection]:
+    sections: list[ReportSection] = []
     for entry in entries:
         if isinstance(entry, Assigned) and not any(entry.commit.variables.values()):
             continue
         if isinstance(entry, TurnStarted):
-            sections.append(Section(entry.prompt))
+            sections.append(ReportSection(1 + sum(bool(section.question) for section in sections), entry))
         elif isinstance(entry, Result):
-            next(section for section in reversed(sections) if section.question is not None).result = entry
+            next(section for section in reversed(sections) if section.question).result = entry
         elif sections and not sections[-1].result:
             sections[-1].entries.append(entry)
         else:
-            sections.append(Section(entries=[entry]))
+            sections.append(ReportSection(entries=[entry]))
     return sections
-
-
-def _arguments(event: CallFinished) -> str:
-    given = ((name, value) for name, value in event.call.arguments.items() if value not in (None, {}))
-    return ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given)

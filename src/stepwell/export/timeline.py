@@ -1,11 +1,11 @@
 """A session's path as a list of questions, replies, cells and answers, in order."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stepwell.agent.results import Cell, Result, cell_of, result_of
 from stepwell.cells.output_spec import OutputSpec
+from stepwell.display.replies import prose
 from stepwell.events import (
     Assigned,
     CallFinished,
@@ -21,8 +21,6 @@ from stepwell.events import (
 )
 from stepwell.log import CellRecord, View
 from stepwell.session.transcript import Transcript
-
-_FENCE = r"(?:`{3,}|~{3,})"
 
 
 @dataclass(frozen=True)
@@ -43,28 +41,25 @@ class RanCell:
     cell: Cell
 
 
-Entry = TurnStarted | Prose | RanCell | CallFinished | Result | Notice | InputAdded | Assigned
+TimelineEntry = TurnStarted | Prose | RanCell | CallFinished | Result | Notice | InputAdded | Assigned
 
 
 class Timeline:
-    def __init__(self, transcript: Transcript) -> None:
+    def __init__(self, transcript: Transcript, title: str | None = None) -> None:
         self.transcript = transcript
+        self.title = " ".join((title or transcript.title).split()) or f"Session {transcript.id[:8]}"
         self.view = View()
-        self.entries: list[Entry] = []
+        self.entries: list[TimelineEntry] = []
         self._count = 0
         for event in transcript.events:
             self.view.apply(event)
             self.entries.extend(self._entries(event))
 
-    @property
-    def title(self) -> str:
-        return " ".join(self.transcript.title.split()) or f"Session {self.transcript.id[:8]}"
-
-    def _entries(self, event: LoggedEvent) -> Iterator[Entry]:
+    def _entries(self, event: LoggedEvent) -> Iterator[TimelineEntry]:
         match event:
             case TurnStarted() | InputAdded() | Assigned():
                 yield event
-            case ModelFinished(purpose="step", error=None) if text := _prose(event):
+            case ModelFinished(purpose="step", error=None) if text := prose(event):
                 yield Prose(text)
             case CellFinished(suspended=False):
                 self._count += 1
@@ -98,13 +93,3 @@ class Timeline:
                 self.entries[at] = Notice(f"The turn was {entry.status} ({entry.reason}), and then went on.")
             if isinstance(entry, Result | TurnStarted):
                 return
-
-
-def _prose(reply: ModelFinished) -> str:
-    """Return the text of a reply without its cells, which are shown where they ran."""
-    text = reply.message.text if reply.message else ""
-    for call in reply.calls:
-        if isinstance(code := call.arguments.get("code"), str):
-            body = r"\s+".join(map(re.escape, code.split()))
-            text = re.sub(rf"(?<![`~]){_FENCE}[^\n`~]*\n\s*{body}\s*{_FENCE}\s*", "", text, count=1)
-    return text.strip()

@@ -13,16 +13,16 @@ from stepwell.session.transcript import Transcript
 from stepwell.util.atomic import atomic_path
 
 
-def write(transcript: Transcript, path: Path, format: str) -> list[Path]:
+def write(transcript: Transcript, path: Path, format: str, title: str | None, code: bool) -> list[Path]:
     try:
         if path.is_dir():
             raise InputError(f"{path} is a folder; name a file in it")
         if any(isinstance(event, InputAdded) and Path(event.path) == path.resolve() for event in transcript.events):
             raise InputError(f"{path} is an input of the session; export to another name")
+        timeline = Timeline(transcript, title)
         if format == "html":
-            text, program = report(transcript), None
+            text, program = report(timeline, code=code), None
         else:
-            timeline = Timeline(transcript)
             program = Program(timeline.entries, timeline.view, transcript.store, path, script=format == "script")
             text = (script if format == "script" else notebook)(timeline, program)
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -42,7 +42,7 @@ class TerminalShell(Shell):
     def show_result(self, result: Result) -> None:
         if result.status == "finished":
             answers.show_answer(result, self.printer)
-        answers.show_caveat(result, self.session.pending, self.err)
+        answers.show_caveats(result, self.session.pending, self.err)
         if self.session.pending:
             self.err.warn("/proceed approve or /proceed deny goes on.")
         self.err.note(f"{counted(result.usage.steps, 'step')} · {spend(result.usage)}")
