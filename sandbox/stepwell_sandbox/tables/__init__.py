@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from os import PathLike
 from typing import Any, Literal
 
+from stepwell_sandbox.querying import host, sql
 from stepwell_sandbox.tables.reading import Options, TableError
 
-__all__ = ["TableError", "load_table"]
+__all__ = ["TableError", "host", "load_table", "sql"]
 
 
 def load_table(
@@ -22,11 +23,14 @@ def load_table(
     text: bool | str | Iterable[str] = (),
     missing: str | Iterable[str] | None = None,
     lazy: bool | None = None,
+    union: bool = False,
 ) -> Any:
-    """Read a CSV, TSV, Excel, Parquet, JSON, JSON Lines, SQLite or DuckDB file, and print what was inferred.
+    """Read a table file, a document, a database file, a folder or a glob, and print what was inferred.
 
-    Returns a DataFrame; a dict of them for several sheets; or, for a database and for a file too large
-    for memory, an object whose `.sql(query)` returns a DataFrame.
+    A CSV, Excel, Parquet or JSON file gives a DataFrame, or a dict of them if it holds several tables. So do
+    the files of a folder or glob, if they have the same columns; a mixed folder gives a catalogue. A PDF,
+    Word, HTML or Markdown file gives its text, with `.pages` and `.tables`. A SQLite or DuckDB file, and a
+    table too large for memory, stay on disk, and `sql()` queries them.
 
     sheet: one sheet or table, by name or position.
     header: the row that holds the column names, counted from 0; None if there is none.
@@ -37,8 +41,9 @@ def load_table(
     text: columns to keep exactly as written; True for all.
     missing: the words that mean a missing value, in place of the usual ones.
     lazy: True queries the file through DuckDB; False loads it whatever its size.
+    union: whether files with different columns make one table all the same, with gaps.
     """
-    from stepwell_sandbox.tables.files import load
+    from stepwell_sandbox.querying.opening_inputs import open_input
 
     options = Options(
         sheet=sheet,
@@ -51,8 +56,9 @@ def load_table(
         text=text if isinstance(text, bool) else _words(text),
         missing=None if missing is None else _words(missing),
         lazy=lazy,
+        union=union,
     )
-    return load(path, options)
+    return open_input(path, options)
 
 
 def _words(words: str | Iterable[str]) -> tuple[str, ...]:

@@ -40,13 +40,16 @@ def literal(value: Any) -> str:
     return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value).lower()
 
 
-def scan(function: str, path: str, **options: Any) -> str:
-    exact = re.sub(r"[*?\[]", r"[\g<0>]", path)  # DuckDB takes a path as a pattern.
+def scan(function: str, paths: str | list[str], **options: Any) -> str:
+    # DuckDB takes a path as a pattern.
+    exact = [re.sub(r"[*?\[]", r"[\g<0>]", path) for path in ([paths] if isinstance(paths, str) else paths)]
     arguments = [literal(exact), *(f"{name} = {literal(value)}" for name, value in options.items())]
     return f"SELECT * FROM {function}({', '.join(arguments)})"
 
 
-def scan_delimited(path: str, head: bytes, compression: str, reading: Reading, *, usual: str) -> str:
+def scan_delimited(
+    paths: str | list[str], head: bytes, compression: str, reading: Reading, *, usual: str, **options: Any
+) -> str:
     """Our own reading of the first rows settles the layout and types, since DuckDB would guess in silence."""
     encoding = reading.options.encoding or encoding_of(head[: head.rfind(b"\n") + 1] or head)
     if encoding.lower() not in _ENCODINGS:
@@ -61,7 +64,7 @@ def scan_delimited(path: str, head: bytes, compression: str, reading: Reading, *
     missing = MISSING if reading.options.missing is None else reading.options.missing
     return scan(
         "read_csv",
-        path,
+        paths,
         auto_detect=False,
         columns=types,
         delim=layout.sep,
@@ -72,6 +75,7 @@ def scan_delimited(path: str, head: bytes, compression: str, reading: Reading, *
         nullstr=["", *missing],
         encoding=_ENCODINGS[encoding.lower()],
         compression=compression or "none",
+        **options,
     )
 
 

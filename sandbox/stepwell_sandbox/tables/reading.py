@@ -25,6 +25,7 @@ class Options:
     text: bool | tuple[str, ...] = ()
     missing: tuple[str, ...] | None = None
     lazy: bool | None = None
+    union: bool = False
 
     def __post_init__(self) -> None:
         for name, fine, wanted in (
