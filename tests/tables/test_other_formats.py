@@ -20,14 +20,14 @@ from stepwell_sandbox.tables import TableError
 FRAME = pd.DataFrame({"name": ["Zoë", "Bo"], "n": [1, 2], "x": [1.234, None], "ok": [True, False]})
 
 
-def workbook(merge=None, **sheets):
+def workbook(merge="", **sheets):
     book = openpyxl.Workbook()
     for name, rows in sheets.items():
         sheet = book.create_sheet(name)
         for row in rows:
             sheet.append(row)
-    if merge:
-        sheet.merge_cells(merge)
+    for area in merge.split():
+        sheet.merge_cells(area)
     book.save("t.xlsx")
     return "t.xlsx"
 
@@ -82,10 +82,40 @@ def test_merged_cells_errors_and_uncomputed_formulas_are_told(load):
     assert "merged" in told and "1 formula with no saved result" in told and "1 cell with an error" in told
 
 
+def test_a_merged_year_is_in_each_row_and_a_merged_amount_counts_once(load):
+    rows = [["k", "year", "fee", "v"], ["a", 2023, 5, 1], ["b", None, None, 7]]
+    frame, told = load(name=workbook("B2:B3 C2:C3", s=rows))
+    assert frame["year"].tolist() == [2023, 2023] and frame["fee"].sum() == 5 and "counts once" in told
+
+
+def test_two_tables_on_a_sheet_arrive_by_title(load):
+    rows = [["Sales"], ["k", "v"], ["a", 1], [], ["Costs"], ["k", "v", "w"], ["b", 2, 3]]
+    tables, _ = load(name=workbook(s=rows))
+    assert {title: table["v"].tolist() for title, table in tables.items()} == {"Sales": [1], "Costs": [2]}
+    assert load(name="t.xlsx", sheet="Costs")[0].equals(tables["Costs"])
+    assert list(load(name=workbook(s=rows, t=[["x"], [1]]))[0]) == ["s: Sales", "s: Costs", "t"]
+
+
+@pytest.mark.parametrize("error", ["#SPILL!", "#CALC!"])
+def test_a_workbook_with_an_error_that_calamine_lacks_is_read(load, error):
+    with (
+        zipfile.ZipFile(workbook(s=[["k", "v"], ["a", 1], ["b", "#REF!"]])) as old,
+        zipfile.ZipFile("u.xlsx", "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"#REF!", error.encode()))
+    frame, told = load(name="u.xlsx")
+    assert frame["v"].fillna(0).tolist() == [1, 0] and "1 cell with an error" in told
+
+
 @pytest.mark.parametrize(
     ("content", "expected", "note"),
     [
         ('{"page": 1, "data": [{"a": 1}]}', {"a": [1]}, "left out 'page'"),
+        ('[{"page": 1}, [{"a": 5}, {"a": 6}]]', {"a": [5, 6]}, "page"),
+        ('[{"a": 5}]\n[{"a": 6}]', {"a": [5, 6]}, "joined 2 lists"),
+        ('{"meta": {"n": 1}, "data": {"n": 1, "rows": [{"a": 5}]}}', {"a": [5]}, "data.rows"),
+        ('{"fields": [{"id": "a"}, {"id": "b"}], "rows": [[1, 2]]}', {"a": [1], "b": [2]}, "left out 'fields'"),
         ('[{"a": {"b": 1}, "c": [1, 2]}]', {"a.b": [1], "c": [[1, 2]]}, "dotted"),
         ('{"x": {"a": 1}, "y": {"a": 2}}', {"key": ["x", "y"], "a": [1, 2]}, "top-level key"),
         ('// note\n[{"a": "http://x,]",},]', {"a": ["http://x,]"]}, "comments"),

@@ -15,7 +15,7 @@ Zoë,"Köln, DE",2024-01-15,1234.5,3,true
 José,Oslo,2024-02-03,-20.75,12,false
 Ann,São Paulo,2024-03-28,,7,true
 """
-EXPECTED = pd.read_csv(io.StringIO(CLEAN), parse_dates=["day"])
+EXPECTED = pd.read_csv(io.StringIO(CLEAN), parse_dates=["day"]).astype({"day": "datetime64[us]"})
 HEADER, *ROWS = CLEAN.splitlines(keepends=True)
 BODY = "".join(ROWS)
 
@@ -108,12 +108,13 @@ def test_legacy_encodings_are_recognised(load, encoding, names):
         ("k;v\na;1.234\nb;987\n", {"decimal": ","}, 1234),
         ("k;v\na;1.234\nb;987\n", {"decimal": "."}, 1.234),
         ("k\tv\na\t1.200\nb\t560\n", {"decimal": ","}, 1200),
-        ('k,v\na,"1,234"\nb,987\n', {"decimal": "."}, 1234),
+        ("k;v\na;1,234\nb;987\n", {"decimal": "."}, 1234),
+        ("k,v\na,24/01/15\nb,24/02/20\nc,24/03/31\n", {"dayfirst": True}, pd.Timestamp("2015-01-24")),
     ],
 )
 def test_an_ambiguous_column_stays_text_until_an_option_settles_it(load, content, option, settled):
     frame, told = load(content)
-    assert frame["v"].dtype == "str"
+    assert pd.api.types.is_string_dtype(frame["v"])
     assert "'v'" in told and frame["v"][0] in told and f"{next(iter(option))}=" in told
     assert load(content, **option)[0]["v"][0] == settled
 

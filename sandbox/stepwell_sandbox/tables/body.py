@@ -1,25 +1,21 @@
 """Making a frame of the rows under a header, without empty rows, repeated headers, totals and footnotes."""
 
-import math
 import re
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from stepwell_sandbox.summary.value_types import counted
-from stepwell_sandbox.tables import numbers
+from stepwell_sandbox.tables.arrow_text import Mask, mask
 from stepwell_sandbox.tables.columns import typed_frame
 from stepwell_sandbox.tables.header import HEAD_ROWS, Header, clean_names, find_header
-from stepwell_sandbox.tables.reading import Reading, row_text, shown
+from stepwell_sandbox.tables.reading import Reading, row_text
 from stepwell_sandbox.tables.text_cells import Column, as_text, columns_of, kind_of
+from stepwell_sandbox.tables.totals import drop_totals
 
-Mask = np.ndarray[Any, Any]
-
-_TOTAL = r"(?i)^\s*((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal|somme|suma|итого|合计|合計|총계)\s*:?\s*$"
 _FOOTNOTE = re.compile(r"(?i)(sources?|notes?|quelle|generated|exported|printed|copyright)\b|[*©†#]|\(\d+ rows?")
 _MAX_FOOTNOTES = 20
 
@@ -30,12 +26,18 @@ def frame_of_rows(rows: Sequence[Sequence[Any]], reading: Reading) -> Any:
     return frame_of(header, columns_of(rows[header.body :], len(header.names), typed=True), reading)
 
 
+def frame_of_text(rows: list[list[str]], reading: Reading) -> Any:
+    """Make a frame of the rows of a table in a document."""
+    header = find_header(rows[: head_rows(reading)], reading)
+    return frame_of(header, columns_of(rows[header.body :], len(header.names), typed=False), reading, sep=",")
+
+
 def head_rows(reading: Reading) -> int:
     chosen = reading.options.header
     return HEAD_ROWS + (chosen if isinstance(chosen, int) else 0)
 
 
-def frame_of(header: Header, columns: list[Column], reading: Reading, *, comma_country: bool = False) -> Any:
+def frame_of(header: Header, columns: list[Column], reading: Reading, *, sep: str = "") -> Any:
     named = list(zip_longest(header.names, columns, fillvalue=""))
     used = [at for at, (name, column) in enumerate(named) if name.strip() or not _blank(columns[at]).all()]
     if not used:
@@ -47,18 +49,14 @@ def frame_of(header: Header, columns: list[Column], reading: Reading, *, comma_c
         column.name = name
     keep = _data_rows(columns, written, reading)
     if not keep.all():
-        columns[:] = [column.take(pa.array(keep)) for column in columns]
+        columns[:] = [column.take(keep) for column in columns]
     if not keep.any():
         reading.tell("it has column names but no rows")
-    return typed_frame(columns, reading, comma_country=comma_country)
-
-
-def _mask(found: Any) -> Mask:
-    return np.array(found, bool)
+    return typed_frame(columns, reading, sep=sep)
 
 
 def _blank(column: Column) -> Mask:
-    return _mask(pc.equal(column.text, "")) | _mask(pc.utf8_is_space(column.text))
+    return mask(pc.equal(column.text, "")) | mask(pc.utf8_is_space(column.text))
 
 
 def _row(columns: list[Column], at: int) -> list[str]:
@@ -70,7 +68,7 @@ def _rows_equal_to(cells: list[str], columns: list[Column]) -> Mask:
     for cell, column in zip(cells, columns, strict=True):
         if not same.any():
             break
-        same &= _mask(pc.equal(pc.utf8_trim_whitespace(column.text), cell.strip()))
+        same &= mask(pc.equal(pc.utf8_trim_whitespace(column.text), cell.strip()))
     return same
 
 
@@ -86,7 +84,7 @@ def _data_rows(columns: list[Column], written: list[str], reading: Reading) -> M
         keep[np.flatnonzero(keep)[::-1][:footer]] = False
         return keep
     _drop_footnotes(columns, keep, empty, reading)
-    _drop_total(columns, keep, reading)
+    drop_totals(columns, keep, reading)
     return keep
 
 
@@ -111,39 +109,3 @@ def _drop_footnotes(columns: list[Column], keep: Mask, empty: Mask, reading: Rea
             notes = row_text(first[at].as_py() for at in lone[start:])
             reading.tell(f"left out {counted(len(lone) - start, 'row')} under the table, {notes}; footer=0 keeps all")
             return
-
-
-def _drop_total(columns: list[Column], keep: Mask, reading: Reading) -> None:
-    """Only a last row that is called a total and does add up goes. Others stay, with a warning."""
-    rows = np.flatnonzero(keep)
-    if len(rows) < 3 or len(columns) < 2:
-        return
-    last = _row(columns, rows[-1])
-    label = next((cell for cell in last if cell and kind_of(cell) == "text"), "")
-    called_total = re.match(_TOTAL, label) or re.match(r"(?i)(grand )?total\b", label)
-    if called_total and any(_adds_up(column, rows) for column in columns):
-        keep[rows[-1]] = False
-        reading.tell(f"left out the row of totals, {row_text(last)}; footer=0 keeps it")
-    elif not label and not last[0] and len(rows) > 3 and any(_adds_up(column, rows) for column in columns):
-        reading.tell(f"the last row, {row_text(last)}, may hold totals; footer=1 leaves it out")
-    for column in columns[:2]:
-        if not column.characters().translate(None, b"0123456789 .,:/-"):
-            continue
-        totals = np.flatnonzero(_mask(pc.match_substring_regex(column.text, _TOTAL)) & keep)
-        if 0 < len(totals) < keep.sum():
-            advice = "footer=1 leaves it out" if list(totals) == [rows[-1]] else "filter before adding up"
-            word = shown(column.text[totals[0]].as_py())
-            reading.tell(f"kept {counted(len(totals), 'row')} with {word} in {shown(column.name)}; {advice}")
-
-
-def _adds_up(column: Column, rows: Mask) -> bool:
-    total = numbers.parse(column.text[rows[-1]].as_py().strip())
-    if total is None:
-        return False
-    counts = pc.value_counts(column.text.take(rows[:-1])).to_pylist()
-    parts = [(number, each["counts"]) for each in counts if (number := numbers.parse(each["values"].strip()))]
-    for mark, written in total.readings.items():
-        added = math.fsum(float(number.readings.get(mark, "nan")) * times for number, times in parts)
-        if added and math.isclose(added, float(written), rel_tol=1e-3):
-            return True
-    return False

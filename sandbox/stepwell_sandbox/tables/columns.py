@@ -2,16 +2,28 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stepwell_sandbox.tables import dates, numbers
+from stepwell_sandbox.tables import codes, dates, numbers
+from stepwell_sandbox.tables.arrow_text import (
+    all_match,
+    among,
+    are_integers,
+    cast,
+    every,
+    first,
+    mapped,
+    matching,
+    strings,
+    without,
+)
+from stepwell_sandbox.tables.conventions import Ambiguous, settle
 from stepwell_sandbox.tables.reading import Reading, several, shown
-from stepwell_sandbox.tables.text_cells import MISSING, NO_VALUE, Column, kind_of
+from stepwell_sandbox.tables.text_cells import MISSING, Column, kind_of, means_no_value
 
 _GROUPED_BY_POINT = r"^[+-]?[1-9]\d{0,2}(\.\d{3})?$|^0$"
 _DATE_NAME = re.compile(
@@ -22,105 +34,28 @@ _MAX_ODD = 3
 _PROSE_BYTES = 200
 
 
-@dataclass
-class _Ambiguous:
-    """A column whose reading may depend on a convention: the decimal mark, or the order of day and month."""
-
-    option: str
-    conventions: set[Any]
-    """The conventions under which every cell can be read."""
-    example: str
-    """A cell that the conventions read differently; empty if there is none."""
-    read: Callable[[Any], Any]
-    text: Any = None
-    usual: Any = None
-    """The default convention. It does not apply if the other columns show only the other one."""
-
-
-def typed_frame(columns: list[Column], reading: Reading, *, comma_country: bool = False) -> Any:
-    """`comma_country` says that the file's layout is that of countries that write a decimal comma."""
+def typed_frame(columns: list[Column], reading: Reading, *, sep: str = "") -> Any:
+    """Make a frame of columns of text. The separator `sep` of their file hints at its decimal mark."""
     found = {}
     while columns:  # Each column's text is freed once it has been read.
         column = columns.pop(0)
-        found[column.name] = _ColumnParser(column, reading, comma_country).result()
+        found[column.name] = _ColumnParser(column, reading, sep).result()
     reading.columns.update(found)
-    choices = {name: choice for name, choice in found.items() if isinstance(choice, _Ambiguous)}
-    evidence = {(choice.option, *choice.conventions) for choice in choices.values() if len(choice.conventions) == 1}
-    for name, choice in choices.items():
-        found[name] = _settle(name, choice, {way for option, way in evidence if option == choice.option}, reading)
-    return pd.DataFrame(found, copy=False)
+    return pd.DataFrame(settle(found, reading), copy=False)
 
 
-def _settle(name: str, choice: _Ambiguous, evidence: set[Any], reading: Reading) -> Any:
-    given = getattr(reading.options, choice.option)
-    ways = choice.conventions if given is None else choice.conventions & {given}
-    if len(ways) > 1 and choice.example:
-        if choice.usual is None:
-            ways = evidence or ways
-        elif choice.usual in evidence or not evidence:
-            ways = {choice.usual}
-    if len(ways) == 1 or (ways and not choice.example):
-        return choice.read(max(ways))
-    if not ways:
-        reading.about(name, f"kept @ as text, since {choice.option}={given!r} does not fit", choice.example)
-    elif choice.option == "decimal":
-        note = 'kept @ as text: the mark may set off decimals or thousands; pass decimal="." or decimal=","'
-        reading.about(name, note + " to load_table", choice.example)
-    else:
-        note = "kept @ as text: the day or the month may come first; pass dayfirst=True or dayfirst=False"
-        reading.about(name, note + " to load_table", choice.example)
-    return _strings(choice.text)
-
-
-def _strings(text: Any) -> Any:
-    return pd.array(text, dtype="str")
-
-
-def _matching(text: Any, pattern: str) -> Any:
-    return pc.match_substring_regex(text, pattern)
-
-
-def _all(found: Any) -> bool:
-    return bool(pc.all(found).as_py())
-
-
-def _are_integers(text: Any) -> bool:
-    return _all(pc.ascii_is_decimal(pc.ascii_ltrim(text, "+-")))
-
-
-def _first(text: Any, found: Any) -> str:
-    at = pc.index(found, True).as_py()
-    return "" if at < 0 else str(text[at].as_py())
-
-
-def _without(text: Any, found: Any) -> Any:
-    return pc.if_else(found, None, text) if pc.any(found).as_py() else text
-
-
-def _among(text: Any, words: Any) -> Any:
-    return pc.is_in(text, pa.array(list(words), pa.large_string()))
-
-
-def _mapped(text: Any, spellings: dict[str, str]) -> Any:
-    positions = pc.index_in(text, pa.array(list(spellings), pa.large_string()))
-    return pa.array(list(spellings.values()), pa.large_string()).take(positions)
-
-
-def _cast(text: Any, kind: Any) -> Any:
-    """Cast text, or give `None`. A failing cast is slow, so a few cells are tried first."""
-    try:
-        text[:50].cast(kind)
-        return text.cast(kind)
-    except pa.ArrowInvalid:
-        return None
+def infer_types(frame: Any, reading: Reading, *, sep: str = ",") -> Any:
+    """Give types to a frame that was read with `text=True`, as if it were one file."""
+    texts = {name: pa.array(frame[name], pa.large_string(), from_pandas=True).fill_null("") for name in frame}
+    return typed_frame([Column(name, text) for name, text in texts.items()], reading, sep=sep)
 
 
 class _ColumnParser:
-    def __init__(self, column: Column, reading: Reading, comma_country: bool) -> None:
+    def __init__(self, column: Column, reading: Reading, sep: str) -> None:
         self.name, self.stored = column.name, column.stored
         self.reading = reading
-        self.comma_country = comma_country
-        self.written = _without(column.text, pc.equal(column.text, ""))
+        self.sep = sep
+        self.written = without(column.text, pc.equal(column.text, ""))
 
     def note(self, note: str, example: str = "") -> None:
         self.reading.about(self.name, note, example)
@@ -128,30 +63,38 @@ class _ColumnParser:
     def result(self) -> Any:
         options = self.reading.options
         if options.keeps_text(self.name):
-            return _strings(self.written)
-        floats = None if options.missing else _cast(self.written, pa.float64())
+            return strings(self.written)
+        if (unquoted := codes.unquoted(self.written)) is not None:
+            self.note(
+                "kept @ as text, without the quotes that mark it as text",
+                first(self.written, pc.is_valid(self.written)),
+            )
+            return strings(without(unquoted, pc.equal(unquoted, "")))
+        floats = None if options.missing else cast(self.written, pa.float64())
         if floats is not None and pc.any(pc.is_nan(floats)).as_py() is False:
             return self._plain_numbers(self.written, floats)
         trimmed = pc.utf8_trim_whitespace(self.written)
-        text = _without(trimmed, _among(trimmed, ["", *(MISSING if options.missing is None else options.missing)]))
+        text = without(trimmed, among(trimmed, ["", *(MISSING if options.missing is None else options.missing)]))
         if text.null_count == len(text):
-            return text.cast(pa.float64()).to_numpy(zero_copy_only=False) if len(text) else _strings(text)
+            return text.cast(pa.float64()).to_numpy(zero_copy_only=False) if len(text) else strings(text)
         if (found := self._values(text)) is not None:
             return found
         return self._text(trimmed, text)
 
     def _values(self, text: Any) -> Any:
-        floats = _cast(text, pa.float64())
+        floats = cast(text, pa.float64())
         if floats is not None:
             return self._plain_numbers(text, floats)
         sample = pc.unique(pc.drop_null(text)[:400]).to_pylist()[:40]
         kinds = ["flag" if cell.lower() in ("true", "false") else kind_of(cell) for cell in sample]
-        if kinds.count("text") > min(_MAX_ODD, len(kinds) // 2):
+        if kinds.count("text") > min(_MAX_ODD, len(kinds) // 2) and (
+            "number" not in kinds or not all(map(numbers.parse, sample))
+        ):
             return None
         if self.reading.options.missing is None:
-            blanks = _among(pc.utf8_lower(text), NO_VALUE)
+            blanks = among(text, filter(means_no_value, _short_values(text)))
             if pc.any(blanks).as_py():
-                rest = _without(text, blanks)
+                rest = without(text, blanks)
                 found = self._values(rest) if rest.null_count < len(rest) else None
                 if found is not None:
                     self.note(f"read {several(pc.unique(text.filter(blanks)).to_pylist())} as missing in @")
@@ -161,68 +104,62 @@ class _ColumnParser:
         return self._dates(text) if kinds.count("date") > kinds.count("number") else self._numbers(text)
 
     def _text(self, trimmed: Any, text: Any) -> Any:
-        if example := _first(self.written, pc.not_equal(self.written, trimmed)):
+        if example := first(self.written, pc.not_equal(self.written, trimmed)):
             if pc.max(pc.binary_length(trimmed)).as_py() > _PROSE_BYTES:  # Its spaces are the writer's.
-                text = _without(self.written, pc.is_null(text))
+                text = without(self.written, pc.is_null(text))
             else:
                 self.note("removed spaces around values in @; text=[...] keeps them", example)
         if self.reading.options.missing is None and text.null_count > self.written.null_count:
             words = [word for word in pc.unique(trimmed.filter(pc.is_null(text))).to_pylist() if word]
-            if words == ["NA"] and _all(_matching(text, "^[A-Z]{2}$")):
+            if words == ["NA"] and every(matching(text, "^[A-Z]{2}$")):
                 self.note("kept 'NA' as a code like the others in @; missing=['NA'] reads it as missing")
-                text = _without(trimmed, pc.equal(trimmed, ""))
+                text = without(trimmed, pc.equal(trimmed, ""))
             elif words:
                 self.note(f"read {several(words)} as missing in @; missing=[] keeps such words")
-        if not _all(pc.string_is_ascii(text)) and _first(text, _matching(text, r"[\x{300}-\x{36f}\x{3099}\x{309a}]")):
-            composed = _strings(text)
+        if not every(pc.string_is_ascii(text)) and first(text, matching(text, r"[\x{300}-\x{36f}\x{3099}\x{309a}]")):
             self.note("joined letters and their separate accents in @")
-            return pd.Series(composed).str.normalize("NFC").array
-        return _strings(text)
-
-    def _is_code(self, text: Any) -> bool:
-        suspects = text.filter(pc.less(text, "1"))  # Those that start with a sign or a zero.
-        if code := _first(suspects, _matching(suspects, r"^0\d+$|^\+\d{9,}$")):
-            self.note("kept the codes in @ as text", code)
-        return bool(code)
+            return pd.Series(strings(text)).str.normalize("NFC").array
+        return strings(text)
 
     def _plain_numbers(self, text: Any, floats: Any) -> Any:
-        whole = _all(pc.equal(pc.floor(floats), floats)) and _are_integers(text)
-        if whole and self._is_code(text):
-            return _strings(text)
+        whole = every(pc.equal(pc.floor(floats), floats)) and are_integers(text)
         loose = self._text_cells(text)
-        doubt = "" if whole else _first(loose, pc.match_substring(loose, "."))
-        maybe_thousands = doubt and all(
-            _all(_matching(part, _GROUPED_BY_POINT)) for part in (pc.drop_null(loose)[:50], loose)
-        )
+        if code := codes.find_code(loose, whole=whole):
+            self.note("kept the codes in @ as text", code)
+            return strings(text)
+        unclear = "" if whole else first(loose, pc.match_substring(loose, "."))
+        maybe_thousands = unclear and all_match(loose, _GROUPED_BY_POINT)
         if maybe_thousands and self._points_are_suspect(loose):
             return self._numbers(text)
-        if self.stored is not None and (example := _first(loose, pc.is_valid(loose))):
+        if self.stored is not None and (example := first(loose, pc.is_valid(loose))):
             self.note("read the text in @ as numbers; text=[...] keeps a column as written", example)
         self._hint_at_serial_dates(floats)
+        if unclear:
+            self._hint_at_padding(loose, ".")
         values = self._numeric(text, floats, whole=whole)
-        if not doubt:
+        if not unclear:
             return values
 
         def read(mark: str) -> Any:
             return values if mark == "." else self._numbers(text).read(mark)
 
-        return _Ambiguous("decimal", {".", ","} if maybe_thousands else {"."}, doubt, read, text, usual=".")
+        return Ambiguous("decimal", {".", ","} if maybe_thousands else {"."}, unclear, read, text, usual=".")
 
     def _text_cells(self, text: Any) -> Any:
         """The cells that the file holds as text."""
-        return text if self.stored is None else _without(text, self.stored)
+        return text if self.stored is None else without(text, self.stored)
 
     def _points_are_suspect(self, loose: Any) -> bool:
         """No program writes decimals as both 560 and 1.200, but that is how thousands look."""
-        uneven = all(pc.any(_matching(loose, form)).as_py() for form in (r"^-?[1-9]\d*$", r"\.\d\d0$"))
-        return self.comma_country or self.stored is not None or uneven
+        uneven = all(pc.any(matching(loose, form)).as_py() for form in (r"^-?[1-9]\d*$", r"\.\d\d0$"))
+        return self.sep == ";" or self.stored is not None or uneven
 
     def _numeric(self, text: Any, floats: Any, *, whole: bool) -> Any:
         if whole and pc.max(pc.abs(floats)).as_py() >= _EXACT_FLOAT:
-            integers = _cast(pc.utf8_ltrim(text, "+"), pa.int64())
+            integers = cast(pc.utf8_ltrim(text, "+"), pa.int64())
             if integers is None:
-                self.note("kept @ as text: a number would lose digits", _first(text, pc.is_valid(text)))
-                return _strings(text)
+                self.note("kept @ as text: a number would lose digits", first(text, pc.is_valid(text)))
+                return strings(text)
             if text.null_count:
                 return integers.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get).array.copy()
             return integers.to_numpy().copy()
@@ -244,7 +181,7 @@ class _ColumnParser:
             odd.append(cell)
             if len(odd) > _MAX_ODD:
                 return None
-        spoiled = pc.sum(_among(text, odd)).as_py() if odd else 0
+        spoiled = pc.sum(among(text, odd)).as_py() if odd else 0
         if spoiled and 3 * spoiled <= len(self.written) - self.written.null_count:
             self.note(
                 f"kept @ as text: it holds {what}, but also {several(odd)}; missing=[...] names words for no value"
@@ -257,13 +194,17 @@ class _ColumnParser:
         if not parsed:
             return None
         units = {number.unit for number in parsed.values()}
-        bare = "" in units or loose.null_count > text.null_count
-        if len(units - {""}) > 1 or (bare and any(unit == "%" or unit.isalpha() for unit in units)):
+        if not numbers.are_quantities(parsed.values()):
+            return None
+        # A currency sign or a degree is often left out in some cells, and any unit is after a zero.
+        bare = loose.null_count > text.null_count or any(not n.unit and c != "0" for c, n in parsed.items())
+        optional = all(not unit or unit[0] == "°" or numbers.is_currency_sign(unit) for unit in units)
+        if len(units - {""}) > 1 or (bare and not optional):
             if len(units) <= _MAX_ODD:
                 self.note(f"kept @ as text: its numbers have different units, {several(sorted(units))}")
             return None
-        ways = {mark for mark in ".," if all(mark in number.readings for number in parsed.values())}
-        if not ways:
+        conventions = {mark for mark in ".," if all(mark in number.readings for number in parsed.values())}
+        if not conventions:
             self.note("kept @ as text: its numbers mix decimal points and decimal commas")
             return None
 
@@ -272,49 +213,68 @@ class _ColumnParser:
             example = next((cell for cell, plain in spellings.items() if cell != plain), "")
             if example:
                 unit = f" in {shown(max(units))}" if max(units) else ""
-                self.note(
-                    f"read @ as numbers{unit}" + (", with a decimal comma" if mark == "," and marked else ""),
-                    example,
-                )
-            plain = pc.coalesce(_mapped(loose, spellings), text)
-            return self._numeric(plain, plain.cast(pa.float64()), whole=_are_integers(plain))
+                comma = ", with a decimal comma" if mark == "," and marked else ""
+                guessed = len(conventions) > 1 and mark == usual and self.reading.options.decimal is None
+                other = '; if the comma is a decimal mark, pass decimal=","' if guessed else ""
+                self.note(f"read @ as numbers{unit}{comma}{other}", example)
+            plain = pc.coalesce(mapped(loose, spellings), text)
+            return self._numeric(plain, plain.cast(pa.float64()), whole=are_integers(plain))
 
         marked = next((cell for cell, number in parsed.items() if "," in cell or "." in cell), "")
-        doubt = next((cell for cell, number in parsed.items() if len(set(number.readings.values())) > 1), "")
-        return _Ambiguous("decimal", ways, doubt or (marked if len(ways) == 1 else ""), read, text)
+        unclear = next((cell for cell, number in parsed.items() if len(set(number.readings.values())) > 1), "")
+        # Lists such as "8,9" and "9,10" look like decimals, and must not decide how other columns are read.
+        odd = conventions == {","} and self._hint_at_padding(loose, ",")
+        usual = "." if "," in unclear and self._commas_group_thousands(parsed) else None
+        example = unclear or (marked if len(conventions) == 1 else "")
+        return Ambiguous("decimal", conventions, example, read, text, usual, is_evidence=not odd)
+
+    def _commas_group_thousands(self, parsed: dict[str, numbers.Number]) -> bool:
+        """Whether 1,234 is a thousand by default: in a file separated by commas, or beside numbers such as 987.
+
+        Where the comma is the decimal mark, files are separated by semicolons.
+        """
+        plain = any("," not in cell and not re.search(r"\d{4}", cell) for cell in parsed)
+        return self.sep == "," or (plain and self.sep != ";")
+
+    def _hint_at_padding(self, text: Any, mark: str) -> bool:
+        if padded := codes.find_padded(text, mark):
+            self.note("read @ as numbers, which lose a last zero; text=[...] keeps versions, codes or lists", padded)
+        return bool(padded)
 
     def _dates(self, text: Any) -> Any:
-        if _all(_matching(pc.drop_null(text)[:50], dates.ISO)) and (found := self._instants(text)) is not None:
+        if every(matching(pc.drop_null(text)[:50], dates.ISO)) and (found := self._instants(text)) is not None:
             return found
         parsed = self._parsed(text, dates.parse, "dates")
         if not parsed:
             return None
-        ways = {order for order in (True, False) if all(order in day.readings for day in parsed.values())}
-        if not ways:
+        conventions = dates.orders(parsed)
+        if not conventions:
             self.note("kept @ as text: some dates have the day first, and some the month")
             return None
-        doubt = next((cell for cell, day in parsed.items() if day.readings.get(True) != day.readings.get(False)), "")
+        compared = conventions | {True, False}
+        unclear = next((cell for cell, day in parsed.items() if len(set(map(day.readings.get, compared))) > 1), "")
 
-        def read(dayfirst: bool) -> Any:
-            found = self._instants(_mapped(text, {cell: day.readings[dayfirst] for cell, day in parsed.items()}))
+        def read(dayfirst: bool | str) -> Any:
+            found = self._instants(mapped(text, {cell: day.readings[dayfirst] for cell, day in parsed.items()}))
             if found is None:
                 self.note("kept @ as text: some times are invalid, or only some name a zone")
-                return _strings(text)
-            order = (", day first" if dayfirst else ", month first") if doubt else ""
+                return strings(text)
+            orders = {True: ", day first", False: ", month first", dates.YEAR_FIRST: ", year first"}
+            order = orders[dayfirst] if unclear else ""
             years = ", in the years 1969 to 2068" if any(day.short_year for day in parsed.values()) else ""
-            self.note(f"read @ as dates{order}{years}", doubt or next(iter(parsed)))
+            self.note(f"read @ as dates{order}{years}", unclear or next(iter(parsed)))
             return found
 
-        return _Ambiguous("dayfirst", ways, doubt, read, text)
+        return Ambiguous("dayfirst", conventions, unclear, read, text)
 
     def _instants(self, text: Any) -> Any:
         # Arrow refuses to cast a time with a zone to a type without one.
-        if found := _cast(text, pa.timestamp("us")) or _cast(text, pa.timestamp("ns")):
+        if found := cast(text, pa.timestamp("us")) or cast(text, pa.timestamp("ns")):
             return found.to_numpy(zero_copy_only=False).copy()
-        zoned = _matching(text, r":\d\d(\.\d+)?(Z|[+-][\d:]+)$")
-        for utc in (False, True) if _all(zoned) else ():
+        zoned = matching(text, r":\d\d(\.\d+)?(Z|[+-][\d:]+)$")
+        for utc in (False, True) if every(zoned) else ():
             try:
-                found = pd.to_datetime(_strings(text), format="ISO8601", utc=utc).array
+                found = pd.to_datetime(strings(text), format="ISO8601", utc=utc).array
             except ValueError:
                 continue
             if utc:
@@ -323,9 +283,14 @@ class _ColumnParser:
         return None
 
 
+def _short_values(text: Any) -> list[str]:
+    """The distinct cells that could be words for no value."""
+    return list(pc.unique(text.filter(matching(text, r"^(\D{1,13}|#.*|-?1\.#.*)$"))).to_pylist())
+
+
 def _booleans(text: Any) -> Any:
     lower = pc.utf8_lower(text)
-    if not _all(_among(pc.drop_null(lower), ("true", "false"))):
+    if not every(among(pc.drop_null(lower), ("true", "false"))):
         return None
     flags = pc.equal(lower, "true").to_numpy(zero_copy_only=False)
     return pd.array(flags, dtype="boolean") if text.null_count else flags

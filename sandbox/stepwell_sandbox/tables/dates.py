@@ -8,6 +8,7 @@ _NAMES = "january february march april may june july august september october no
 MONTHS = {name[:length]: n for n, name in enumerate(_NAMES.split(), 1) for length in (3, 9)} | {"sept": 9}
 
 ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
+YEAR_FIRST = "year"
 _CLOCK = (
     r"(?:(?:T|,? +(?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?P<second>:\d\d(?:\.\d{1,9})?)?"
     r" ?(?P<half>[ap]m)? ?(?P<zone>Z|UTC|GMT|[+-]\d\d:?\d\d)?)?"
@@ -30,8 +31,8 @@ _FORMS = [
 
 @dataclass(frozen=True)
 class Date:
-    readings: dict[bool, str]
-    """The ISO text, by whether the day comes first. Both are there if the order does not matter."""
+    readings: dict[bool | str, str]
+    """The ISO text for each order that gives a date: True for day first, False for month first, or `YEAR_FIRST`."""
     short_year: bool
 
 
@@ -41,17 +42,37 @@ def parse(cell: str) -> Date | None:
     if not found or (clock := _clock(found)) is None:
         return None
     parts = found.groupdict()
-    year = int(parts["year"])
-    if short_year := len(parts["year"]) == 2:
-        year += 1900 if year >= 69 else 2000
+    year, short_year = _year(parts["year"]), len(parts["year"]) == 2
+    candidates: dict[bool | str, tuple[int, int, int]]
     if "first" in parts:
         first, second = int(parts["first"]), int(parts["next"])
-        orders = {True: (second, first), False: (first, second)}
+        candidates = {True: (year, second, first), False: (year, first, second)}
+        if len(parts["first"]) == len(parts["year"]):
+            candidates[YEAR_FIRST] = (_year(parts["first"]), second, int(parts["year"]))
     else:
         month = int(parts["month"]) if parts["month"].isdigit() else MONTHS.get(parts["month"].lower(), 0)
-        orders = dict.fromkeys((True, False), (month, int(parts["day"])))
-    readings = {order: day + clock for order, rest in orders.items() if (day := _day(year, *rest))}
+        candidates = dict.fromkeys((True, False, YEAR_FIRST), (year, month, int(parts["day"])))
+    readings = {order: day + clock for order, fields in candidates.items() if (day := _day(*fields))}
     return Date(readings, short_year) if readings else None
+
+
+def orders(cells: dict[str, Date]) -> set[bool | str]:
+    """The orders in which all of a column's dates can be read.
+
+    A short year is taken to come last if that field varies less than the first, as years vary less than days.
+    """
+    possible = {order for order in (True, False, YEAR_FIRST) if all(order in day.readings for day in cells.values())}
+    if YEAR_FIRST not in possible or len(possible) == 1:
+        return possible
+    fields = [re.findall(r"\d+", cell) for cell, day in cells.items() if len(set(day.readings.values())) > 1]
+    firsts, lasts = ({numbers[at] for numbers in fields} for at in (0, 2))
+    dotted = all(re.match(r"\d\d\.", cell) for cell in cells)  # Where dates have points, the year is rarely first.
+    return possible - {YEAR_FIRST} if len(lasts) < len(firsts) + dotted or not fields else possible
+
+
+def _year(written: str) -> int:
+    year = int(written)
+    return year if len(written) > 2 else year + (1900 if year >= 69 else 2000)
 
 
 def _day(year: int, month: int, day: int) -> str | None:

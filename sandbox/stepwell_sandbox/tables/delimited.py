@@ -13,9 +13,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 from stepwell_sandbox.summary.value_types import counted
+from stepwell_sandbox.tables import sections
 from stepwell_sandbox.tables.body import frame_of, head_rows
 from stepwell_sandbox.tables.header import Header, find_header
-from stepwell_sandbox.tables.reading import Reading, row_text
+from stepwell_sandbox.tables.reading import Reading, TableError, row_text
 from stepwell_sandbox.tables.text_cells import Column, columns_of, kind_of
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
@@ -33,20 +34,87 @@ class Layout:
     """Where in the text the rows of data start."""
 
 
+def read_tables(text: str, reading: Reading, *, usual: str) -> Any:
+    """A frame, or a dict of frames by title if the text holds several tables."""
+    sep, start = _choose_separator(text, reading, usual)
+    split = reading.options.header == "auto" or reading.options.sheet is not None
+    found = sections.by_title(sections.find_sections(_runs(text, sep, start))) if split else {}
+    if not found:
+        if reading.options.sheet is not None:
+            raise TableError("it is CSV with one table and has no sheets; leave sheet= out")
+        return _frame(text, _layout(text, sep, start, reading), reading)
+
+    def read(section: sections.Section, reading: Reading) -> Any:
+        part = text[: section.end]
+        return _frame(part, _layout(part, sep, max(section.start, start), reading), reading)
+
+    return sections.read_each(reading.choose(found), "tables", reading, read)
+
+
 def read_delimited(text: str, reading: Reading, *, usual: str = ",") -> Any:
-    layout = find_layout(text, reading, usual=usual)
-    columns = _regular(text, layout) or _irregular(text, layout, reading)
-    return frame_of(layout.header, columns, reading, comma_country=layout.sep == ";")
+    """Read a text as one table."""
+    return _frame(text, find_layout(text, reading, usual=usual), reading)
 
 
 def find_layout(text: str, reading: Reading, *, usual: str) -> Layout:
+    return _layout(text, *_choose_separator(text, reading, usual), reading)
+
+
+def is_prose(text: str) -> bool:
+    """Whether most lines of a text are sentences, and no separator divides them into regular columns."""
+    with _long_fields():
+        sep = _separator(text, ",")
+        rows = [cells for cells, _ in islice(_Records(text[:200_000], sep, 0), 80) if any(map(str.strip, cells))]
+    width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (1, 0)
+    lines = [line for line in text[:20_000].splitlines() if line.strip()] or [""]
+    if width > 1 and count > 1 and count >= 0.7 * len(rows):
+        valued = sum(any(kind_of(cell) in ("number", "date") for cell in cells) for cells in rows)
+        if sep in "\t|" or f"{sep} " not in lines[0] + lines[-1] or 2 * valued >= count:
+            return False
+    return 2 * sum(len(line.split()) > 4 or line.rstrip().endswith((".", "!", "?", "。")) for line in lines) >= len(
+        lines
+    )
+
+
+def _frame(text: str, layout: Layout, reading: Reading) -> Any:
+    columns = _regular(text, layout) or _irregular(text, layout, reading)
+    return frame_of(layout.header, columns, reading, sep=layout.sep)
+
+
+def _choose_separator(text: str, reading: Reading, usual: str) -> tuple[str, int]:
+    """The separator, and where the text goes on after a line that declares one."""
     declared = _SEPARATOR_LINE.match(text)
-    start = declared.end() if declared else 0
     with _long_fields():
         sep = reading.options.sep or (declared[1] if declared else _separator(text, usual))
-        head = list(islice(_Records(text, sep, start), head_rows(reading)))
     if sep not in (usual, _ONE_COLUMN) and not reading.options.sep:
         reading.tell(f"fields are separated by {_NAMES.get(sep, repr(sep))}")
+    return sep, declared.end() if declared else 0
+
+
+def _runs(text: str, sep: str, start: int) -> list[sections.Run]:
+    """The first rows after each empty row that is not inside a quoted field."""
+    end = "\n" if "\n" in text else "\r"
+    gaps = re.compile(rf'{end}(?:[ \t{re.escape(sep)}]*+(?:""{re.escape(sep)}?)*+\r?{end})+').finditer(text, start)
+    starts, quotes, counted_to = [start], 0, start
+    for gap in islice(gaps, sections.MAX_RUNS):
+        quotes, counted_to = quotes + text.count('"', counted_to, gap.start()), gap.start()
+        starts += [gap.end()] * (quotes % 2 == 0)
+    runs: list[sections.Run] = []
+    for at in starts if len(starts) > 1 else ():
+        run = []
+        with _long_fields():
+            for cells, after in islice(_Records(text, sep, at), sections.PEEK_ROWS):
+                if not any(map(str.strip, cells)):
+                    break
+                run.append((at, cells))
+                at = after
+        runs += [run] * bool(run)
+    return runs
+
+
+def _layout(text: str, sep: str, start: int, reading: Reading) -> Layout:
+    with _long_fields():
+        head = list(islice(_Records(text, sep, start), head_rows(reading)))
     header = find_header([cells for cells, _ in head], reading)
     below = [cells for cells, _ in head[header.body :] if cells]
     one_more = header.names and below and all(len(cells) == len(header.names) + 1 for cells in below)

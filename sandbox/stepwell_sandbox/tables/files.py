@@ -15,13 +15,15 @@ from typing import Any
 
 import pandas as pd
 
-from stepwell_sandbox.tables import large
+from stepwell_sandbox.tables import documents, large
 from stepwell_sandbox.tables.database import open_database
 from stepwell_sandbox.tables.decoding import decode
-from stepwell_sandbox.tables.delimited import read_delimited
-from stepwell_sandbox.tables.reading import Options, Reading, TableError, several
+from stepwell_sandbox.tables.delimited import is_prose, read_tables
+from stepwell_sandbox.tables.reading import Options, Reading, TableError, several, shown
+from stepwell_sandbox.tables.sections import read_each
 
 _HEAD_BYTES = 1 << 20
+_MAX_DOCUMENT_MB = 500
 _COMPRESSIONS: dict[str, tuple[bytes, Callable[..., Any]]] = {
     "gzip": (rb"\x1f\x8b", gzip.open),
     "bzip2": (rb"BZh\d1AY", bz2.open),
@@ -33,11 +35,30 @@ _SIGNATURES = {
     "Parquet": rb"PAR1[\x00-\x1f]",
     "Arrow": rb"ARROW1\0",
     "a workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
-    "HTML or XML": rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)",
-    "PDF": rb"%PDF-",
+    "PDF": rb"\s*%PDF-",
+    "RTF": rb"\{\\rtf",
 }
+_MARKUP_START = re.compile(
+    rb"(?is)(\xef\xbb\xbf)?\s*(<\?xml.*?>\s*)?(<!--.*?-->\s*)*+<(!doctype html|html|head|meta|table)[\s>]"
+)
+_XML_START = re.compile(rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype)")
+_SUFFIXES = {
+    "Markdown": "md|markdown|mdx|qmd|rmd",
+    "HTML": "html?|xhtml",
+    "JSON": "json|jsonl|ndjson|geojson",
+    "text": "txt|text|rst|log",
+}
+_DOCUMENTS = ("PDF", "Word", "HTML", "Markdown")
+_UNREADABLE = {
+    "XML": "export the table as CSV or xlsx, or parse it with pd.read_xml",
+    "RTF": "save it as docx or PDF",
+    "an old Word file": "save it as docx or PDF",
+    "a presentation": "save it as PDF",
+    "an OpenDocument text": "save it as docx or PDF",
+}
+_TABLE_NAME = re.compile(r"(?i)\.(csv|tsv|xls[xm]?)(\.\w{2,4})?$")
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*"[^"]*"\s*:|\[\s*[\[{])')
-_PEAK_MEMORY = {"CSV": 6, "JSON": 14, "Parquet": 3, "Arrow": 3}
+_PEAK_MEMORY = {"CSV": 6, "text": 6, "JSON": 14, "Parquet": 3, "Arrow": 3}
 """The most memory that loading takes, as a multiple of the bytes of data."""
 
 
@@ -67,6 +88,25 @@ class _OpenedFile:
 
 
 def load(path: str | os.PathLike[str], options: Options) -> Any:
+    """Read one file, and print what was inferred."""
+    value, lines = read(path, options)
+    for line in lines:
+        print(line)
+    return value
+
+
+def is_document(path: str) -> bool:
+    """Whether a file arrives as text, rather than as tables."""
+    source = _source(path)
+    head = source.read(_HEAD_BYTES // 16)
+    kind = _format(source, head)
+    if kind == "text":
+        return is_prose(decode(head[: head.rfind(b"\n") + 1] or head, Reading("", Options())))
+    return kind in _DOCUMENTS and not (kind == "HTML" and _TABLE_NAME.search(source.name))
+
+
+def read(path: str | os.PathLike[str], options: Options) -> tuple[Any, list[str]]:
+    """The content of one file, and the lines that say what was inferred."""
     if not isinstance(path, str | os.PathLike):
         raise TableError(f"load_table takes the name of a file, not a {type(path).__name__}.")
     name = os.fspath(path)
@@ -82,9 +122,7 @@ def load(path: str | os.PathLike[str], options: Options) -> Any:
     except Exception as error:
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
         raise TableError(f"{reading.label}: it cannot be read ({cause}); it may be damaged or cut short.") from None
-    for line in reading.lines():
-        print(line)
-    return table
+    return table, reading.lines()
 
 
 def _check_text_option(reading: Reading) -> None:
@@ -134,23 +172,42 @@ def _format(source: _OpenedFile, head: bytes) -> str:
         raise TableError("it is empty; export it again")
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, head):
-            return kind
-    named_json = re.search(r"\.(json|jsonl|ndjson|geojson)(\.\w{2,4})?$", source.name.lower())
-    return "JSON" if named_json or _JSON_START.match(head) else "CSV"
+            return _office_format(source, head) if kind == "a workbook" else kind
+    name = source.name.lower()
+    named = next((kind for kind, ends in _SUFFIXES.items() if re.search(rf"\.({ends})(\.(gz|bz2|xz))?$", name)), "CSV")
+    if named in ("Markdown", "HTML"):
+        return named
+    starts = {"HTML": _MARKUP_START, "XML": _XML_START, "JSON": _JSON_START}
+    return next((kind for kind, start in starts.items() if start.match(head)), named)
+
+
+def _office_format(source: _OpenedFile, head: bytes) -> str:
+    """Office programs share two containers: zip, and the older compound file."""
+    if not head.startswith(b"PK"):
+        return "an old Word file" if source.name.lower().endswith(".doc") else "a workbook"
+    with io.BytesIO(source.read()) if source.compression else source.open() as file, zipfile.ZipFile(file) as archive:
+        folders = {name.partition("/")[0] for name in archive.namelist()}
+    if b"opendocument.text" in head[:100]:
+        return "an OpenDocument text"
+    return "Word" if "word" in folders else "a presentation" if "ppt" in folders else "a workbook"
 
 
 def _load(source: _OpenedFile, reading: Reading) -> Any:
     head = source.read(_HEAD_BYTES)
     kind, lazy = _format(source, head), reading.options.lazy
-    if kind in ("HTML or XML", "PDF"):
-        raise TableError(f"it is {kind}, not a table file; export the table as CSV or xlsx")
+    if kind in _UNREADABLE:
+        raise TableError(f"it is {kind}, which load_table does not read; {_UNREADABLE[kind]}")
+    if kind in ("text", "Markdown") and (lazy or reading.options.sep or _too_large(source, "CSV")):
+        kind = "CSV"
+    if kind in _DOCUMENTS:
+        return _document(source, kind, reading)
     if kind in ("SQLite", "DuckDB"):
         return _database(source, kind, reading)
     if kind == "a workbook":
         from stepwell_sandbox.tables.workbooks import read_workbook
 
         return read_workbook(source.read(), reading)
-    if reading.options.sheet is not None and kind != "JSON":
+    if reading.options.sheet is not None and (lazy or kind in ("Parquet", "Arrow")):
         raise TableError(f"it is {kind} and has no sheets; leave sheet= out")
     if lazy is False or not (lazy or _too_large(source, kind)):
         try:
@@ -159,9 +216,31 @@ def _load(source: _OpenedFile, reading: Reading) -> Any:
             if lazy is False:
                 raise
             reading.notes.clear()
-    database = open_database(source.path, "DuckDB", _scan(source, kind, head, reading))
+    database = open_database(source.path, "DuckDB", _scan(source, "CSV" if kind == "text" else kind, head, reading))
     reading.tell(f"{'not loaded' if lazy else 'too large for the memory limit, so not loaded'}: {database.usage()}")
     return database
+
+
+def _document(source: _OpenedFile, kind: str, reading: Reading) -> Any:
+    """A document; or its tables, if sheet= asks for one or if the file is a web page saved as a spreadsheet."""
+    if source.exceeds(_MAX_DOCUMENT_MB << 20):
+        raise TableError(f"it is larger than the {_MAX_DOCUMENT_MB} MB that a document may have; split it")
+    if kind == "PDF":
+        from stepwell_sandbox.tables.pdf import read_pdf
+
+        document = read_pdf(source.read(), reading)
+    elif kind == "Word":
+        document = documents.read_word(source.read(), reading)
+    else:
+        read_text = documents.read_html if kind == "HTML" else documents.read_markdown
+        document = read_text(decode(source.read(), reading), reading)
+    misnamed = kind == "HTML" and _TABLE_NAME.search(source.name)
+    if reading.options.sheet is None and not misnamed:
+        return document
+    if not document.tables:
+        raise TableError(f"it is {kind} with no table in it, and starts {shown(document[:60])}; export it again")
+    tables = {f"table_{number}": table for number, table in enumerate(document.tables, 1)}
+    return read_each(reading.choose(tables), "tables", reading, lambda table, _: table)
 
 
 def _database(source: _OpenedFile, engine: str, reading: Reading) -> Any:
@@ -190,8 +269,10 @@ def _frame(source: _OpenedFile, kind: str, reading: Reading) -> Any:
         with io.BytesIO(source.read()) if source.compression else source.open() as file:
             return pd.read_parquet(file) if kind == "Parquet" else pd.read_feather(file)
     text = decode(source.read(), reading)
-    if kind == "CSV":
-        return read_delimited(text, reading, usual=source.usual_separator)
+    if kind == "text" and reading.options == Options(encoding=reading.options.encoding) and is_prose(text):
+        return documents.Document.of([text], [])
+    if kind != "JSON":
+        return read_tables(text, reading, usual=source.usual_separator)
     from stepwell_sandbox.tables.json_tables import read_json
 
     return read_json(text, reading)

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import pairwise, zip_longest
 
 from stepwell_sandbox.summary.value_types import counted
+from stepwell_sandbox.tables import numbers
 from stepwell_sandbox.tables.reading import Reading, TableError, row_text
 from stepwell_sandbox.tables.text_cells import kind_of
 
@@ -48,6 +49,7 @@ def find_header(head: list[list[str]], reading: Reading) -> Header:
         if chosen >= len(head):
             raise TableError(f"header={chosen} is past its {counted(len(head), 'row')}")
         return Header(head[chosen], chosen + 1)
+    _demote_lone_units(rows)
     at = _first_table_row(rows)
     above, row, below = rows[:at], rows[at], rows[at + 1 :]
     header = Header(head[row.position], row.position + 1)
@@ -67,6 +69,15 @@ def find_header(head: list[list[str]], reading: Reading) -> Header:
         titles = row_text(cell for title in above for cell in title.cells)
         reading.tell(f"left out {counted(len(above), 'row')} above the table, {titles}; header=0 starts at the top")
     return header
+
+
+def _demote_lone_units(rows: list[_Row]) -> None:
+    """A name such as 2024年 or 30d reads as a number with a unit. It is one only if the cells below share the unit."""
+    for row, below in pairwise(rows[:_BENEATH]):
+        for at, (cell, other) in enumerate(zip(row.cells[:200], below.cells, strict=False)):
+            own, next_one = numbers.parse(cell), numbers.parse(other)
+            if own and any(map(str.isalpha, own.unit)) and (next_one is None or next_one.unit != own.unit):
+                row.kinds[at] = "text"
 
 
 def _first_table_row(rows: list[_Row]) -> int:

@@ -6,10 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from stepwell_sandbox.summary.value_types import counted
 from stepwell_sandbox.tables.body import frame_of_rows
 from stepwell_sandbox.tables.columns import typed_frame
 from stepwell_sandbox.tables.header import clean_names
-from stepwell_sandbox.tables.reading import Reading, TableError, several
+from stepwell_sandbox.tables.reading import Reading, TableError, several, shown
+from stepwell_sandbox.tables.sections import read_each
 from stepwell_sandbox.tables.text_cells import column_of
 
 _GAP = re.compile(r"[\s,\x1e]*")
@@ -33,12 +35,8 @@ def read_json(text: str, reading: Reading) -> Any:
     if not values:
         raise TableError("it is empty; export it again")
     if len(values) > 1:
-        return _frame(values, reading)
-    tables = _tables(values[0], reading)
-    if len(tables := reading.choose(tables)) == 1:
-        return _frame(tables.popitem()[1], reading)
-    reading.tell(f"it has the lists {several(list(tables))}, so this is a dict of DataFrames; sheet= takes one")
-    return {name: _frame(items, reading.part(name)) for name, items in tables.items()}
+        values = [values]
+    return read_each(reading.choose(_tables(values[0], reading)), "lists", reading, _frame)
 
 
 def _values(text: str, reading: Reading) -> list[Any]:
@@ -60,18 +58,19 @@ def _values(text: str, reading: Reading) -> list[Any]:
 def _tables(document: Any, reading: Reading) -> dict[str, list[Any]]:
     """The lists of rows that a document holds, by name."""
     if isinstance(document, list):
-        return {"": document}
+        return {"": _unwrapped(document, reading)}
     if not isinstance(document, dict):
         raise TableError("it holds a single value, not a table; read it with json.load")
     parts = list(document.values())
-    if isinstance(document.get("columns"), list) and _all_are(document.get("data"), list):
+    named = isinstance(document.get("columns"), list) and not _all_are(document["columns"], dict)
+    if named and _all_are(document.get("data"), list):
         index = document.get("index") or []
         labelled = index and index != list(range(len(index)))
         rows = [document["columns"], *document["data"]]
         pairs = zip(["index", *index], rows, strict=False)
         rows = [[label, *row] for label, row in pairs] if labelled else rows
         return {"": [dict(zip(map(str, rows[0]), row, strict=True)) for row in rows[1:]]}
-    if _all_are(parts, dict) and len(parts) > 1 and all(part.keys() & parts[0].keys() for part in parts):
+    if _all_are(parts, dict) and len(parts) > 1 and all(_are_alike(part, parts[0]) for part in parts):
         return {"": _keyed(document, reading)}
     if found := _record_lists(document):
         if rest := [key for key in document if not any(f"{name}.".startswith(f"{key}.") for name in found)]:
@@ -84,8 +83,28 @@ def _tables(document: Any, reading: Reading) -> dict[str, list[Any]]:
     return {"": [document]}
 
 
+def _unwrapped(items: list[Any], reading: Reading) -> list[Any]:
+    """The records of a list that holds lists of records: pages of them, or one list beside details of the reply."""
+    pages = [item for item in items if _all_are(item, dict)]
+    if not pages:
+        return items
+    if rest := [item for item in items if item != [] and not _all_are(item, dict)]:
+        beside = shown(json.dumps(rest[0], ensure_ascii=False))
+        reading.tell(f"left out {counted(len(rest), 'item')} beside the records, {beside}; json.load reads all of it")
+    if len(pages) > 1:
+        reading.tell(f"joined {len(pages):,} lists of records")
+    return [record for page in pages for record in page]
+
+
 def _all_are(items: Any, kind: type) -> bool:
     return isinstance(items, list) and bool(items) and all(isinstance(item, kind) for item in items)
+
+
+def _are_alike(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Whether two objects are records of one kind, rather than a list of records and details about it."""
+    return bool(one.keys() & other.keys()) and not any(
+        _all_are((one | other)[key], dict) for key in one.keys() ^ other.keys()
+    )
 
 
 def _record_lists(document: dict[str, Any], prefix: str = "") -> dict[str, list[Any]]:
@@ -93,9 +112,22 @@ def _record_lists(document: dict[str, Any], prefix: str = "") -> dict[str, list[
     for key, part in document.items():
         if _all_are(part, dict) and (prefix + key) != "schema.fields":
             found[prefix + key] = part
+        elif _all_are(part, list) and (names := _column_names(document, part)):
+            return {prefix + key: [dict(zip(names, row, strict=True)) for row in part]}
         elif isinstance(part, dict) and prefix.count(".") < _MAX_LEVELS:
             found |= _record_lists(part, f"{prefix}{key}.")
     return found
+
+
+def _column_names(document: dict[str, Any], rows: list[list[Any]]) -> list[str]:
+    """The names for rows that are plain lists, if a list beside them has one for each column."""
+    for part in document.values():
+        if isinstance(part, list) and {len(part)} == set(map(len, rows)):
+            texts = [[item] if not isinstance(item, dict) else [item.get("name"), *item.values()] for item in part]
+            names = [next((text for text in item if isinstance(text, str)), "") for item in texts]
+            if all(names) and len(set(names)) == len(names):
+                return names
+    return []
 
 
 def _keyed(document: dict[str, Any], reading: Reading) -> list[Any]:
@@ -120,6 +152,9 @@ def _frame(items: list[Any], reading: Reading) -> Any:
     _flatten(records, "", fields, reading)
     named = dict(zip(clean_names(list(fields), reading), fields.values(), strict=True))
     nested = {name for name, cells in named.items() if not {list, dict}.isdisjoint(map(type, cells))}
+    for name, cells in named.items():
+        if name in nested and any(_all_are(cell, dict) for cell in cells[:100]):
+            reading.about(name, "@ holds lists of records; pd.json_normalize(column.explode()) makes them a table")
     columns = [column_of(name, cells, typed=True) for name, cells in named.items() if name not in nested]
     flat = typed_frame(columns, reading)
     series = {name: pd.Series(cells, dtype=object) if name in nested else flat[name] for name, cells in named.items()}

@@ -1,5 +1,7 @@
 """A table's cells as text, before their types are known."""
 
+import functools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
@@ -16,13 +18,14 @@ MISSING = (
 )
 """The words that pandas reads as a missing value."""
 
-NO_VALUE = {
+_NO_VALUE = {
     *(word.lower() for word in MISSING),
-    *("-", "--", "---", "–", "—", ".", "..", "...", "?", "n.a.", "n.a", "n.d.", "nd", "k.a.", "nil", "nat"),
+    *("n.a.", "n.a", "n.d.", "nd", "k.a.", "nil", "nat"),
     *("missing", "unknown", "not available", "(blank)", "(null)", "\\n"),
-    *("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 }
 """Lower-case words that mean a missing value only among numbers, dates or booleans."""
+_PLACEHOLDER = re.compile(r"[-−–—‒―－ー.…:·•?*/_ ]{1,5}|: [a-z]{1,2}|#\S+[!?]|#N[./]?[A-Z]")
+"""Mere punctuation, perhaps with a flag, or a spreadsheet's error in any language."""
 
 
 @dataclass
@@ -39,6 +42,7 @@ class Column:
         return b"".join(filter(None, (chunk.buffers()[2] for chunk in chunks)))
 
     def take(self, keep: Any) -> "Column":
+        keep = pa.array(keep)
         return Column(self.name, self.text.filter(keep), None if self.stored is None else self.stored.filter(keep))
 
 
@@ -63,11 +67,20 @@ def columns_of(rows: Sequence[Sequence[Any]], width: int, *, typed: bool) -> lis
     return [column_of("", strip, typed=typed) for strip in strips]
 
 
+def means_no_value(cell: str) -> bool:
+    """Whether a cell stands for a missing value, if the rest of its column holds numbers, dates or booleans."""
+    return cell.lower() in _NO_VALUE or bool(_PLACEHOLDER.fullmatch(cell))
+
+
 def kind_of(cell: str) -> str:
     """One of "number", "date", "text" and, for a missing value, ""."""
-    cell = cell.strip()
-    if not cell or cell.lower() in NO_VALUE:
+    return "text" if len(cell := cell.strip()) > 100 else _kind_of(cell)
+
+
+@functools.lru_cache(4096)
+def _kind_of(cell: str) -> str:
+    if not cell or means_no_value(cell):
         return ""
-    if cell.isdigit() or numbers.parse(cell):
+    if cell.isdigit() or ((number := numbers.parse(cell)) and not number.like_code):
         return "number"
     return "date" if dates.parse(cell) else "text"
