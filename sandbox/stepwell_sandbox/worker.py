@@ -138,7 +138,7 @@ class RequestServer:
                 case protocol.GetRequest():
                     return protocol.Acknowledged(), self._bounded(pack(self._variable(request.name)))
                 case protocol.ExamineRequest():
-                    from stepwell_sandbox.browse import examine  # type: ignore[import-not-found, unused-ignore]
+                    from stepwell_sandbox.browse import examine
 
                     answer = examine(self._variable(request.name), bytes(request.payload))
                     return protocol.Acknowledged(), self._bounded(answer)
