@@ -12,6 +12,9 @@ from typing import Any, Never, Self, TypeVar
 from stepwell.agent import turn
 from stepwell.agent.results import Cell, Result, cell_of
 from stepwell.agent.run_scope import RunScope
+from stepwell.cells import editor_help
+from stepwell.cells.editor_help import Completions
+from stepwell.cells.executor import CellExecutor
 from stepwell.errors import ConfigError, NotFound, SessionBusy, StepwellError
 from stepwell.events import CellStarted, ContextReset, Event, Rewound
 from stepwell.log.journal import Observer
@@ -188,6 +191,19 @@ class AsyncSession(BaseSession):
         async with self._working(changes=False, cells=True) as (runtime, cancel_scope):
             await _stoppable(cancel_scope, runtime.bindings.resolve_for(name))
             return await runtime.executor.get(name)
+
+    async def complete(self, code: str, cursor: int | None = None) -> Completions:
+        """What could follow the cursor, which is by default at the end of `code`. A busy session has no matches."""
+        return await editor_help.complete(await self._idle_executor(), code, cursor)
+
+    async def inspect(self, code: str, cursor: int | None = None) -> str:
+        """The signature and documentation of the name at the cursor, or of the call around it; else `""`."""
+        return await editor_help.inspect(await self._idle_executor(), code, cursor)
+
+    async def _idle_executor(self) -> CellExecutor | None:
+        """Completion does not count as work, so a cell that comes meanwhile waits for it and is not refused."""
+        runtime = (await self)._runtime
+        return runtime.executor if runtime.options.has_cells and not self._busy else None
 
     async def set(self, name: str, value: Any) -> None:
         """Assign a variable, as a logged step."""

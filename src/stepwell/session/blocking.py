@@ -68,30 +68,31 @@ class _Portal:
             raise StepwellError("a session cannot be used in a forked process; open or resume one there")
         if threading.current_thread() is self._thread:
             raise SessionBusy("an observer, or an async hook or tool, cannot wait for its own session")
-        finished, tasks = threading.Event(), []
+        finished, tasks, interrupted = threading.Event(), [], False
 
         async def work() -> T:
             tasks.append(asyncio.current_task())
             try:
+                if interrupted:
+                    raise asyncio.CancelledError
                 return await start()
             finally:
                 finished.set()
 
         async def cancel() -> None:
-            """A task of its own, so that it runs after `work` has begun."""
             for task in filter(None, tasks):
                 task.cancel()
 
-        future = self._submit(work)
-        if future is None:
-            return _at_once(start())
         try:
-            return future.result()
+            if future := self._submit(work):
+                return future.result()
         except BaseException:
-            # Ctrl-C, or whatever another signal's handler raised.
-            if not future.done() and self._submit(cancel):
+            # Ctrl-C, or whatever another signal's handler raised. Work that has not begun by now never will.
+            interrupted = True
+            if tasks and not finished.is_set() and self._submit(cancel):
                 finished.wait()
             raise
+        return _at_once(start())
 
     def _submit(self, work: Callable[[], Coroutine[Any, Any, T]]) -> concurrent.futures.Future[T] | None:
         """Work that reached the loop after its end would never be answered."""
@@ -175,6 +176,8 @@ class Session(BaseSession):
     proceed = _blocking(AsyncSession.proceed)
     run = _blocking(AsyncSession.run)
     get = _blocking(AsyncSession.get)
+    complete = _blocking(AsyncSession.complete)
+    inspect = _blocking(AsyncSession.inspect)
     set = _blocking(AsyncSession.set)
     set_defaults = _blocking(AsyncSession.set_defaults)
     bind = _blocking(AsyncSession.bind)

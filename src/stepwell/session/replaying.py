@@ -24,6 +24,7 @@ from stepwell.util.text import clip
 from stepwell.worker import Interpreter
 from stepwell.worker.operations import Assign, Outcome, RunCell, Step, TargetState
 from stepwell.worker.recovery import behind_live_values, names_in
+from stepwell_sandbox.wire.constants import TIMINGS
 
 _NOT_THE_CELLS_DOING = frozenset(
     (
@@ -37,8 +38,8 @@ _NOT_THE_CELLS_DOING = frozenset(
         "WorkerDied",
     )
 )
-_ACCIDENTS = re.compile(r" at 0x[0-9a-f]+|(?<=/stepwell-)[\w-]+")
-"""Addresses of objects, and the name of the worker's temporary folder."""
+_ACCIDENTS = re.compile(r" at 0x[0-9a-f]+|(?<=/stepwell-)[\w-]+|" + TIMINGS)
+"""Addresses of objects, the name of the worker's temporary folder, and timings."""
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,7 @@ class _Replay:
     def _keep(self, step: str, action: RunCell | Assign, outcome: Outcome) -> None:
         if outcome.commit:
             self._replayed.advance(step, outcome.commit)
-            self._steps.append(Step(step, action, outcome.commit.delta))
+            self._steps.append(Step(step, action, outcome.commit.delta, value=outcome.output.value))
 
     async def _find(self, added: InputAdded) -> None:
         change = await asyncio.to_thread(change_of, added)
