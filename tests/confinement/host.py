@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 
 from confinement.attempts import SECRET, Arena
+from stepwell.cells.interpreter import Interpreter
 from stepwell.schema.settings import Limits, Sandbox
-from stepwell.worker import Interpreter
 from stepwell.worker.operations import TargetState
 
 ORDINARY_WORK = """

@@ -5,10 +5,10 @@ import hashlib
 import inspect
 import itertools
 
+from stepwell.cells.interpreter import Interpreter
 from stepwell.errors import ChunkError
 from stepwell.schema.settings import Limits, Sandbox
 from stepwell.schema.state import Blob
-from stepwell.worker import Interpreter
 from stepwell.worker.operations import Assign, HostFunction, Raise, Return, RunCell, Step, Stop, TargetState
 from stepwell_sandbox.wire.values import pack, unpack
 

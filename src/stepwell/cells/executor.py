@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from stepwell.cells.calls import CellCapabilities, CellHost
 from stepwell.cells.inputs import Inputs
+from stepwell.cells.interpreter import Interpreter
 from stepwell.cells.masked_output import LiveOutput, masked_commit, masked_output
 from stepwell.cells.target_state import target_state_of
 from stepwell.cells.transfer import decode, encode
@@ -20,7 +21,6 @@ from stepwell.loop.halt import Halt
 from stepwell.schema.state import Blob, CellError, Commit, Output
 from stepwell.util.aio import uninterrupted
 from stepwell.util.text import printable
-from stepwell.worker import Interpreter
 from stepwell.worker.operations import Assign, Outcome, TargetState
 from stepwell.worker.worker import RequestFailed
 from stepwell_sandbox.wire.protocol import ExamineRequest

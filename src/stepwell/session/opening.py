@@ -36,7 +36,7 @@ from stepwell.store import Store, open_store
 from stepwell.util.aio import uninterrupted
 from stepwell.util.masking import Masker
 from stepwell.util.text import digest
-from stepwell.worker import warm_up
+from stepwell.worker.process import warm_up
 
 
 @dataclass(frozen=True)

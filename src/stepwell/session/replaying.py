@@ -8,8 +8,10 @@ from itertools import zip_longest
 from typing import Any, Literal
 
 from stepwell.cells.inputs import Inputs, change_of
+from stepwell.cells.interpreter import Interpreter
 from stepwell.cells.masked_output import masked_output
 from stepwell.cells.recording import recorded_host
+from stepwell.cells.recovery import behind_live_values, names_in
 from stepwell.cells.scratch_chunks import scratch_chunks
 from stepwell.cells.target_state import target_state_of
 from stepwell.errors import ChunkError
@@ -21,9 +23,7 @@ from stepwell.session.arguments import trusted_options
 from stepwell.session.wiring import Runtime
 from stepwell.util.aio import uninterrupted
 from stepwell.util.text import clip
-from stepwell.worker import Interpreter
 from stepwell.worker.operations import Assign, Outcome, RunCell, Step, TargetState
-from stepwell.worker.recovery import behind_live_values, names_in
 from stepwell_sandbox.wire.constants import TIMINGS
 
 _NOT_THE_CELLS_DOING = frozenset(

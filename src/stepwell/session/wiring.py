@@ -14,6 +14,7 @@ from stepwell.agent.results import Result, result_of
 from stepwell.cells.bindings import Bindings, Lazy
 from stepwell.cells.executor import CellExecutor
 from stepwell.cells.inputs import Inputs
+from stepwell.cells.interpreter import Interpreter
 from stepwell.cells.output_spec import OutputSpec
 from stepwell.events import Options, OptionsChanged, Titled
 from stepwell.log import View
@@ -27,7 +28,6 @@ from stepwell.session.arguments import Arguments, Attachments, options_from
 from stepwell.store import Store
 from stepwell.tools import Tool, Toolbox
 from stepwell.util.masking import Masker
-from stepwell.worker import Interpreter
 
 
 @dataclass(frozen=True)

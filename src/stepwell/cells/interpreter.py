@@ -7,6 +7,7 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import replace
 
+from stepwell.cells.recovery import Recovery, last_value_for
 from stepwell.errors import TransferError, WorkerError
 from stepwell.events import OutputDelta
 from stepwell.schema.settings import Limits, OnError, Sandbox
@@ -14,7 +15,6 @@ from stepwell.schema.state import Chunks, Commit, Entry, Output
 from stepwell.worker.cell_run import cell_error
 from stepwell.worker.link import WorkerExited
 from stepwell.worker.operations import Assign, Host, Outcome, Restored, RunCell, Step, TargetState
-from stepwell.worker.recovery import Recovery, last_value_for
 from stepwell.worker.thread import Operation
 from stepwell.worker.worker import RequestFailed, Worker, WorkerConfig
 from stepwell_sandbox.wire.constants import NO_LAST_VALUE

@@ -6,9 +6,10 @@ against recorded effects, and the snapshot then takes back all else that they ch
 
 import functools
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from itertools import takewhile
 
+from stepwell.cells.rerun import Rerun
 from stepwell.errors import ChunkError
 from stepwell.schema.state import Commit, Delta, Entry
 from stepwell.worker.link import WorkerExited
@@ -95,26 +96,29 @@ class Recovery:
         """Put freshly computed entries in the place of those that failed. All others stay as stored."""
         failed = loaded.failed
         writers = {key: at for at, step in enumerate(self._steps) for key in step.delta if key in failed}
-        first, last = min(writers.values(), default=0), max(writers.values(), default=-1)
-        before = await self._worker.restore(self._manifest_before(first)) if self._worker.manifest else None
+        steps = self._steps[: max(writers.values(), default=-1) + 1]
+        first = min(writers.values(), default=0)
+
+        async def run(step: Step, manifest: dict[str, Entry]) -> Delta:
+            if not await self._run_again(step):
+                # Take its result from the store. What it changed and does not load is gone, never stale.
+                stored = dict(self._worker.manifest)
+                apply(stored, step.delta)
+                await self._restore_what_loads(stored)
+            return difference(manifest, self._worker.manifest)
+
+        await (walk := _Walk((), run)).walk(steps[:first])
+        before = await self._worker.restore(walk.manifest) if self._worker.manifest else None
         if before is None or before.failed or before.missing:
             first = 0
             await self._worker.restore({})
-        for step in self._steps[first : last + 1]:
-            if not await self._run_again(step):
-                await self._skip(step)
-        computed = self._worker.manifest
+        await (walk := _Walk({step.id for step in steps[first:]}, run)).walk(steps)
+        computed = walk.manifest
         target = {key: entry for key, entry in self._wanted.items() if key not in failed}
         loaded = await self._restore_what_loads(target | {key: computed[key] for key in failed if key in computed})
         self._wanted = dict(self._worker.manifest)
-        self._report_recomputed(failed, last + 1 - first)
+        self._report_recomputed(failed, len(steps) - first)
         return loaded
-
-    async def _skip(self, step: Step) -> None:
-        """Take a step's result from the store. What it changed and does not load is gone, never stale."""
-        manifest = dict(self._worker.manifest)
-        apply(manifest, step.delta)
-        await self._restore_what_loads(manifest)
 
     async def _restore_what_loads(self, manifest: dict[str, Entry]) -> RestoreReply:
         while (loaded := await self._worker.restore(manifest)).failed.keys() & manifest.keys():
@@ -172,23 +176,20 @@ class Recovery:
     async def _run_from_snapshots(self, wanted: set[str], bystanders: set[str]) -> set[str]:
         """Run each wanted step from the snapshot before it. Gives further steps that a failed one may need."""
         pinned = {key: entry for key, entry in self._wanted.items() if _live_values({key: entry}).keys() & bystanders}
-        manifest: dict[str, Entry] = {}
-        writers: dict[str, str] = {}
         needed: set[str] = set()
-        for step in self._steps:
-            delta = step.delta
-            if step.id in wanted and step.id not in self._fatal:
-                before = await self._worker.restore(manifest | pinned, keep_live=True)
-                if await self._run_again(step):
-                    delta = await self._made_again(step)
-                else:
-                    needed.update(earlier.id for earlier in [self._last_value_before(step)] if earlier)
-                    needed.update(earlier for steps in before.missing.values() for earlier in steps)
-                    for key in before.failed.keys() & writers.keys():
-                        needed.add(writers[key])
-                        self._unloadable.add((writers[key], key))
-            apply(manifest, delta)
-            writers |= dict.fromkeys(delta, step.id)
+
+        async def run(step: Step, manifest: dict[str, Entry]) -> Delta:
+            before = await self._worker.restore(manifest | pinned, keep_live=True)
+            if await self._run_again(step):
+                return await self._made_again(step)
+            needed.update(earlier.id for earlier in [self._last_value_before(step)] if earlier)
+            needed.update(earlier for steps in before.missing.values() for earlier in steps)
+            writers = {key: it.id for it in self._steps_before(step) for key in it.delta if key in before.failed}
+            needed.update(writers.values())
+            self._unloadable.update((writer, key) for key, writer in writers.items())
+            return step.delta
+
+        await _Walk(wanted - self._fatal, run).walk(self._steps)
         return needed
 
     async def _made_again(self, step: Step) -> Delta:
@@ -267,19 +268,30 @@ class Recovery:
     def _last_value_before(self, step: Step) -> Step | None:
         if isinstance(step.action, Assign):
             return None
-        return last_value_for(step.action.code, lambda: list(takewhile(lambda it: it is not step, self._steps)))
+        return last_value_for(step.action.code, lambda: self._steps_before(step))
 
-    def _manifest_before(self, position: int) -> dict[str, Entry]:
-        manifest: dict[str, Entry] = {}
-        for step in self._steps[:position]:
-            apply(manifest, step.delta)
-        return manifest
+    def _steps_before(self, step: Step) -> Sequence[Step]:
+        return list(takewhile(lambda other: other is not step, self._steps))
 
     @functools.cached_property
     def _steps(self) -> Sequence[Step]:
         steps = self._target.steps()
         lasting = behind_live_values(step.delta for step in steps)
         return [step for step in steps if not step.undone or step.id in lasting]
+
+
+class _Walk(Rerun):
+    """From an empty manifest, gives the `chosen` steps to `run`, and takes all others as they were recorded."""
+
+    def __init__(self, chosen: Collection[str], run: Callable[[Step, dict[str, Entry]], Awaitable[Delta]]) -> None:
+        super().__init__({})
+        self._chosen, self._run = chosen, run
+
+    def must_run(self, step: Step) -> bool:
+        return step.id in self._chosen
+
+    async def run_again(self, step: Step) -> Delta:
+        return await self._run(step, self.manifest)
 
 
 class _StartOver(Exception):
