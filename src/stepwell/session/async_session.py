@@ -25,10 +25,11 @@ from stepwell.models.base import Model
 from stepwell.prompt.repair import repair
 from stepwell.schema.settings import Limits, ModelSettings, OnError, Previews, PromptName, Sandbox
 from stepwell.schema.state import CellError, Variable
-from stepwell.session import input_loading, opening, replaying, rerunning, saving
+from stepwell.session import browsing, comparing, input_loading, opening, replaying, rerunning, saving
 from stepwell.session.arguments import Paths, StrPath, checked_observer, sort_arguments
 from stepwell.session.base_session import BaseSession, Opener
 from stepwell.session.replaying import ReplayReport
+from stepwell.session.transcript import Transcript
 from stepwell.session.wiring import Runtime
 from stepwell.util.aio import uninterrupted
 from stepwell.util.text import printable
@@ -205,6 +206,24 @@ class AsyncSession(BaseSession):
         runtime = (await self)._runtime
         return runtime.executor if runtime.options.has_cells and not self._busy else None
 
+    async def rows(
+        self,
+        name: str,
+        *,
+        start: int = 0,
+        count: int | None = 100,
+        sort: browsing.Sort = (),
+        where: browsing.Where = (),
+    ) -> browsing.Rows:
+        """Some rows of a table, chosen in the worker: `sort=[("price", "desc")]`, `where=[("region", "=", "West")]`."""
+        async with self._working(changes=False, cells=True) as (runtime, cancel_scope):
+            return await _stoppable(cancel_scope, browsing.rows(runtime.executor, name, start, count, sort, where))
+
+    async def summarize(self, name: str) -> list[browsing.ColumnSummary]:
+        """What each column of a table holds, worked out in the worker."""
+        async with self._working(changes=False, cells=True) as (runtime, cancel_scope):
+            return await _stoppable(cancel_scope, browsing.summarize(runtime.executor, name))
+
     async def set(self, name: str, value: Any) -> None:
         """Assign a variable, as a logged step."""
         async with self._working(cells=True) as (runtime, _):
@@ -267,6 +286,13 @@ class AsyncSession(BaseSession):
         """
         runtime = self._opened or (await self)._runtime
         return await (replaying.replay(runtime) if data is None else rerunning.rerun(runtime, data))
+
+    async def compare(
+        self, before: Transcript, after: Transcript | None = None
+    ) -> dict[str, comparing.VariableDifference]:
+        """The variables that differ between the ends of two paths, of any sessions. `after` is by default the head."""
+        async with self._working(changes=False, cells=True) as (runtime, cancel_scope):
+            return await _stoppable(cancel_scope, comparing.compare(runtime, before, after))
 
     async def configure(
         self,
