@@ -7,6 +7,7 @@ from typing import Any
 from stepwell.agent.children import spawner
 from stepwell.agent.parts import Agent
 from stepwell.cells.calls import Callee, CellCapabilities, binder, deliver_value
+from stepwell.cells.database_calls import database_callees
 from stepwell.cells.output_spec import OutputSpec
 from stepwell.cells.queries import Queries
 from stepwell.errors import InputError, ToolError, TransferError
@@ -19,7 +20,7 @@ from stepwell.loop.requests import Requests
 from stepwell.messages import ToolCall, Usage
 from stepwell.schema.state import CellError
 
-_FREE_TO_REPEAT = ("llm_query", "llm_query_batch")
+_FREE_TO_REPEAT = ("llm_query", "llm_query_batch", "sql.query")
 
 
 class RunScope:
@@ -83,6 +84,7 @@ class RunScope:
             "llm_query": builtin(queries.llm_query),
             "llm_query_batch": builtin(queries.llm_query_batch),
             "spawn": spawner(self.agent, self.budget),
+            **database_callees(self.agent.journal, self.agent.executor.inputs),
             **{spec.name: host_tool(spec.name) for spec in self.agent.view.options.tools},
         }
 

@@ -11,7 +11,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from stepwell.agent.model_set import ROLES
-from stepwell.cells.inputs import locate
 from stepwell.errors import ConfigError
 from stepwell.events import Options, OptionsChanged, SessionStarted
 from stepwell.hooks import Hooks
@@ -20,6 +19,7 @@ from stepwell.loop.approval import Approve, parse_rules
 from stepwell.messages import Message
 from stepwell.models.base import Model
 from stepwell.schema.settings import Sandbox
+from stepwell.sources.input_sources import locate
 from stepwell.store import Store
 
 StrPath = str | os.PathLike[str]

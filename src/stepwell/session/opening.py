@@ -104,8 +104,9 @@ async def resume(prefix: str | None, arguments: Arguments) -> Runtime:
     async with _opened(wire, store, journal, new=False) as runtime:
         await runtime.open_tools(keep_absent=True)
         await close_open_effects(journal)
+        sources = await input_loading.not_yet_loaded(runtime, sources)
         await runtime.start_worker(new=False)
-        await input_loading.load(runtime, input_loading.not_yet_loaded(runtime, sources))
+        await input_loading.load(runtime, sources)
         given = runtime.view.namespace.given
         await runtime.bindings.set_defaults(
             {name: one for name, one in contents.variables.items() if name not in given}

@@ -39,6 +39,8 @@ class Heritage:
     loaders: Mapping[str, Lazy] = field(default_factory=dict)
     output_specs: Mapping[str, OutputSpec] = field(default_factory=dict)
     supervision: Supervision | None = None
+    urls: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """Those of its databases, with their passwords."""
 
 
 class ChildOpener(Protocol):
@@ -72,7 +74,7 @@ class Runtime:
         self._tools: dict[str, Tool] = {}
         self.unasked: Result | None = None
         """The result of the latest question, if that was stopped before its turn began."""
-        self.executor = CellExecutor(journal, self._interpreter(), Inputs(store.id, journal.chunks), ())
+        self.executor = CellExecutor(journal, self._interpreter(), Inputs(store.id, journal.chunks, heritage.urls), ())
         self.bindings = Bindings(self.executor, self._loaders)
         clock = {"clock": attachments.clock} if attachments.clock else {}
         self.agent = Agent(
@@ -99,7 +101,7 @@ class Runtime:
     @property
     def heritage(self) -> Heritage:
         """What a fork takes over."""
-        return Heritage(self._secrets, self._loaders, self.agent.output_specs)
+        return Heritage(self._secrets, self._loaders, self.agent.output_specs, urls=self.executor.inputs.urls)
 
     @property
     def result(self) -> Result | None:
