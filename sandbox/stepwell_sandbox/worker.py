@@ -15,7 +15,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, NoReturn
 
-from stepwell_sandbox import bytecode
+from stepwell_sandbox import bytecode, querying
 from stepwell_sandbox.cell import libraries, namespace, scratch
 from stepwell_sandbox.cell.display import Displayer
 from stepwell_sandbox.cell.functions import Calls, cell_functions
@@ -107,6 +107,7 @@ class RequestServer:
         self._calls = Calls(channel, stopper, self._value_mb)
         self._policy = Policy(settings.sandbox["policy"], settings.sandbox["allow_imports"])
         more: Fields = {"display": display.show, "__import__": self._workspace.import_module}
+        more["sql"], querying.host.call = querying.sql, self._calls.call
         namespace.install_builtins(self._policy, self._will_run, Magics(), more)
         self._runner = CellRunner(channel, stopper, display, self._policy, self._will_run)
 

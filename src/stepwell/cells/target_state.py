@@ -18,6 +18,7 @@ FUNCTIONS = (
     HostFunction("spawn", "spawn(task, variables=None, *, tools=None, output=None): what a child session submits."),
     HostFunction("continue_as", "continue_as(task, **variables): start afresh with only these."),
     HostFunction("note", "note(key, text): keep a note that survives compaction."),
+    HostFunction("sql.query"),  # How sql() queries a database on the host. No code can spell the name.
 )
 _RESERVED = frozenset(("display", "load_table", *(function.name for function in FUNCTIONS)))
 

@@ -5,9 +5,10 @@ interpreter first brings the worker there. Resume, rewind, fork and recovery fro
 commit are therefore one mechanism.
 """
 
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PosixPath
 
 from stepwell.schema.settings import OnError
 from stepwell.schema.state import Blob, Commit, Delta, Entry, Output
@@ -74,6 +75,13 @@ class Step:
     """A cell that failed. It counts only for what it did to a value that cannot be pickled."""
     value: str | None = None
     """The text of the value that the cell showed, which `_` then stands for."""
+
+
+class LinkFolder(PosixPath):
+    """An input that the host made of links, such as to the matches of a glob. Their targets are granted with it."""
+
+    def targets(self) -> list[Path]:
+        return [Path(parent, name).readlink() for parent, _, names in os.walk(self) for name in names]
 
 
 @dataclass(frozen=True)

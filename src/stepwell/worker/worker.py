@@ -18,7 +18,7 @@ from stepwell.worker import bytecode_cache, fonts, launch, validation
 from stepwell.worker.capture import Capture
 from stepwell.worker.cell_run import GRACE_SECONDS, CellRun, cell_error
 from stepwell.worker.link import Link, WorkerExited
-from stepwell.worker.operations import Assign, Outcome, RunCell, Step, TargetState
+from stepwell.worker.operations import Assign, LinkFolder, Outcome, RunCell, Step, TargetState
 from stepwell.worker.process import Process
 from stepwell.worker.shared_folders import SharedFolders
 from stepwell.worker.temp_folder import WorkerFolder
@@ -93,6 +93,8 @@ class Worker:
             self._granted = set(map(_identity, (self._shared.links() | dict(target.inputs)).values()))
             readable = [folder.copies, *target.inputs.values(), *target.libraries, *config.sandbox.read, cache]
             readable += [*fonts.folders(), *self._shared.grants]
+            for links in target.inputs.values():
+                readable += links.targets() if isinstance(links, LinkFolder) else ()
             read = [str(Path(path).absolute()) for path in map(str, filter(None, readable)) if Path(path).exists()]
             write = [str(folder.workspace), str(folder.scratch)]
             process = Process(backend, read, write, folder.scratch)
