@@ -1,9 +1,7 @@
 """The files of a folder or a glob: listing them, and telling their columns without loading them."""
 
-import contextlib
 import glob
 import gzip
-import io
 import os
 import re
 from collections.abc import Iterator
@@ -167,17 +165,12 @@ def read_once(path: str, options: Options) -> tuple[Any, list[str]]:
     try:
         status = os.stat(path)
     except OSError:
-        return _read(path, options)
+        return files.read(path, options)
     if status.st_size > 1 << 20:
-        return _read(path, options)
+        return files.read(path, options)
     return _read_small(os.path.abspath(path), path, options, (status.st_ino, status.st_size, status.st_mtime_ns))
 
 
 @lru_cache(maxsize=32)
 def _read_small(absolute: str, path: str, options: Options, version: tuple[int, ...]) -> tuple[Any, list[str]]:
-    return _read(path, options)
-
-
-def _read(path: str, options: Options) -> tuple[Any, list[str]]:
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        return files.load(path, options), printed.getvalue().splitlines()
+    return files.read(path, options)

@@ -19,9 +19,8 @@ from stepwell_sandbox.querying.result_columns import to_frame
 from stepwell_sandbox.querying.schemas import quoted
 from stepwell_sandbox.summary.value_types import counted, listed, sample
 from stepwell_sandbox.tables import large
-from stepwell_sandbox.tables.columns import typed_frame
+from stepwell_sandbox.tables.columns import infer_types
 from stepwell_sandbox.tables.reading import Reading, TableError, several, shown
-from stepwell_sandbox.tables.text_cells import Column
 
 _LOADED_AT_ONCE = 400
 """More files than this are read when they are first used."""
@@ -264,9 +263,8 @@ def _read_each(folder: Folder, reading: Reading) -> tuple[Any, list[Any], list[s
     frame = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
     frame = frame.reindex(columns=list(dict.fromkeys(name for part in parts for name in part.columns)))
     if as_text:
-        columns = [Column(name, pa.array(frame[name].astype(object).fillna(""), pa.large_string())) for name in frame]
         semicolons = any("semicolons" in note for note in notes) or options.sep == ";"
-        frame = typed_frame(columns, reading, comma_country=semicolons)
+        frame = infer_types(frame, reading, sep=";" if semicolons else ",")
     else:
         _settle_mixed(frame, reading)
     lines = [f"{folder.label}: in {listed(map(shown, names), len(names), 40)}, {note}" for note, names in notes.items()]
