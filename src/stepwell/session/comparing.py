@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepwell.cells.inputs import Inputs
+from stepwell.cells.interpreter import Interpreter
+from stepwell.cells.recovery import names_in
 from stepwell.cells.scratch_chunks import scratch_chunks
 from stepwell.cells.target_state import target_state_of
 from stepwell.cells.transfer import decode, encode
@@ -16,9 +18,7 @@ from stepwell.schema.state import Variable
 from stepwell.session.transcript import Transcript
 from stepwell.session.wiring import Runtime
 from stepwell.util.aio import uninterrupted
-from stepwell.worker import Interpreter
 from stepwell.worker.operations import TargetState
-from stepwell.worker.recovery import names_in
 from stepwell.worker.worker import RequestFailed
 from stepwell_sandbox.wire.protocol import ExamineRequest
 
