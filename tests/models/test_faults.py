@@ -15,6 +15,20 @@ from support.loopback import Response, sse
 from support.wire_formats import CHAT, KEY, RESPONSES
 
 DAILY = [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}]}]
+OVERFLOWS = (
+    "The input (9000 tokens) is longer than the model's context length (8192 tokens).",
+    "Input is too long for requested model.",
+    "Please reduce the length of the messages or completion.",
+    "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096.",
+    "The number of tokens to keep from the initial prompt is greater than the context length",
+    "Your request exceeded model token limit: 8192",
+    "context window exceeds limit",
+    "prompt token count of 9,000 exceeds the limit of 8192",
+    "Input tokens exceed the configured limit of 8192 tokens.",
+    "The decoder prompt (length 9000) is longer than the maximum model length of 8192.",
+    "Range of input length should be [1, 8192]",
+    "Context size has been exceeded.",
+)
 
 
 @pytest.mark.parametrize(
@@ -34,6 +48,9 @@ DAILY = [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}
         (400, {"message": "The input token count (9) exceeds the maximum"}, "overflow"),
         (400, {"message": "This model's maximum context length is 8 tokens"}, "overflow"),
         (400, {"message": "no", "type": "exceed_context_size_error"}, "overflow"),
+        *((400, {"message": message}, "overflow") for message in OVERFLOWS),
+        (400, {"message": "max_tokens is too large: 9. This model supports at most 8 completion tokens"}, "request"),
+        (400, {"message": "Invalid 'tools[0].name': string too long"}, "request"),
         (413, {"message": "no"}, "overflow"),
         (400, {"message": "no", "code": "content_filter"}, "refusal"),
         (400, {"message": "no"}, "request"),

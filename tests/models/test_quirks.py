@@ -195,7 +195,7 @@ async def test_anthropic_is_told_to_drop_thinking_whose_prefix_changed(server):
 async def test_a_reply_that_the_server_disowns_is_asked_for_again(server):
     for wire, body in (
         (ANTHROPIC, ANTHROPIC.whole(CALLING) | {"stop_reason": "schema_enforcement_failed"}),
-        (GEMINI, GEMINI.chunk([], finishReason="MALFORMED_FUNCTION_CALL")),
+        (GEMINI, GEMINI.chunk([], finishReason="OTHER")),
         (CHAT, sse([CHAT.chunk({"content": "Half"}, "error"), "[DONE]"])),
     ):
         server.script.append(Response(body))

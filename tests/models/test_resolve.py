@@ -66,6 +66,13 @@ def test_a_missing_key_is_named_before_any_request(name, variable):
         ("anthropic:x", {"reasoning_effort": "low", "tool_choice": "required"}, "forced"),
         ("openai:x", {"stop": ["a"]}, "stop"),
         ("openai:x", {"reasoning_effort": "low", "top_p": 1}, "while it reasons"),
+        ("openai:gpt-6.2-sol", {"temperature": 0}, "always reasons.*unset them.$"),
+        ("openai:gpt-6.2-sol", {"reasoning_effort": "none"}, "one of low, medium"),
+        ("openai:gpt-6.1-terra", {"temperature": 0}, "or set reasoning_effort='none'"),
+        ("openai:gpt-5.5", {"temperature": 0}, "while it reasons"),
+        ("openai-chat:gpt-5-mini", {"reasoning_effort": "none"}, "one of minimal, low, medium, high.$"),
+        ("gemini:gemini-3.8-flash", {"reasoning_effort": "minimal"}, "one of low"),
+        ("anthropic:claude-fable-5-2", {"tool_choice": "required"}, "always reasons"),
         ("openai-chat:x", {"top_k": 1}, "top_k"),
         ("openai-chat:gpt-6-luna", {}, "use openai:gpt-6-luna"),
         ("gemini:gemini-4-argon", {"reasoning_effort": "minimal"}, "low, medium"),
@@ -85,6 +92,21 @@ def test_settings_that_the_model_has_pass():
         resolve_model("openai-chat:gpt-6-luna", base_url="http://127.0.0.1:8080/v1"),
     ):
         assert model.check(sampling, [WEATHER]) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "temperature"),
+    [
+        ("anthropic:x", None, None),
+        ("openai:gpt-6.2-sol", None, None),
+        ("gemini:x", 0, 0.7),
+        ("ollama:qwen3", None, 0.7),
+        ("ollama:qwen3", 1.2, 1.2),
+    ],
+)
+def test_sampling_is_varied_only_where_the_model_takes_it(name, given, temperature):
+    varied = resolve_model(name, api_key="key").varied(ModelSettings(temperature=given), 1)
+    assert varied.temperature == temperature
 
 
 def test_status_and_masking_see_the_keys_of_the_environment(monkeypatch):

@@ -38,7 +38,7 @@ class AnthropicDecoder(Decoder):
         for index, block in enumerate(body["content"]):
             self._start(index, block)
         self._count(body.get("usage"))
-        self._reason = body.get("stop_reason")
+        self._note_stop(body)
         self._end()
 
     def event(self, event: Json) -> None:
@@ -51,7 +51,7 @@ class AnthropicDecoder(Decoder):
                 self._extend(event["index"], event["delta"])
             case "message_delta":
                 self._count(event.get("usage"))
-                self._reason = event["delta"].get("stop_reason") or self._reason
+                self._note_stop(event["delta"])
             case "message_stop":
                 self._end()
 
@@ -92,6 +92,11 @@ class AnthropicDecoder(Decoder):
             cache_write_tokens=written,
             reasoning_tokens=count(self._counts, "output_tokens_details", "thinking_tokens"),
         )
+
+    def _note_stop(self, fields: Json) -> None:
+        self._reason = fields.get("stop_reason") or self._reason
+        details = fields.get("stop_details") or {}
+        self.refusal_reason = details.get("explanation") or details.get("category") or self.refusal_reason
 
     def _end(self) -> None:
         if self._reason == "schema_enforcement_failed":

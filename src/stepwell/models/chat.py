@@ -1,14 +1,16 @@
 """Chat Completions, as OpenAI and the many compatible servers speak it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 from stepwell.messages import Image, Message, Usage
 from stepwell.models.base import Request
-from stepwell.models.faults import Failure, reported
+from stepwell.models.faults import BAD_CALL, BadCall, Failure, reported
 from stepwell.models.message_history import turns
 from stepwell.models.windows import compatible_window, ollama_window
 from stepwell.models.wire import (
+    FILTERED,
     Decoder,
     Fetch,
     Format,
@@ -50,6 +52,8 @@ class ChatDecoder(Decoder):
                 raise reported(choice["error"])
             self._delta(choice.get("delta") or {})
             if reason := choice.get("finish_reason"):
+                if re.search(BAD_CALL, f"{reason} {choice.get('native_finish_reason')}".lower()):
+                    raise BadCall(reason)
                 self._finish(reason)
 
     def done(self) -> None:
@@ -61,6 +65,8 @@ class ChatDecoder(Decoder):
         if reason in ("error", "abort", "insufficient_system_resource"):
             raise Failure(f"the server gave up on the reply ({reason})")
         self.stop = "refusal" if self._refused else _STOPS.get(reason, self.stop or "end")
+        if reason == "content_filter" and not self._refused:
+            self.refusal_reason = FILTERED
 
     def _delta(self, delta: Json) -> None:
         for field in ("reasoning_content", "reasoning"):

@@ -16,10 +16,19 @@ _QUOTA = (
     r"insufficient_quota|enforced_spend_limit_reached|billing_error|billing_hard_limit"
     r"|credit balance is too low|insufficient (credits|balance)"
 )
+_EXCESS = r"(exceed|overflow|(longer|larger|greater|more) than|too (long|large|big|many))"
+_WINDOW = r"(context[ _-]?(size|window|length|limit)|(model|sequence|input|prompt)[ _](len|token limit))"
 _OVERFLOW = (
-    r"context_length_exceeded|exceed_context_size_error|request_too_large|prompt is too long"
-    r"|input token count.{0,40}exceeds|maximum (context|prompt|model) length"
-    r"|exceeds? (the )?(available )?context (size|window|length|limit)|context size has been exceeded"
+    rf"{_EXCESS}.{{0,80}}{_WINDOW}|{_WINDOW}.{{0,40}}{_EXCESS}|maximum (context|prompt|model) length"
+    rf"|\b(input|prompt|messages|conversation|context)( tokens?| token count)?( of)?"
+    rf"[ ()\d,]*(tokens\)? )?(is |are )?{_EXCESS}"
+    r"|request_too_large|too many (input |prompt )?tokens|reduce the length of (the|your) (messages|prompt|input)"
+    r"|range of input length|`inputs` (tokens|must have less)"
+)
+BAD_CALL = (
+    r"malformed_function_call|unexpected_tool_call|tool_use_failed|failed to call a function"
+    r"|(error parsing|(failed|unable) to parse) (the )?(tool|function)[ _]call|failed to parse input at pos"
+    r"|model (produced|generated) (an )?invalid (sequence|tool|function)"
 )
 _AUTH = r"api_key_invalid|invalid_api_key|authentication_error|api key not valid"
 _REFUSAL = r"content_filter|content_policy_violation|bio_policy|misalignment_policy_violation"
@@ -66,6 +75,10 @@ class Failure(Exception):
         }.get(self.fault, "Check the model's name and settings.")
 
 
+class BadCall(Failure):
+    """The server could not parse a call that the model wrote. The model has to be told; a retry may not help."""
+
+
 def _one_line(text: str, endpoint: Endpoint) -> str:
     for secret in sorted({*endpoint.secrets, *configured_keys()}, key=len, reverse=True):
         # A placeholder key such as "x" must not take every x with it.
@@ -82,6 +95,8 @@ def rejected(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
         said = _message(json.loads(text)) or text
     except (ValueError, RecursionError):
         said = re.sub(r"<[^<>]*>", " ", text)
+    if re.search(BAD_CALL, text.lower()):
+        return BadCall(said)
     fault = _fault(status, text)
     match headers.get("x-should-retry"), fault:
         case "true", "request":
@@ -94,6 +109,8 @@ def rejected(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
 def reported(error: Any) -> Failure:
     """The failure that an error object inside a 200 stands for."""
     text = json.dumps(error)
+    if re.search(BAD_CALL, text.lower()):
+        return BadCall(text)
     fields = error if isinstance(error, dict) else {}
     code = str(fields.get("code"))
     if re.fullmatch(r"[45]\d\d", code):

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from stepwell.messages import Message, ToolCall, Usage
 from stepwell.models.base import Request
-from stepwell.models.faults import Failure
+from stepwell.models.faults import BAD_CALL, BadCall, Failure
 from stepwell.models.message_history import turns, user_first
 from stepwell.models.wire import Decoder, Fetch, Format, Json, count, encoded, given
 
@@ -30,14 +30,14 @@ class GeminiDecoder(Decoder):
     def event(self, event: Json) -> None:
         if usage := event.get("usageMetadata"):
             self.usage = self._earlier + _usage(usage)
-        if (event.get("promptFeedback") or {}).get("blockReason"):
-            self.stop = "refusal"
+        if (feedback := event.get("promptFeedback") or {}).get("blockReason"):
+            self.stop, self.refusal_reason = "refusal", feedback.get("blockReasonMessage") or feedback["blockReason"]
         for candidate in (event.get("candidates") or [])[:1]:
             for part in (candidate.get("content") or {}).get("parts") or ():
                 self._part(part)
             self._token = candidate.get("continuationToken") or self._token
             if reason := candidate.get("finishReason"):
-                self._finish(reason)
+                self._finish(reason, candidate.get("finishMessage"))
 
     def _part(self, part: Json) -> None:
         if "functionCall" in part:
@@ -49,19 +49,21 @@ class GeminiDecoder(Decoder):
             self.add_text(part.get("text"))
         self._parts.append(part)
 
-    def _finish(self, reason: str) -> None:
+    def _finish(self, reason: str, explanation: str | None) -> None:
         if reason == "STOP":
             self.stop = "end"
         elif reason in ("MAX_TOKENS", "CONTINUATION"):
             self.stop = "length"
             self._paused = reason == "CONTINUATION"
         elif re.fullmatch(_REFUSALS, reason):
-            self.stop = "refusal"
+            self.stop, self.refusal_reason = "refusal", explanation or reason
+        elif re.search(BAD_CALL, reason.lower()):
+            raise BadCall(reason)
         elif reason == "MISSING_THOUGHT_SIGNATURE":
             raise Failure("a call in the conversation lacks its thought signature", "request")
         elif reason == "PUP_LIMITED_DISABLED":
             raise Failure("the account is limited or disabled", "quota", advice="See the account's console.")
-        elif reason != "FINISH_REASON_UNSPECIFIED":  # MALFORMED_FUNCTION_CALL and the like: sample again.
+        elif reason != "FINISH_REASON_UNSPECIFIED":
             raise Failure(f"the server gave up on the reply ({reason})")
 
     def continuation(self) -> Json | None:

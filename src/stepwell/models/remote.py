@@ -16,12 +16,12 @@ from stepwell.models.anthropic import Anthropic
 from stepwell.models.base import Emit, Model, Reply, Request
 from stepwell.models.chat import Chat
 from stepwell.models.endpoint import Endpoint
-from stepwell.models.faults import Failure
+from stepwell.models.faults import BadCall, Failure
 from stepwell.models.gemini import Gemini
 from stepwell.models.message_history import NO_IMAGE, alternating, portable
 from stepwell.models.responses import Responses
 from stepwell.models.support import problems
-from stepwell.models.wire import Decoder, Format, Json
+from stepwell.models.wire import Decoder, Format, Json, storable
 from stepwell.schema.settings import ModelSettings
 
 logger = logging.getLogger(__name__)
@@ -53,6 +53,7 @@ class RemoteModel(Model):
     def __init__(self, endpoint: Endpoint, model: str) -> None:
         self.name = f"{endpoint.provider.prefix}:{model}"
         self.secrets: tuple[str, ...] = endpoint.secrets
+        self.caches_prompts = endpoint.official and not endpoint.loopback
         self._endpoint = endpoint
         self._model = model
         self._format = FORMATS[endpoint.provider.format](endpoint, model)
@@ -68,6 +69,11 @@ class RemoteModel(Model):
         found = [self._endpoint.key_problem(), *problems(self._endpoint, self._model, settings, tools)]
         if any(found):
             raise ConfigError(f"{self.name}: {' '.join(filter(None, found))}")
+
+    def varied(self, settings: ModelSettings, level: int) -> ModelSettings:
+        # Hosted models sample by default, and many reject a temperature, also behind a gateway.
+        hosted = self._format.name != "chat" or self.caches_prompts or catalog.is_hosted_only(self._model)
+        return settings if hosted and settings.temperature is None else super().varied(settings, level)
 
     async def window(self) -> int | None:
         # Asked once more after the first reply: till then the server may be down, or the model not loaded.
@@ -100,6 +106,10 @@ class RemoteModel(Model):
             try:
                 reply = await self._attempt(request, workarounds, decoder, emit)
                 break
+            except BadCall:
+                said = Message(role="assistant", text=storable("".join(decoder.text)))
+                reply = Reply(said, usage=decoder.usage.model_copy(update={"requests": 1}), bad_call=True)
+                break
             except Failure as failure:
                 error = failure.as_error(self.name, self._endpoint)
                 self._server_errors = self._server_errors + 1 if failure.status == 500 else 0
@@ -110,7 +120,7 @@ class RemoteModel(Model):
             workarounds |= workaround
         self._workarounds |= workarounds
         self._answered, self._server_errors = True, 0
-        return replace(reply, usage=await self._priced(reply.usage))
+        return replace(reply, usage=await self.priced(reply.usage))
 
     async def _attempt(self, request: Request, workarounds: _Workarounds, decoder: Decoder, emit: Emit) -> Reply:
         from stepwell.models import transport
@@ -172,7 +182,7 @@ class RemoteModel(Model):
             images = (image for message in request.messages for image in message.images)
             yield _Workarounds(refused=frozenset(hash(image.data) for image in images))
 
-    async def _priced(self, usage: Usage) -> Usage:
+    async def priced(self, usage: Usage) -> Usage:
         if usage.cost is not None or not usage.tokens or not catalog.may_list(self._endpoint, self._model):
             return usage
         cost = await asyncio.to_thread(catalog.cost, self._endpoint, self._model, usage)

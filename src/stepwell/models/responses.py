@@ -8,6 +8,7 @@ from stepwell.models.base import Request
 from stepwell.models.faults import Failure, reported
 from stepwell.models.windows import compatible_window
 from stepwell.models.wire import (
+    FILTERED,
     Decoder,
     Fetch,
     Format,
@@ -19,6 +20,8 @@ from stepwell.models.wire import (
     given,
     result_text,
 )
+
+_BETWEEN_MESSAGES = "\n\n"
 
 
 class ResponsesDecoder(Decoder):
@@ -40,6 +43,8 @@ class ResponsesDecoder(Decoder):
             case "response.output_item.added" if event["item"]["type"] == "function_call":
                 item = event["item"]
                 self._call_of[item.get("id")] = self.begin_call(item.get("call_id"), item.get("name"))
+            case "response.output_item.added" if event["item"]["type"] == "message" and self.text:
+                self.add_text(_BETWEEN_MESSAGES)
             case "response.function_call_arguments.delta" if self.calls:
                 self.extend_call(self._call_of.get(event.get("item_id"), len(self.calls) - 1), event["delta"])
             case "response.output_item.done":
@@ -62,8 +67,10 @@ class ResponsesDecoder(Decoder):
         self.usage = _usage(body.get("usage") or {})
         reason = (body.get("incomplete_details") or {}).get("reason")
         limit = self.request.settings.max_tokens
-        if reason == "content_filter" or any(part["type"] == "refusal" for part in _parts(self._items)):
+        if any(part["type"] == "refusal" for part in _parts(self._items)):
             self.stop = "refusal"
+        elif reason == "content_filter":
+            self.stop, self.refusal_reason = "refusal", FILTERED
         elif status == "incomplete" or (limit and self.usage.output_tokens >= limit):
             self.stop = "length"  # llama.cpp calls a reply `completed` even when it cut it off.
         else:
@@ -115,7 +122,9 @@ def _parts(items: list[Json]) -> Iterator[Json]:
 
 
 def _text(items: list[Json]) -> str:
-    return "".join(part.get("text") or part.get("refusal") or "" for part in _parts(items))
+    """Join a reply's messages, such as its commentary and its final answer. One that is repeated counts once."""
+    texts = ("".join(part.get("text") or part.get("refusal") or "" for part in _parts([item])) for item in items)
+    return _BETWEEN_MESSAGES.join({text.strip(): text for text in texts if text}.values())
 
 
 class Responses(Format):

@@ -21,6 +21,7 @@ Fetch = Callable[[str, Json | None], Awaitable[Any]]
 Stop = Literal["end", "length", "refusal"]
 
 MOST_CALLS = 1000
+FILTERED = "the provider's content filter stopped the reply"
 _DEEPEST = 100
 _BROKEN = "the server sent a reply that is broken, or in another format"
 _PARSE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
@@ -52,6 +53,7 @@ class Decoder(ABC):
         self.request = request
         self.stop: Stop | None = None
         """Set by the terminal event."""
+        self.refusal_reason = ""
         self.closed = False
         """Whether nothing more is to be read."""
         self.usage = Usage()
@@ -144,7 +146,8 @@ class Decoder(ABC):
             )
         except _PARSE_ERRORS:
             raise Failure(_BROKEN) from None
-        return Reply(message, self.stop, self.usage.model_copy(update={"requests": 1}), cut)
+        usage = self.usage.model_copy(update={"requests": 1})
+        return Reply(message, self.stop, usage, cut, reason=storable(str(self.refusal_reason)))
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ T = TypeVar("T")
 class LocalModel(Model):
     """A model on this machine. All objects of one name share its weights, its cache and its queue."""
 
+    concurrent = False
+
     def __init__(self, name: str) -> None:
         self._model = name.removeprefix("local:")
         self.name = f"local:{self._model}"
@@ -41,6 +43,10 @@ class LocalModel(Model):
         engine_choice.engines()
         engine_choice.threads()
         engine_choice.largest_window()
+
+    def varied(self, settings: ModelSettings, level: int) -> ModelSettings:
+        # The long tail of a small model's distribution holds tokens that break code.
+        return super().varied(settings.model_copy(update={"top_p": settings.top_p or 0.95}), level)
 
     async def window(self) -> int:
         thread = _thread_for(self._model)
