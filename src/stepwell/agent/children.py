@@ -1,9 +1,10 @@
 """`spawn`: a cell has a child session, with a worker of its own, do a task."""
 
 import asyncio
+from dataclasses import replace
 from typing import Any
 
-from stepwell.agent.parts import Agent, ChildSession, Supervision
+from stepwell.agent.parts import Agent, ChildSession
 from stepwell.cells.calls import Callee, binder, deliver_value
 from stepwell.cells.output_spec import OutputSpec
 from stepwell.errors import ConfigError, ModelError, ToolError, TransferError, WorkerError
@@ -42,7 +43,7 @@ class _SpawnCall:
             raise ChildError(f"children may nest only {limit} deep (Limits.depth); do this task here")
         if unknown := [str(name) for name in tools or () if name not in parent.tools]:
             raise ChildError(f"a child can have only this session's tools, and {', '.join(unknown)} is not one")
-        theirs = Supervision(ours.hooks.for_child(), ours.approver, ours.depth + 1, self._budget)
+        theirs = replace(ours, hooks=ours.hooks.for_child(), depth=ours.depth + 1, budget=self._budget)
         try:
             OutputSpec(output)
             async with self._slots:

@@ -15,6 +15,7 @@ from stepwell.prompt import compaction, observation, variables
 from stepwell.prompt.budget import COMPACT_FROM, COMPACT_TO, Gauge
 from stepwell.prompt.compaction import Line
 from stepwell.prompt.render import paragraphs, render
+from stepwell.prompt.system import is_small
 from stepwell.util.text import clip
 
 log = logging.getLogger("stepwell")
@@ -48,6 +49,14 @@ class ContextWindow:
     @property
     def gauge(self) -> Gauge:
         return Gauge(self._journal.view.conversation, self._window)
+
+    @property
+    def has_full_prompt(self) -> bool:
+        options = self._journal.view.options
+        if options.prompt != "auto":
+            return options.prompt == "full"
+        room = min(filter(None, (self._window, options.limits.tokens)), default=None)
+        return not is_small(self._requests.model("step").name, room)
 
     def result_cap(self, text: str = "") -> int:
         return self.gauge.result_cap(self._journal.view.options.limits.result_chars, text)

@@ -5,20 +5,22 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from stepwell.agent import second_look, withholding
 from stepwell.agent.context_window import ContextWindow
 from stepwell.agent.run_scope import RunScope
-from stepwell.cells import fences, history_items
+from stepwell.cells import fences, history_items, stray_code
 from stepwell.cells.output_spec import Mismatch
 from stepwell.cells.transfer import encode, load
 from stepwell.errors import ModelError, ToolError
-from stepwell.events import CallFinished, CellStarted, new_id
+from stepwell.events import CallFinished, CellStarted, Told, new_id
 from stepwell.hooks import ToolResult
 from stepwell.log import CellRecord, View
 from stepwell.loop.gate import CallTarget
+from stepwell.loop.steps import NO_MORE_STEPS, Withheld
 from stepwell.messages import Message, ToolCall, ToolSpec
 from stepwell.models.base import Request
+from stepwell.prompt import mending, system
 from stepwell.prompt.observation import observe
-from stepwell.prompt.render import render
 from stepwell.schema.settings import ModeName
 from stepwell.schema.state import Blob
 from stepwell.tools import as_text
@@ -51,6 +53,8 @@ class BaseMode(ABC):
 
     answer_with = ""
     """How the model is told to give an answer of the type that was asked for."""
+    how_to_call = "Call the tool natively, with its arguments as a valid JSON object."
+    last_word = "Nothing more will run. Say in a few words what you have established and what is left to do."
 
     def __init__(self, scope: RunScope) -> None:
         self._scope = scope
@@ -75,6 +79,10 @@ class BaseMode(ABC):
     def _view(self) -> View:
         return self._journal.view
 
+    @property
+    def _was_reminded(self) -> bool:
+        return bool(self._view.turn and self._view.turn.told["reminder"])
+
     async def request(self) -> Request:
         return await self.context.request()
 
@@ -89,13 +97,21 @@ class BaseMode(ABC):
 
     def system_prompt(self) -> str:
         agent, options = self._scope.agent, self._view.options
-        return render(
-            "system",
-            mode=options.mode,
+        return system.system_prompt(
+            options,
+            full=self.context.has_full_prompt,
+            today=agent.clock().date(),
             functions=[self._spelled(spec) for spec in options.tools],
             can_spawn=agent.supervision.depth < options.limits.depth,
-            instructions=options.instructions,
-            knowledge=agent.memory.system_text(),
+            memory=agent.memory.system_text(),
+        )
+
+    def new_date(self) -> str:
+        """Today's date, if the model was last told another. The system prompt is not rewritten for that."""
+        conversation, line = self._view.conversation, system.date_line(self._scope.agent.clock().date())
+        told = [conversation.prefix.system if conversation.prefix else "", *(m.text for m in conversation.messages)]
+        return (
+            line if "Today is " in told[0] and self.context.has_full_prompt and not any(line in t for t in told) else ""
         )
 
     def _spelled(self, spec: ToolSpec) -> str:
@@ -110,6 +126,16 @@ class BaseMode(ABC):
 
     def result_so_far(self, call: ToolCall) -> ToolResult | None:
         return None
+
+    def held_back(self, call: ToolCall) -> Withheld | None:
+        return None
+
+    def second_look(self, answer: Blob) -> Told | None:
+        return second_look.second_look(load(answer, self._journal.chunks), self._view)
+
+    def flaw(self, answer: Blob) -> str:
+        missing = second_look.not_a_number(load(answer, self._journal.chunks))
+        return self._journal.masker.mask(printable(missing))
 
     def text_of(self, answer: Blob) -> str:
         value = load(answer, self._journal.chunks)
@@ -128,7 +154,7 @@ class BaseMode(ABC):
         if attempts := self._view.history.attempts.get(event.call.id):
             output = attempts[-1].finished.output
             images = output.images if self._view.options.previews == "values" else ()
-            mark = digest(output.stdout, output.value or "", output.error.message if output.error else "")
+            mark = withholding.output_digest(output)
             text = clip(whole, self.context.result_cap() + 200, self.where(attempts[-1].handle))
         else:
             mark = digest(whole, *(image.data for image in images))
@@ -156,6 +182,8 @@ class ToolsMode(BaseMode):
 
     def judge(self, text: str) -> Blob | str | None:
         output_spec = self._scope.output_spec
+        if stray_code.has_call_as_text(text, self._scope.agent.tools) and not self._was_reminded:
+            return f"That reply spelled a call as text, so nothing ran. {self.how_to_call}"
         if output_spec.schema is None:
             return None
         try:
@@ -179,7 +207,11 @@ class NativeMode(BaseMode):
     """Cells arrive as native calls of the tool `python`."""
 
     answer_with = "End with submit(value), where value is"
-    cell_form = "a cell"
+    how_to_call = "To run code, call the `python` tool natively, with a valid JSON object as its arguments."
+    last_word = (
+        "This reply is your last. If you have the answer, write one short cell that calls submit(...) with it; "
+        "no other cell will run. If not, say in a few words what you have established and what is left to do."
+    )
 
     def native_tools(self) -> tuple[ToolSpec, ...]:
         return (PYTHON, *self._view.options.tools)
@@ -193,11 +225,38 @@ class NativeMode(BaseMode):
         return self._scope.tool_target(name, self._deliver, [spec.name for spec in self.native_tools()[:1]])
 
     def judge(self, text: str) -> Blob | str | None:
-        if self._scope.output_spec.schema is None and not fences.mentions_submit(text):
+        if self._scope.output_spec.schema is None and not self._meant_to_run_code(text):
             return None
-        return (
-            f"That reply ran no code, so nothing was submitted. Write {self.cell_form}. {self.context.demand}".strip()
-        )
+        return f"That reply ran no code, so nothing was submitted. {self.how_to_call} {self.context.demand}".strip()
+
+    def _meant_to_run_code(self, text: str) -> bool:
+        """Code amid prose may be an example, so it earns one reminder, and none if it quotes a cell that ran."""
+        view = self._view
+        variables, tools = view.namespace.variables, [PYTHON.name, *self._scope.agent.tools]
+        if stray_code.is_code(text, variables) or stray_code.has_call_as_text(text, tools):
+            return True
+        ran = "\n".join(cell.started.code for cell in view.history.cells.values())
+        unrun = [code for code in stray_code.code_in_prose(text, variables) if code.strip() not in ran]
+        return fences.mentions_submit(stray_code.without_examples(text)) or bool(unrun and not self._was_reminded)
+
+    def held_back(self, call: ToolCall) -> Withheld | None:
+        view = self._view
+        codes = (str(other.arguments.get("code")) for other in view.conversation.calls)
+        if view.turn and view.turn.last_word is not None:
+            return None if any("submit(" in code for code in codes) else Withheld(NO_MORE_STEPS)
+        try:
+            code = self._code_of(call)
+        except ToolError as error:
+            return Withheld(str(error), "error")
+        cap = self.context.result_cap() // 2
+        return withholding.as_guess(call, code, view) or withholding.as_repetition(call, code, view, cap)
+
+    def _code_of(self, call: ToolCall) -> str:
+        code = call.arguments.get("code")
+        if not isinstance(code, str):
+            raise ToolError("python takes one argument, code, as a string.")
+        cells = self._view.turn.cells if self._view.turn else ()
+        return mending.mended(code, next((cell for cell in reversed(cells) if cell.started.call != call.id), None))
 
     def result_so_far(self, call: ToolCall) -> ToolResult | None:
         attempts = self._view.history.attempts.get(call.id)
@@ -210,10 +269,8 @@ class NativeMode(BaseMode):
         attempts = self._view.history.attempts.get(call.id, [])
         if attempts and not attempts[-1].finished.suspended:
             return self._observed(attempts[-1])
-        code = call.arguments.get("code")
-        if not isinstance(code, str):
-            raise ToolError("python takes one argument, code, as a string.")
-        started = CellStarted(code=code, author="model", call=call.id, on_error=self._view.options.on_error)
+        on_error = self._view.options.on_error
+        started = CellStarted(code=self._code_of(call), author="model", call=call.id, on_error=on_error)
         return self._observed(await self._scope.run_cell(started, attempts))
 
     def _observed(self, cell: CellRecord) -> ToolResult:
@@ -226,7 +283,7 @@ class NativeMode(BaseMode):
 class FencedMode(NativeMode):
     """Cells arrive as ```python blocks in the text, so the model needs no tool calling."""
 
-    cell_form = "a ```python block"
+    how_to_call = "To run code, write it in a ```python block; to only show it, use a ```text block."
 
     def native_tools(self) -> tuple[ToolSpec, ...]:
         return ()
@@ -245,7 +302,7 @@ class FencedMode(NativeMode):
         if reply.calls:
             return reply.calls
         blocks = fences.find_cells(reply.text)
-        if not blocks and (code := fences.bare_submit(reply.text)):
+        if not blocks and (code := fences.bare_cell(reply.text)):
             blocks = [fences.Block(code, closed=True)]
         return tuple(
             ToolCall(id=new_id(), name=PYTHON.name, arguments={"code": block.code})

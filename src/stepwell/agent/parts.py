@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Protocol
 
 from stepwell.agent.model_set import ModelSet
@@ -16,6 +17,7 @@ from stepwell.log.journal import Journal
 from stepwell.loop.approval import Approver
 from stepwell.loop.guard import Budget
 from stepwell.loop.hook_runner import HookRunner
+from stepwell.loop.shared_effects import AttemptEffects
 from stepwell.memory import SessionMemory
 from stepwell.tools import Tool
 from stepwell.util.aio import cancel_all
@@ -32,7 +34,8 @@ class Supervision:
     approver: Approver
     depth: int = 0
     budget: Budget | None = None
-    """The parent turn's budget."""
+    """The parent turn's budget, or that of all attempts together."""
+    effects: AttemptEffects | None = None
 
 
 class BackgroundWork:
@@ -87,6 +90,9 @@ class Agent:
     output_specs: dict[str, OutputSpec]
     """The type that each question of this process asked for, by the id of its turn."""
     titled: bool
+    open_branch: Callable[[Journal, bool], AbstractAsyncContextManager["Agent"]] | None = None
+    """Gives these parts for a branch of the log, with a worker of its own if the flag is set."""
+    clock: Callable[[], datetime] = datetime.now
     background: BackgroundWork = field(default_factory=BackgroundWork)
 
     @property

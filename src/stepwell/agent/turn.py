@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+from stepwell.agent.attempt_branches import latest_result, vote_is_open
+from stepwell.agent.attempts import MOST_ATTEMPTS, Attempts
 from stepwell.agent.modes import MODES
 from stepwell.agent.parts import Agent
-from stepwell.agent.results import Result, result_of
+from stepwell.agent.results import Result
 from stepwell.agent.run_scope import RunScope
 from stepwell.cells.output_spec import OutputSpec
 from stepwell.errors import ConfigError, StoreError
@@ -35,27 +37,30 @@ class TurnDriver:
         self._mode = MODES[agent.view.options.mode](scope)
         self._turn = Turn(agent.journal, self._mode, scope.requests, scope.gate, agent.supervision.hooks)
 
-    async def ask(self, prompt: str, bindings: Mapping[str, Any]) -> Result:
+    async def ask(self, prompt: str, bindings: Mapping[str, Any], attempts: int) -> Result:
         if not isinstance(prompt, str) or not prompt.strip():
             raise ConfigError("the question must be text that is not empty")
+        if type(attempts) is not int or not 1 <= attempts <= MOST_ATTEMPTS:
+            raise ConfigError(f"attempts must be a whole number from 1 to {MOST_ATTEMPTS}, not {attempts!r}")
         if bindings and not self._agent.view.options.has_cells:
             raise ConfigError('mode="tools" has no interpreter, so it takes no bindings')
         self._check_models()
         try:
-            await self._scope.cancel_scope.run(self._begin(prompt, bindings))
+            await self._scope.cancel_scope.run(self._begin(prompt, bindings, attempts))
         except Halt as halt:
             result = Result(status=halt.status, reason=halt.reason, checkpoint=self._journal.view.head or "")
             await self._tell_of_abort(halt)
             return result
         return await self._drive()
 
-    async def proceed(self) -> Result:
+    async def proceed(self, decision: object) -> Result:
         self._check_models()
-        await self._mode.context.prepare()
-        self._journal.note(TurnResumed())
+        if not vote_is_open(self._journal):
+            await self._mode.context.prepare()
+            self._journal.note(TurnResumed())
         assert self._agent.view.turn is not None
         self._agent.output_specs[self._agent.view.turn.started.id] = self._scope.output_spec
-        return await self._drive()
+        return await self._drive(decision)
 
     async def supersede(self, reason: str) -> None:
         """End a turn that is paused or was interrupted, so that something else can begin."""
@@ -69,7 +74,7 @@ class TurnDriver:
         for model in filter(None, (roles.main, roles.recovery)):
             model.check(self._agent.view.options.settings, self._mode.native_tools())
 
-    async def _begin(self, prompt: str, bindings: Mapping[str, Any]) -> None:
+    async def _begin(self, prompt: str, bindings: Mapping[str, Any], attempts: int) -> None:
         agent, context = self._agent, self._mode.context
         agent.bindings.check(bindings, "turn")
         prompt, actions = await agent.supervision.hooks.run("prompt", prompt, edit=lambda _, edited: str(edited))
@@ -85,17 +90,34 @@ class TurnDriver:
             await agent.executor.checkout()
         await context.prepare()
         recalled = await agent.memory.turn_text(prompt, first=agent.view.turn is None)
-        text = paragraphs(context.news(), recalled, prompt, context.demand)
+        text = paragraphs(self._mode.new_date(), context.news(), recalled, prompt, context.demand)
         output_spec = self._scope.output_spec
-        started = self._journal.note(TurnStarted(prompt=prompt, text=text, output_schema=output_spec.schema))
+        started = self._journal.note(
+            TurnStarted(prompt=prompt, text=text, output_schema=output_spec.schema, attempts=attempts)
+        )
         agent.output_specs[started.id] = output_spec
 
-    async def _drive(self) -> Result:
+    async def _drive(self, decision: object = None) -> Result:
         cancel_scope, seconds = self._scope.cancel_scope, self._agent.view.options.limits.turn_seconds
         late = Halt("limit", f"the time limit of {seconds or 0:g} s was reached")
         timer = asyncio.get_running_loop().call_later(seconds, cancel_scope.cancel, late) if seconds else None
         try:
-            ending = await cancel_scope.run(self._turn.run())
+            if vote_is_open(self._journal):
+                await Attempts(self._scope, _run_attempt, decision).run()
+            else:
+                await self.run_to_end()
+        finally:
+            if timer:
+                timer.cancel()
+        result = _result(self._agent, self._scope.output_spec)
+        if result.status != "paused":
+            await self._look_back()
+        return result
+
+    async def run_to_end(self) -> None:
+        try:
+            await self._scope.cancel_scope.run(self._mode.context.prepare())
+            ending = await self._scope.cancel_scope.run(self._turn.run())
         except Halt as halt:
             ending = TurnEnded(status=halt.status, reason=printable(halt.reason), text=halt.text)
             await uninterrupted(self._end(ending))
@@ -109,12 +131,6 @@ class TurnDriver:
             raise
         else:
             await uninterrupted(self._end(ending))
-        finally:
-            if timer:
-                timer.cancel()
-        if ending.status != "paused":
-            await self._look_back()
-        return _result(self._agent, self._scope.output_spec)
 
     async def _end(self, ending: TurnEnded) -> None:
         if ending.status not in ("paused", "failed"):
@@ -149,14 +165,22 @@ class TurnDriver:
             await self._journal.commit(Titled(title=title))
 
 
+async def _run_attempt(scope: RunScope) -> None:
+    await TurnDriver(scope).run_to_end()
+
+
 def _result(agent: Agent, output_spec: OutputSpec) -> Result:
-    result = result_of(agent.view, agent.journal.chunks, output_spec)
+    result = latest_result(agent, output_spec)
     assert result is not None
     return result
 
 
-async def ask(agent: Agent, cancel_scope: CancelScope, prompt: str, output: Any, bindings: Mapping[str, Any]) -> Result:
-    return await TurnDriver(RunScope(agent, cancel_scope, output_spec=OutputSpec(output))).ask(prompt, bindings)
+async def ask(
+    agent: Agent, cancel_scope: CancelScope, prompt: str, output: Any, bindings: Mapping[str, Any], attempts: int = 1
+) -> Result:
+    return await TurnDriver(RunScope(agent, cancel_scope, output_spec=OutputSpec(output))).ask(
+        prompt, bindings, attempts
+    )
 
 
 async def proceed(agent: Agent, cancel_scope: CancelScope, output: Any, decision: object) -> Result:
@@ -164,7 +188,7 @@ async def proceed(agent: Agent, cancel_scope: CancelScope, output: Any, decision
     if turn is None:
         raise ConfigError("there is no turn to go on with; ask a question first")
     output_spec = OutputSpec(output) if output is not None else agent.output_spec()
-    if not turn.is_open and turn.ended and turn.ended.status != "cancelled":
+    if not turn.is_open and turn.ended and turn.ended.status != "cancelled" and not vote_is_open(agent.journal):
         return _result(agent, output_spec)
     if decision is not None and decision != "quit":
         try:
@@ -172,4 +196,4 @@ async def proceed(agent: Agent, cancel_scope: CancelScope, output: Any, decision
         except Halt:
             raise ConfigError(f"approve={decision!r} is no decision; use approve, deny, pause or quit") from None
     scope = RunScope(agent, cancel_scope, output_spec=output_spec, spent=turn.usage, decision=decision)
-    return await TurnDriver(scope).proceed()
+    return await TurnDriver(scope).proceed(decision)

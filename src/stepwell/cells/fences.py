@@ -1,17 +1,19 @@
 """Finding cells in a reply."""
 
+import ast
 import re
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from stepwell.util.text import parse
+from stepwell.prompt.cell_syntax import normal_form, parsed
 
-_LANGUAGES = frozenset(("python", "py", "repl", "python3", "ipython"))
+LANGUAGES = frozenset(("python", "py", "repl", "python3", "ipython"))
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _OPENING = re.compile(r"(?P<indent>[ \t]*)(?P<fence>`{3,}|~{3,})[ \t]*(?P<tag>[\w+-]*)[^`]*")
 _AFTER_PROSE = re.compile(r"(?P<indent>)[^`]*(?:`[^`]+`[^`]+)*(?P<fence>```)(?P<tag>\w+)[ \t]*")
 _SUBMIT = re.compile(r"(?m)^[ \t`]*submit\(")
+_ACTS = re.compile(r"(?m)^[ \t`]*(submit|print|display)\(")
 _PYTHON_TOKEN = re.compile(r'''\\.|"""|\'\'\'|["'#]''')
 
 
@@ -20,10 +22,23 @@ class Block:
     code: str
     closed: bool
     """An unclosed block may have been cut anywhere, so it never runs."""
+    tag: str = field(default="", compare=False)
+    lines: range = field(default=range(0), compare=False)
+    """Where it lies in the reply, with its fences."""
+    before: str = field(default="", compare=False)
+    """For a cell, the text between it and the cell before it."""
 
 
 def find_cells(text: str) -> list[Block]:
-    return [block for tag, block in _blocks(text) if tag in _LANGUAGES and (block.code or not block.closed)]
+    """The cells of a reply. One that only echoes an earlier cell of the reply is left out."""
+    lines, end = _LINE_END.split(text), 0
+    cells: dict[tuple[str, bool], Block] = {}
+    for block in blocks(text):
+        if block.tag in LANGUAGES and (block.code or not block.closed):
+            cell = replace(block, before="\n".join(lines[end : block.lines.start]))
+            if cells.setdefault((normal_form(block.code), block.closed), cell) is cell:
+                end = block.lines.stop
+    return list(cells.values())
 
 
 def has_closed_a_cell(text: str) -> bool:
@@ -33,18 +48,17 @@ def has_closed_a_cell(text: str) -> bool:
 
 def unfenced(text: str) -> str:
     """The content of the last fenced block, or else the text: where a model puts the JSON that it was asked for."""
-    blocks = [block.code for _, block in _blocks(text)]
-    return blocks[-1] if blocks else text.strip()
+    codes = [block.code for block in blocks(text)]
+    return codes[-1] if codes else text.strip()
 
 
-def bare_submit(text: str) -> str | None:
-    """The code of a reply that is nothing but Python which calls `submit`. Small models forget the fence there."""
+def bare_cell(text: str) -> str | None:
+    """The code of a reply that is nothing but Python which submits or prints. Small models forget the fence."""
     code = text.strip().strip("`").strip()
-    try:
-        statements = parse(code).body if mentions_submit(code) else []
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-    return code if statements else None
+    tree = parsed(code) if _ACTS.search(code) else None
+    first = tree.body[0] if tree and tree.body else None
+    is_tag = isinstance(first, ast.Expr) and isinstance(first.value, ast.Name)  # Such as that of ```text
+    return code if first and not is_tag else None
 
 
 def mentions_submit(text: str) -> bool:
@@ -52,7 +66,8 @@ def mentions_submit(text: str) -> bool:
     return _SUBMIT.search(text) is not None
 
 
-def _blocks(text: str) -> Iterator[tuple[str, Block]]:
+def blocks(text: str) -> Iterator[Block]:
+    """All fenced blocks, whatever their tag."""
     lines, at = _LINE_END.split(text), 0
     strings_can_close = True
     while at < len(lines):
@@ -61,14 +76,15 @@ def _blocks(text: str) -> Iterator[tuple[str, Block]]:
         if not opening:
             continue
         tag, fence = opening["tag"].lower(), opening["fence"]
-        is_python = tag in _LANGUAGES
+        is_python = tag in LANGUAGES
         end = _closing(lines, at, fence, is_python and strings_can_close)
         if end is None and is_python and strings_can_close and _ends_with_fence(lines, at, fence):
             # A string that never ends is a syntax error, and the model should hear it as one.
             strings_can_close, end = False, _closing(lines, at, fence, False)
         body = lines[at:] if end is None else [*lines[at:end], lines[end].rstrip().rstrip(fence[0])]
-        yield tag, Block(_dedented(body, opening["indent"]), closed=end is not None)
-        at = len(lines) if end is None else end + 1
+        span = range(at - 1, len(lines) if end is None else end + 1)
+        yield Block(_dedented(body, opening["indent"]), end is not None, tag, span)
+        at = span.stop
 
 
 def _closing(lines: list[str], start: int, fence: str, is_python: bool) -> int | None:

@@ -3,13 +3,14 @@
 import contextlib
 import copy
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from stepwell.cells.fences import unfenced
+from stepwell.cells.native_values import each, native
 from stepwell.errors import ConfigError
 from stepwell.util.text import clip
 
@@ -50,7 +51,7 @@ class OutputSpec:
         if self._adapter:
             return self._validated(self._adapter, value)
         if self._validator:
-            found = self._validator.iter_errors(to_jsonable_python(_native(value), fallback=repr))
+            found = self._validator.iter_errors(to_jsonable_python(native(value), fallback=repr))
             if faults := [_fault(error.absolute_path, error.message) for error in found]:
                 raise _mismatch(faults)
         return value
@@ -58,7 +59,7 @@ class OutputSpec:
     def parse(self, text: str) -> Any:
         """The plain value that a reply spells as JSON, once it has passed `check`."""
         try:
-            value = json.loads(unfenced(text))
+            value = _json_in(text)
         except (ValueError, RecursionError):
             value = {"true": True, "false": False}.get(text.strip(" \n.").lower(), text.strip())
         try:
@@ -76,9 +77,20 @@ class OutputSpec:
             if not _wants_rows(adapter, value):
                 with contextlib.suppress(ValidationError):
                     return adapter.validate_python(value)
-            return adapter.validate_python(_native(value))
+            for form in ("usual", "dict", "rows"):
+                with contextlib.suppress(ValidationError):
+                    return adapter.validate_python(native(value, form))
+            return adapter.validate_python(native(value))
         except ValidationError as error:
             raise _mismatch([_pydantic_fault(fault) for fault in error.errors()]) from None
+
+
+def _json_in(text: str) -> Any:
+    """The JSON of a reply, which may come in a fence, or after a paragraph of commentary."""
+    try:
+        return json.loads(unfenced(text))
+    except ValueError:
+        return json.loads(text.strip().rpartition("\n\n")[2])
 
 
 def _wants_rows(adapter: TypeAdapter[Any], value: Any) -> bool:
@@ -91,7 +103,7 @@ def _wants_rows(adapter: TypeAdapter[Any], value: Any) -> bool:
         frames.append(object())
         return frames[-1]
 
-    probe = _each(value, hidden)
+    probe = each(value, hidden)
     try:
         if frames:
             adapter.validate_python(probe)
@@ -152,31 +164,6 @@ def _schema_validator(schema: dict[str, Any]) -> Any:
         raise ConfigError(f"output= is not a valid JSON Schema: {error.message}") from error
     # A cell can write the schema, and the default registry would fetch any URL that it refers to.
     return Draft202012Validator(schema, registry=Registry())
-
-
-def _each(value: Any, convert: Callable[[Any], Any]) -> Any:
-    """A copy of nested dicts, lists and tuples, with all else converted."""
-    if isinstance(value, dict):
-        return {_each(key, convert): _each(item, convert) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (tuple if isinstance(value, tuple) else list)(_each(item, convert) for item in value)
-    return convert(value)
-
-
-def _native(value: Any) -> Any:
-    """Arrays, series, frames and their scalars as the built-in values that they stand for."""
-    return _each(value, _native_item)
-
-
-def _native_item(value: Any) -> Any:
-    library, name = type(value).__module__.partition(".")[0], type(value).__name__
-    if library == "pandas" and name == "DataFrame":
-        return _native(value.to_dict("records"))
-    if library == "pandas" and name == "Series" and value.index.is_unique and value.index.dtype.kind != "i":
-        return _native(value.to_dict())
-    if library == "numpy" and value.dtype.kind in "Mm":
-        return value.astype(f"{value.dtype.kind}8[us]").tolist()
-    return value.tolist() if library in ("numpy", "pandas") and hasattr(value, "tolist") else value
 
 
 def _untitled(schema: Any) -> Any:

@@ -81,7 +81,7 @@ class Conversation:
         return len(self.prefix.system) + sum(len(tool.model_dump_json()) for tool in self.prefix.tools)
 
     def reconfigure(self, old: Options, new: Options) -> None:
-        parts = ("instructions", "mode", "tools", "profile", "skills")
+        parts = ("instructions", "mode", "tools", "profile", "skills", "prompt", "model", "limits")
         self.prefix_outdated |= any(getattr(old, part) != getattr(new, part) for part in parts)
 
     def apply(self, event: LoggedEvent, history: PathHistory) -> None:
@@ -108,7 +108,7 @@ class Conversation:
 
     def _gather_news(self, event: LoggedEvent, history: PathHistory) -> None:
         match event:
-            case Noticed():
+            case Noticed(for_model=True):
                 self.news.notices.append(event.text)
             case Assigned():
                 self.news.names.update(dict.fromkeys((*event.commit.variables, *event.lazy, *event.removed)))

@@ -1,9 +1,11 @@
 """Where the latest turn stands. The loop decides from this alone, so a turn can go on in any process."""
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 
 from stepwell.events import (
+    AttemptChosen,
+    AttemptStarted,
     CallDecided,
     CallFinished,
     CallStarted,
@@ -22,6 +24,7 @@ from stepwell.messages import Usage
 from stepwell.schema.state import Blob
 
 _RECENT_CALLS = 16
+SECOND_LOOKS = ("not_a_number", "data_warning")
 
 
 def spent_by(event: LoggedEvent) -> Usage | None:
@@ -59,8 +62,18 @@ class TurnState:
         self.pieces: list[str] = []
         """Earlier parts of a text that the token limit cut."""
         self.empty_replies = 0
-        self.last_word = False
+        self.told: Counter[str] = Counter()
+        """How often the runtime has spoken in this turn, by cause."""
+        self.last_word: int | None = None
+        """The number of steps after which the model was told that its next reply is the last."""
         self.answer: Blob | None = None
+        self.questioned: Blob | None = None
+        """An answer that went back for a second look. It stands if the model runs out of steps."""
+        self.attempt = 0
+        """The number of the attempt that this path follows, if the question has several."""
+        self.chosen: AttemptChosen | None = None
+        self.loops = 0
+        """The replies in a row that were stopped because they repeated themselves."""
         self.frame: Frame | None = None
         self.waiting: dict[str, CallDecided] = {}
         self.approved: set[tuple[str, str]] = set()
@@ -80,6 +93,8 @@ class TurnState:
             self.ended, self.empty_replies = None, 0
             if self.reply and self.reply.stop == "empty":
                 self.reply = None
+        elif isinstance(event, AttemptChosen):
+            self.chosen, self.usage = event, event.usage
         elif self.ended is None:
             if usage := spent_by(event):
                 self.usage += usage
@@ -87,6 +102,8 @@ class TurnState:
 
     def _advance(self, event: LoggedEvent, history: PathHistory) -> None:
         match event:
+            case AttemptStarted():
+                self.attempt = event.number
             case TurnEnded():
                 self.ended = event
             case ModelFinished(purpose="step", error=None):
@@ -112,6 +129,7 @@ class TurnState:
     def _replied(self, event: ModelFinished) -> None:
         self.reply, self.waiting, self.approved = event, {}, set()
         self.empty_replies = self.empty_replies + 1 if event.stop == "empty" else 0
+        self.loops = self.loops + 1 if event.stop == "loop" else 0
         self.steps += 1
         self.idle_steps += 1
         self.recent_steps.append([])
@@ -123,7 +141,11 @@ class TurnState:
             self.pieces.append(self.reply.message.text)
         elif event.cause in ("reminder", "hook"):
             self.pieces, self.answer = [], None
-        self.last_word |= event.cause == "last_word"
+        elif event.cause in SECOND_LOOKS:
+            self.answer, self.questioned = None, self.answer
+        elif event.cause in ("last_word", "stalled"):
+            self.last_word = self.steps
+        self.told[event.cause] += 1
         self.reply = None
 
     def _answered(self, event: CallFinished, history: PathHistory) -> None:

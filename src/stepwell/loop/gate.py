@@ -5,15 +5,18 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from stepwell.errors import StoreError, ToolError, WorkerError
-from stepwell.events import CallDecided, CallFinished, CallStarted
+from stepwell.events import CallDecided, CallFinished, CallStarted, new_id
 from stepwell.hooks import Deny, Pause, Skip, ToolResult
 from stepwell.log.journal import Journal
 from stepwell.loop.approval import Approver, interpret, rule_for
 from stepwell.loop.halt import Halt
 from stepwell.loop.hook_runner import HookRunner
+from stepwell.loop.shared_effects import AttemptEffects
 from stepwell.messages import ToolCall
 from stepwell.util.text import loggable, printable
 
@@ -32,6 +35,7 @@ class CallTarget:
     timeout: float | None = None
     atomic: bool = False
     """Whether it logs its own start and can safely run again, as a cell does. Such calls of a reply run in order."""
+    has_effects: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,15 @@ class GatedCall:
 class Gate:
     """Admits and runs the calls of one `run`, `ask` or `proceed`. `decision` answers those that were waiting."""
 
-    def __init__(self, journal: Journal, hooks: HookRunner, approver: Approver, decision: object = None) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        hooks: HookRunner,
+        approver: Approver,
+        decision: object = None,
+        effects: AttemptEffects | None = None,
+    ) -> None:
+        self._effects = effects
         self._journal = journal
         self._hooks = hooks
         self._approver = approver
@@ -57,10 +69,10 @@ class Gate:
     async def call(self, asked: GatedCall) -> CallFinished:
         """Run a call and log its result. Raises `Halt`; unless the tool had run, the call stays unanswered."""
         try:
-            admitted = await self._admit(asked)
-            if isinstance(admitted, ToolResult):
-                return await self.finish(asked, admitted)
-            return await self._perform(GatedCall(admitted, asked.key, asked.target, asked.cell))
+            if self._effects and asked.target.has_effects:
+                perform, reuse = partial(self._admit_and_perform, asked), partial(self._reuse, asked)
+                return await self._effects.call(asked.key, asked.call.name, perform, reuse)
+            return await self._admit_and_perform(asked)
         except Halt as halt:
             if halt.status != "paused":
                 self._halt = self._halt or halt
@@ -76,6 +88,18 @@ class Gate:
             seconds=seconds,
         )
         return await self._journal.commit(asked.target.deliver(event, result).model_copy(update=fields))
+
+    async def _admit_and_perform(self, asked: GatedCall) -> CallFinished:
+        admitted = await self._admit(asked)
+        if isinstance(admitted, ToolResult):
+            return await self.finish(asked, admitted)
+        return await self._perform(GatedCall(admitted, asked.key, asked.target, asked.cell))
+
+    async def _reuse(self, asked: GatedCall, done: CallFinished) -> CallFinished:
+        """Log the result of another attempt's call as that of this one."""
+        call = done.call.model_copy(update={"id": asked.call.id})
+        fields = {"id": new_id(), "time": datetime.now(UTC), "call": call, "cell": asked.cell, "seconds": 0.0}
+        return await self._journal.commit(done.model_copy(update=fields))
 
     async def _admit(self, asked: GatedCall) -> ToolCall | ToolResult:
         call, actions = await self._hooks.run("before_tool", asked.call, edit=_with_arguments)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 from stepwell.log import TurnState
-from stepwell.loop.halt import Halt
 from stepwell.messages import Usage
 from stepwell.schema.settings import Limits
 
@@ -34,15 +33,27 @@ class Budget:
         return self.parent.exhausted() if self.parent else None
 
 
-def verdict(turn: TurnState, budget: Budget) -> Halt | None:
-    """Why the turn may take no further step."""
-    if reason := budget.exhausted():
-        return Halt("limit", reason)
+def stall(turn: TurnState, *, has_cells: bool) -> str | None:
+    """Why further steps are of no use. A tool may be polled, so only a cell stalls by its repetitions alone."""
     if turn.idle_steps >= IDLE_STEPS:
-        return Halt("stalled", f"{IDLE_STEPS} steps in a row gave nothing new")
+        return f"{IDLE_STEPS} steps in a row gave nothing new"
     if _alternates(turn):
-        return Halt("stalled", "the model went back and forth between two steps with the same results")
+        return "the model went back and forth between two steps with the same results"
+    if turn.loops >= WARN_AT or (has_cells and _times(turn) > BLOCK_AT):
+        return "the model kept repeating itself"
     return None
+
+
+def repetitions(turn: TurnState) -> int:
+    """How often the latest step has repeated an earlier one: the same call, the same failure, or itself."""
+    latest = turn.recent_steps[-1] if turn.recent_steps else []
+    failures = [trace.digest for trace in turn.recent_calls if not trace.ok]
+    same_failures = max((failures.count(trace.digest) for trace in latest if not trace.ok), default=0)
+    return max(_times(turn) - 1, same_failures - 1, turn.loops)
+
+
+def _times(turn: TurnState) -> int:
+    return max((trace.times for trace in turn.recent_steps[-1]), default=0) if turn.recent_steps else 0
 
 
 def _alternates(turn: TurnState) -> bool:
@@ -54,7 +65,7 @@ def _alternates(turn: TurnState) -> bool:
 
 
 def warning(turn: TurnState) -> str | None:
-    times = max((trace.times for trace in turn.recent_steps[-1]), default=0)
+    times = _times(turn)
     if not WARN_AT <= times < BLOCK_AT:
         return None
     return f"Warning: you have repeated the same call {times} times with the same result. Try another way."

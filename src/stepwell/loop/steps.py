@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from stepwell.errors import ModelError
 from stepwell.events import CallDelta, CallOutcome, ModelDelta, ModelFinished, TextDelta, Told, TurnEnded
@@ -21,17 +21,30 @@ from stepwell.schema.state import Blob
 from stepwell.util.text import digest, printable
 
 CONTINUATIONS = 5
+NO_MORE_STEPS = "Not run: the step limit was reached."
 _OVERFLOW_RETRIES = 4
 _CONTINUE = "Your reply was cut off by the token limit. Continue exactly where it stopped, repeating nothing."
 _CUT_CALL = "Your last call was cut off by the token limit and did not run. Write a shorter one."
-_LAST_WORD = (
-    "You have reached the step limit, and nothing more will run. "
-    "Say in a few words what you have established and what is left to do."
-)
+_LOOPED = "Your reply began to repeat itself, so it was stopped. Do not write that again; take a short next step."
+_UNSETTLED = "the model reached a limit before it had settled a warning about the data"
+_BAD_CALL = "The server could not parse the call in your last reply, so it did not run."
+
+
+class Withheld(NamedTuple):
+    """The result of a call that does not run. With a `digest`, it counts as a repetition of that result."""
+
+    text: str
+    outcome: CallOutcome = "skipped"
+    digest: str | None = None
 
 
 class Mode(Protocol):
     """All that differs between the modes, and all that has to do with the prompt."""
+
+    how_to_call: str
+    """A sentence that tells the model how to write a call."""
+    last_word: str
+    """What to ask of the model's last reply in a turn that has run out of steps."""
 
     async def request(self) -> Request:
         """Bring the conversation up to date and within the window."""
@@ -48,6 +61,15 @@ class Mode(Protocol):
 
     def malformed(self, call: ToolCall) -> str:
         """What to tell the model of a call that cannot be read."""
+
+    def held_back(self, call: ToolCall) -> Withheld | None:
+        """Why a well-formed call should not run."""
+
+    def second_look(self, answer: Blob) -> Told | None:
+        """What to tell the model of its answer before that is accepted."""
+
+    def flaw(self, answer: Blob) -> str:
+        """Why an accepted answer does not count as computed, if its value shows that."""
 
     def judge(self, text: str) -> Blob | str | None:
         """Of a reply with no calls: the answer in it, what to tell the model instead, or `None` to accept it."""
@@ -66,6 +88,7 @@ class Turn:
         self._requests = requests
         self._gate = gate
         self._hooks = hooks
+        self._variation = requests.variation
 
     @property
     def _state(self) -> TurnState:
@@ -74,13 +97,20 @@ class Turn:
 
     async def run(self) -> TurnEnded:
         """Raises `Halt` for any outcome but an answer."""
-        while True:
-            await self._answer_pending_calls()
-            if ending := await self._conclude():
-                return ending
-            if halt := guard.verdict(self._state, self._requests.budget):
-                raise halt
-            await self._ask_model()
+        try:
+            while True:
+                await self._answer_pending_calls()
+                if ending := await self._conclude():
+                    return ending
+                self._check_limits()
+                await self._ask_model()
+        except Halt as halt:
+            answer = self._state.questioned
+            if halt.status in ("limit", "stalled") and answer and not self._state.told["hook"]:
+                await self.abandon_calls(halt.reason)
+                if ending := await self._finish(self._mode.text_of(answer), answer):
+                    return ending.model_copy(update={"reason": ending.reason or _UNSETTLED})
+            raise
 
     async def abandon_calls(self, reason: str) -> None:
         """Give every call a result, so that the next request is valid."""
@@ -101,28 +131,30 @@ class Turn:
 
     async def _answer_in_order(self, calls: Sequence[GatedCall]) -> None:
         for asked in calls:
-            if refusal := self._refusal(asked):
-                await self._gate.finish(asked, ToolResult(*refusal))
-            elif (repeated := guard.blocked(self._state, asked.key)) is not None:
-                text = f"Blocked: this same call gave the same result {guard.BLOCK_AT - 1} times. Try another way."
-                await self._gate.finish(asked, ToolResult(text, "error"), digest=repeated)
+            if withheld := self._withheld(asked):
+                fields: dict[str, Any] = {"digest": withheld.digest} if withheld.digest else {}
+                await self._gate.finish(asked, ToolResult(withheld.text, withheld.outcome), **fields)
             else:
                 await self._gate.call(asked)
 
-    def _refusal(self, asked: GatedCall) -> tuple[str, CallOutcome] | None:
+    def _withheld(self, asked: GatedCall) -> Withheld | None:
         state, view = self._state, self._journal.view
-        if state.last_word:
-            return "Not run: the step limit was reached.", "skipped"
-        if asked.call.malformed is not None:
-            return self._mode.malformed(asked.call), "error"
-        if not asked.target.atomic or asked.call.id in view.history.attempts:
+        if asked.call.id in view.history.attempts:
             return None
-        if state.answer or state.frame:
-            return "Skipped: an earlier cell of this reply had already ended the work.", "skipped"
-        results = view.conversation.results.values()
-        if any(done.outcome != "ok" and self._mode.target(done.call.name).atomic for done in results):
-            return "Skipped: an earlier cell of this reply failed, so this one did not run.", "skipped"
-        return None
+        if state.last_word is not None and not asked.target.atomic:
+            return Withheld(NO_MORE_STEPS)
+        if asked.call.malformed is not None:
+            return Withheld(self._mode.malformed(asked.call), "error")
+        if asked.target.atomic:
+            if state.answer or state.frame:
+                return Withheld("Skipped: an earlier cell of this reply had already ended the work.")
+            results = view.conversation.results.values()
+            if any(done.outcome != "ok" and self._mode.target(done.call.name).atomic for done in results):
+                return Withheld("Skipped: an earlier cell of this reply failed or did not run, so this one did not.")
+        if (repeated := guard.blocked(state, asked.key)) is not None:
+            text = f"Blocked: this same call gave the same result {guard.BLOCK_AT - 1} times. Try another way."
+            return Withheld(text, "error", repeated)
+        return self._mode.held_back(asked.call) if asked.target.atomic else None
 
     def _addressed(self, call: ToolCall) -> GatedCall:
         key = digest(call.name, call.malformed or json.dumps(call.arguments, sort_keys=True))
@@ -132,9 +164,11 @@ class Turn:
 
     async def _conclude(self) -> TurnEnded | None:
         state = self._state
-        if state.answer:
+        if state.answer and state.last_word is None and (told := self._mode.second_look(state.answer)):
+            self._journal.note(told)
+        elif state.answer:
             return await self._finish(self._mode.text_of(state.answer), state.answer)
-        if state.frame:
+        elif state.frame:
             await self._mode.enter_frame()
         elif reply := state.reply:
             return await self._respond(reply, reply.message.text if reply.message else "")
@@ -142,10 +176,14 @@ class Turn:
 
     async def _respond(self, reply: ModelFinished, text: str) -> TurnEnded | None:
         state = self._state
-        if state.last_word:
-            raise Halt("limit", f"the limit of {self._journal.view.options.limits.steps} steps was reached", text)
+        if state.last_word is not None:
+            raise self._out_of_steps(text)
         if reply.stop == "cut_call":
             self._tell(_CUT_CALL, "cut")
+        elif reply.stop == "bad_call":
+            self._tell(f"{_BAD_CALL} {self._mode.how_to_call}", "bad_call")
+        elif reply.stop == "loop":
+            self._tell(_LOOPED, "loop")
         elif reply.calls:
             if warning := guard.warning(state):
                 self._tell(warning, "repeat")
@@ -175,16 +213,36 @@ class Turn:
         for action in actions:
             if isinstance(action, Pause):
                 raise Halt("paused", action.reason or "a turn_end hook paused", text)
-        return None if actions else TurnEnded(status="finished", text=text, answer=answer)
+        flaw = self._mode.flaw(answer) if answer else ""
+        return None if actions else TurnEnded(status="finished", reason=flaw, text=text, answer=answer)
 
     def _tell(self, text: str, cause: str) -> None:
         self._journal.note(Told(text=printable(text), cause=cause))
 
     # The model
 
+    def _check_limits(self) -> None:
+        """Raise `Halt` if the turn can take no further step. Before the last one, tell the model so."""
+        state, options = self._state, self._journal.view.options
+        if reason := self._requests.budget.exhausted():
+            raise Halt("limit", reason)
+        if state.last_word is not None:
+            if state.steps > state.last_word:
+                raise self._out_of_steps()
+        elif stall := guard.stall(state, has_cells=options.has_cells):
+            if not options.has_cells:
+                raise Halt("stalled", stall)
+            self._tell(f"The work has stalled: {stall}. {self._mode.last_word}", "stalled")
+        elif state.steps >= options.limits.steps:
+            self._tell(f"You have reached the step limit. {self._mode.last_word}", "last_word")
+
+    def _out_of_steps(self, text: str = "") -> Halt:
+        if self._state.told["stalled"]:
+            return Halt("stalled", "the model's steps gave nothing new, and it submitted nothing when asked to", text)
+        return Halt("limit", f"the limit of {self._journal.view.options.limits.steps} steps was reached", text)
+
     async def _ask_model(self) -> None:
-        if self._state.steps >= self._journal.view.options.limits.steps and not self._state.last_word:
-            self._tell(_LAST_WORD, "last_word")
+        self._requests.variation = self._variation + guard.repetitions(self._state)
         request, actions = await self._hooks.run("before_model", await self._mode.request())
         for action in actions:
             if isinstance(action, Append):
@@ -215,8 +273,11 @@ class Turn:
         await self._hooks.run("after_model", reply)
         message = _with_distinct_ids(reply.message)
         calls = self._mode.calls_in(message)
-        empty = not (calls or message.text.strip())
-        stop = "cut_call" if reply.cut_call else "empty" if empty else reply.stop
+        if reply.looped:
+            calls = tuple(call for call in calls if call.malformed is None)
+        faults = {"loop": reply.looped, "bad_call": reply.bad_call, "cut_call": reply.cut_call}
+        faults["empty"] = not (calls or message.text.strip())
+        stop = next((fault for fault, found in faults.items() if found), reply.stop)
         return {"message": message, "calls": calls, "stop": stop}
 
 

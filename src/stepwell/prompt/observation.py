@@ -5,23 +5,36 @@ import re
 
 from stepwell.events import CallFinished
 from stepwell.log import CellRecord, View
-from stepwell.prompt import variables
+from stepwell.prompt import mending, variables
+from stepwell.prompt.cell_syntax import normal_form
 from stepwell.prompt.render import paragraphs
 from stepwell.util.text import clip, listed
 
 _CELLS_TOLD = 8
 _HAD_EFFECT = ("ok", "error", "unknown", "cancelled")
+SAME_FAILURE = "An earlier cell failed in just this way. Do not send that line again; write it another way."
+SAME_OUTPUT = (
+    "You have run this same cell before, with the same output. Do not send it again. "
+    "If that output answers the question, call submit(...) with the result now; if not, try another way."
+)
 
 
 def observe(cell: CellRecord, view: View, cap: int) -> str:
     """The result of the model's own cell, in at most about `cap` characters."""
     finished, previews = cell.finished, view.options.previews
-    remarks = clip("\n".join((*_remarks(cell), *_hints(cell, view), *finished.notices)), cap // 4)
+    warnings = clip("\n".join(warning_lines(cell, view)), cap // 3)
+    remarks = paragraphs(warnings, clip("\n".join((*_remarks(cell), *_hints(cell, view), *finished.notices)), cap // 3))
     changed = variables.changes(finished.commit.variables, previews, cap // 3) if finished.commit else ""
     shown = output(cell, cap - len(remarks) - len(changed))
     if finished.answer:
         return paragraphs(shown, changed, remarks, "The answer was submitted.")
     return paragraphs(shown or "The cell ran and printed nothing.", changed, remarks)
+
+
+def warning_lines(cell: CellRecord, view: View) -> list[str]:
+    """What the cell's filters, joins and conversions did to the data."""
+    with_values = view.options.previews == "values"
+    return [f"Warning: {warning if with_values else warning.message}" for warning in cell.finished.output.warnings]
 
 
 def output(cell: CellRecord, cap: int) -> str:
@@ -56,15 +69,17 @@ def _remarks(cell: CellRecord) -> list[str]:
         remarks.append(f"The cell drew {count} figure{'s' * (count > 1)}, which the user can see.")
     if finished.commit:
         return remarks
+    advice = mending.offer(cell) if cell.started.author == "model" else ""
     if finished.undone:
-        names = listed(finished.undone, 30)
-        remarks.append(f"The whole cell was undone, with its changes to: {names}. Fix it, and send all of it.")
+        remarks.append(f"The whole cell was undone, with its changes to: {listed(finished.undone, 30)}.")
+        advice = advice or "Fix it, and send all of it."
     else:
         remarks.append("The cell was undone; variables and files are as they were before it.")
+    remarks[-1] += advice and f" {advice}"
     if calls := [call for call in cell.calls if call.outcome in _HAD_EFFECT and call.call.name != "submit"]:
         remarks.append(
             f"These calls had already happened and were not undone; history[{cell.handle}].calls has their "
-            f"results: {listed([_call_text(call) for call in calls])}."
+            f"results: {listed([call_text(call) for call in calls])}."
         )
     return remarks
 
@@ -72,19 +87,27 @@ def _remarks(cell: CellRecord) -> list[str]:
 def _hints(cell: CellRecord, view: View) -> list[str]:
     """Advice for the mistakes that a traceback does not explain."""
     error, hints = cell.finished.output.error, []
+    earlier = [other for other in (view.turn.cells[-4:] if view.turn else ()) if other is not cell]
     if error is None:
-        return []
+        return [SAME_OUTPUT] if any(_repeats(cell, other) for other in earlier) else []
     tables = [added.variable for added in view.namespace.inputs.values() if added.variable in view.namespace.variables]
     if error.type == "FileNotFoundError" and tables:
         hints.append(f"Do not read a file: the data is already loaded as {listed([f'`{name}`' for name in tables])}.")
-    earlier = [other for other in (view.turn.cells[-2:] if view.turn else ()) if other is not cell]
     failure = earlier[-1].finished.output.error if earlier and not earlier[-1].finished.suspended else None
     if failure and (failure.type, failure.message) == (error.type, error.message):
-        hints.append("Your last cell failed in just this way. Do not send that line again; write it another way.")
+        hints.append(SAME_FAILURE)
     return hints
 
 
-def _call_text(event: CallFinished) -> str:
+def _repeats(cell: CellRecord, earlier: CellRecord) -> bool:
+    now, before = cell.finished.output, earlier.finished.output
+    if cell.progress or cell.calls or cell.finished.answer or cell.started.author != "model":
+        return False
+    same_output = (now.stdout, now.value, now.error) == (before.stdout, before.value, before.error)
+    return same_output and normal_form(cell.started.code) == normal_form(earlier.started.code)
+
+
+def call_text(event: CallFinished) -> str:
     pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in event.call.arguments.items())
     arguments = ", ".join(pairs)
     text = f"{event.call.name}({arguments if len(arguments) <= 100 else arguments[:97] + '...'})"
@@ -115,7 +138,9 @@ def _outside_cell(cell: CellRecord, view: View, cap: int) -> str:
     code = clip(cell.started.code.strip(), cap, f"history[{cell.handle}].code")
     undone = "" if cell.finished.commit else ", which was undone"
     shown = output(cell, cap) if previews == "values" else ""
-    return "\n".join(filter(None, (f"The user ran this cell{undone}:\n```python\n{code}\n```", shown)))
+    return "\n".join(
+        filter(None, (f"The user ran this cell{undone}:\n```python\n{code}\n```", shown, *warning_lines(cell, view)))
+    )
 
 
 def files(view: View, cap: int) -> str:

@@ -10,7 +10,7 @@ from stepwell.schema.state import Variable
 from stepwell.util.text import clip
 
 _READ_ONLY = "Read-only variables, already loaded; use them by name:\n"
-_VALUES, _SCHEMA, _TYPES = range(3)
+_VALUES, _PROFILE, _SCHEMA, _TYPES = range(4)
 
 
 def describe(namespace: Namespace, previews: Previews, cap: int, names: Iterable[str] | None = None) -> str:
@@ -73,6 +73,8 @@ def _line(name: str, variable: Variable, detail: int) -> str:
         return f"{name}: {variable.type} = {variable.preview}"
     if detail <= _SCHEMA and variable.shape:
         head += f"; {variable.shape}"
+    if detail <= _PROFILE and variable.profile:
+        head += f"\n{indent(variable.profile, '  ')}"
     if detail > _VALUES or not variable.preview:
         return head
     label = "" if variable.whole else f"  Preview only; `{name}` holds all of it:\n"
