@@ -52,8 +52,12 @@ async def test_a_value_shows_its_rich_form_and_a_short_text(bench, code, mime_ty
 @pytest.mark.parametrize(
     ("library", "code", "text"),
     [
-        ("plotly", "go.Figure(go.Bar(y=[7]), {'title': 'T'}).show()", "[Plotly chart 'T': 1 bar trace]"),
-        ("altair", "alt.Chart(pd.DataFrame({'y': [7]})).mark_bar().encode(y='y')", "[Vega chart: bar, y=y]"),
+        ("plotly", "go.Figure(go.Bar(y=[7]), {'title': 'T'}).show('browser')", "[Plotly chart 'T': 1 bar trace]"),
+        (
+            "altair",
+            "alt.renderers.enable('html'); alt.Chart(pd.DataFrame({'y': [7]})).mark_bar().encode(y='y')",
+            "[Vega chart: bar, y=y]",
+        ),
     ],
 )
 async def test_a_chart_keeps_its_json_and_no_script(bench, library, code, text):
@@ -126,6 +130,8 @@ MAGICS = {
     "source": ("f??", r"(?s).*Source:\ndef f\(\):.*", None),
     "capture": ("%%capture c\nprint(1) ;; c.stdout", "", "'1\\n'"),
     "writefile": ("%%writefile t.txt\n% $ ? ;; open('t.txt').read()", "", "'% $ ?\\n'"),
+    "run": ("%%writefile t.py\na = f() ;; %run t\n%ls\na", "t.py\n", "3"),
+    "reset": ("%reset -f\n'f' in dir()", "", "False"),
     "installed already": ("!pip install -q 'numpy>=1' pandas", "Already installed: .*\n", None),
     "modulo is no magic": ("time = 2; (7\n%time)", "", "1"),
 }

@@ -132,7 +132,7 @@ class Displayer:
 
     def _text(self, value: Any) -> str:
         try:
-            text = repr(value)
+            text = rich_forms.plain_text(value)
         except Exception as error:
             text = f"<{type(value).__name__} object, whose repr raised {type(error).__name__}: {error}>"
         return clip(text, self._text_limit)

@@ -3,30 +3,38 @@
 import contextlib
 import functools
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
 from stepwell_sandbox import data_warnings
 from stepwell_sandbox.cell import font_fallback
 from stepwell_sandbox.cell.display import Displayer
-from stepwell_sandbox.importing import after_import
+from stepwell_sandbox.importing import Action, after_import
+
+_ALTAIR_ROWS = 200_000
 
 
 def prepare_on_import(displayer: Displayer) -> None:
-    after_import(
-        {
-            "pandas": _pandas,
-            "polars": data_warnings.watch_polars,
-            "matplotlib": functools.partial(_matplotlib, displayer),
-            "matplotlib.pyplot": functools.partial(_pyplot, displayer),
-            "matplotlib.text": font_fallback.install,
-            "IPython.core.display_functions": functools.partial(_ipython, displayer),
-            # Their default renderers give HTML that loads scripts from the network.
-            "plotly.io._renderers": lambda module: setattr(module.renderers, "default", "plotly_mimetype"),
-            "altair": lambda module: module.renderers.enable("mimetype"),
-            "concurrent.futures": _futures,
-        }
-    )
+    actions: dict[str, Action] = {
+        "pandas": _pandas,
+        "polars": data_warnings.watch_polars,
+        "matplotlib": functools.partial(_matplotlib, displayer),
+        "matplotlib.pyplot": functools.partial(_pyplot, displayer),
+        "matplotlib.text": font_fallback.install,
+        "IPython.core.display_functions": functools.partial(_ipython, displayer),
+        "plotly.io._renderers": _plotly,
+        "altair": _altair,
+        "tqdm.notebook": _tqdm,
+        "concurrent.futures": _futures,
+    }
+    after_import({name: functools.partial(_if_it_fits, action) for name, action in actions.items()})
+
+
+def _if_it_fits(action: Action, module: Any) -> None:
+    """A version of a library that lacks what an action replaces must still import."""
+    with contextlib.suppress(AttributeError):
+        action(module)
 
 
 def _pandas(module: Any) -> None:
@@ -46,8 +54,8 @@ def _matplotlib(displayer: Displayer, module: Any) -> None:
 
 
 def _pyplot(displayer: Displayer, module: Any) -> None:
+    @functools.wraps(module.show)  # So that a variable that holds it is saved as a reference.
     def show(*args: object, **kwargs: object) -> None:
-        """Show all open figures, and close them."""
         displayer.show_figures()
 
     module.show = show
@@ -63,6 +71,32 @@ def _ipython(displayer: Displayer, module: Any) -> None:
     }
     for name, function in replacements.items():
         setattr(module, name, functools.wraps(getattr(module, name))(function))
+
+
+def _plotly(module: Any) -> None:
+    """Whichever renderer a notebook asks for, give the chart's JSON. The others load scripts or open a browser."""
+
+    def as_json(renderers: Any, figure: Any, renderers_string: Any = None, config: Any = None, **_: Any) -> Any:
+        return module.PlotlyRenderer(config).to_mimebundle(figure)
+
+    module.renderers.default = "plotly_mimetype"
+    type(module.renderers)._build_mime_bundle = as_json
+    type(module.renderers)._perform_external_rendering = lambda *args, **options: None
+    type(module.renderers)._activate_pending_renderers = lambda *args, **options: None
+
+
+def _altair(module: Any) -> None:
+    """Whichever renderer a notebook asks for, give the chart's JSON. Its size is bounded like that of any output."""
+    module.renderers.enable("mimetype")
+    as_json = module.renderers.get()
+    module.renderers.get = lambda: as_json
+    module.data_transformers.enable("default", max_rows=_ALTAIR_ROWS)
+
+
+def _tqdm(module: Any) -> None:
+    """A cell has no widgets, so the bars are text."""
+    module.tqdm = module.tqdm_notebook = module.std_tqdm
+    module.trange = module.tnrange = sys.modules["tqdm.std"].trange
 
 
 def _futures(module: Any) -> None:

@@ -1,10 +1,12 @@
 """What IPython's magics do in a cell. `wire.magic_syntax` turns each into a call of one of these methods."""
 
 import getopt
+import glob
 import io
 import os
 import re
 import resource
+import shlex
 import sys
 import time
 from collections.abc import Mapping
@@ -101,6 +103,20 @@ class Magics(Fixture):
 
     def pwd(self, line: str) -> str:
         return os.getcwd()
+
+    def ls(self, line: str) -> None:
+        for folder in [word for word in shlex.split(line) if not word.startswith("-")] or ["."]:
+            paths = Path(folder).iterdir() if os.path.isdir(folder) else map(Path, glob.glob(folder))
+            print(*sorted(path.name + "/" * path.is_dir() for path in paths), sep="\n")
+
+    def script(self, line: str) -> str:
+        """The source that `%run` executes."""
+        name = line.removeprefix("-i ").strip("'\" ")
+        return Path(name if os.path.exists(name) else f"{name}.py").read_text()
+
+    def reset(self, line: str, scope: dict[str, Any]) -> None:
+        for name in self.who_ls("", scope):
+            del scope[name]
 
     def env(self, line: str) -> Any:
         name, *value = re.split(r"\s*=\s*|\s+", line, maxsplit=1)

@@ -38,6 +38,8 @@ def forms_of(value: Any) -> tuple[Fields, Fields]:
     """The bundle and metadata that `value` offers, as its methods give them."""
     if (figure := figure_of(value)) is not None:
         return {"image/png": _attempt(value, lambda: _render(figure))[0]}, {}
+    if type(value).__name__ == "DuckDBPyRelation":
+        return {}, {}  # Each form would run its query again.
     offered, metadata = _call(value, "_repr_mimebundle_", include=None, exclude=None)
     data, metadata = dict(offered) if isinstance(offered, Mapping) else {}, dict(metadata)
     for mime_type, method in _METHODS.items():
@@ -71,6 +73,16 @@ def plain_json(value: Any) -> Any:
     if not is_shallow(copy := json.loads(text, parse_constant=lambda _: None)):
         raise ValueError("it is nested too deeply")
     return copy
+
+
+def plain_text(value: Any) -> str:
+    """The `repr` of a value or, if that is only an address, the text that it gives IPython."""
+    text = repr(value)
+    if hasattr(type(value), "_repr_pretty_") and _NAMES_ONLY_THE_TYPE.fullmatch(text):
+        from IPython.lib.pretty import pretty
+
+        return str(pretty(value))  # type: ignore[no-untyped-call, unused-ignore]
+    return text
 
 
 def short_text(bundle: Fields, plain: str) -> str:

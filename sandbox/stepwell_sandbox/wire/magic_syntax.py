@@ -8,7 +8,7 @@ import re
 
 MAGICS = "__magics__"
 _IGNORED = frozenset({"matplotlib", "config", "load_ext", "reload_ext", "autoreload", "aimport", "precision", "xmode"})
-_LINE_MAGICS = ("time", "timeit", "who", "whos", "who_ls", "pwd", "env", "pinfo", "pinfo2")
+_LINE_MAGICS = ("time", "timeit", "who", "whos", "who_ls", "reset", "run", "pwd", "ls", "env", "pinfo", "pinfo2")
 _MIME_TYPES = {"html": "text/html", "markdown": "text/markdown", "latex": "text/latex", "svg": "image/svg+xml"}
 _CELL_MAGICS = ("time", "timeit", "capture", "writefile", *_MIME_TYPES)
 NAMES = (*(f"%{name}" for name in _LINE_MAGICS), *(f"%%{name}" for name in _CELL_MAGICS))
@@ -47,17 +47,21 @@ def _python_line(line: str, error: SyntaxError) -> str | None:
         indent, target, name, rest = magic[1], magic[2] or "", magic[3], magic[4].strip()
         if name in _IGNORED:
             return f"{indent}pass"
+        if name == "pylab":
+            return f"{indent}from pylab import *; import numpy as np, matplotlib.pyplot as plt"
+        if name == "run":
+            return f"{indent}exec({MAGICS}.script({rest!r}))"
         if name == "time":
             return indent + _timed(target, rest, error)
         if name in ("pinfo", "pinfo2"):
             return f"{indent}{MAGICS}.help({rest}, source={name == 'pinfo2'})"
-        if name in ("who", "whos", "who_ls"):
+        if name in ("who", "whos", "who_ls", "reset"):
             return f"{indent}{target}{MAGICS}.{name}({rest!r}, globals())"
-        if name in ("timeit", "pwd", "env"):
+        if name in ("timeit", "pwd", "ls", "env"):
             return f"{indent}{target}{MAGICS}.{name}({rest!r})"
     if line.lstrip().startswith(("!", "%")) or magic:
         error.msg = _unknown(line.split()[0] if not magic else f"%{magic[3]}")
-    elif (asked := _HELP.match(line)) and (marks := asked[2] or asked[4]):
+    elif (asked := _HELP.match(line)) and (marks := asked[2] or asked[4]) and "*" not in line:
         return f"{asked[1]}{MAGICS}.help({asked[3]}, source={marks == '??'})"
     return None
 
