@@ -222,6 +222,7 @@ class RequestServer:
     def _restore(self, request: protocol.RestoreRequest) -> protocol.RestoreReply:
         self._workspace.forget_listing()
         undone_names.clear()
+        self._runner.last_value.is_current = False
         if not request.keep_live:
             self._runner.last_value.release()
         with _collector_paused():

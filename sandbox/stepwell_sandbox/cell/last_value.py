@@ -21,6 +21,8 @@ class LastValue:
         self._held: tuple[str, Any] | None = None
         """The step that gave the value, and the value."""
         self._next: tuple[str, Any] | None = None
+        self.is_current = True
+        """False after a restore, when only the host knows which step gave the latest value."""
 
     def provide(self, tree: ast.AST | None, names: dict[str, Any], step: str | None) -> None:
         """Before a cell, bind `_` to the value of `step` if `tree` reads it."""
@@ -29,9 +31,9 @@ class LastValue:
         if uses != {ast.Load}:
             self.release()
             return
-        if not self._held or self._held[0] != step:
+        if not self._held or not (self._held[0] == step if step else self.is_current):
             raise NameError(NO_LAST_VALUE)
-        names["__builtins__"]["_"] = self._held[1]
+        names["__builtins__"]["_"], self.is_current = self._held[1], True
         if type(self._held[1]) not in _IMMUTABLE:
             self._will_run(_USES_ANY_VARIABLE)  # It may be, or be part of, any variable.
 
@@ -44,11 +46,11 @@ class LastValue:
         if not committed:
             self.release()
         elif self._next:
-            self._held = self._next
+            self._held, self.is_current = self._next, True
         self._next = None
 
     def release(self) -> None:
-        """Drop a value that could be changed behind our back, or keep memory or a file in use."""
+        """Drop a value that could be changed unnoticed, or keep memory or a file in use."""
         if self._held and type(self._held[1]) not in _IMMUTABLE:
             self._held = None
 

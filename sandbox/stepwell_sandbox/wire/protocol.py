@@ -119,7 +119,7 @@ class RunRequest(WireRequest[RunReply]):
     code: str
     keep_on_error: bool
     last_value_step: str | None
-    """The step whose value `_` stands for."""
+    """The step whose value `_` stands for. `None` means the worker's latest, if it has restored nothing since."""
 
 
 class CompareReply(WireMessage):

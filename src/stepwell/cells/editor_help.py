@@ -1,12 +1,15 @@
 """Completion and help for code that is being typed. The worker works them out, and changes nothing."""
 
+import asyncio
+import contextlib
 from dataclasses import dataclass
 
 from stepwell.cells.executor import CellExecutor
-from stepwell.errors import ConfigError
+from stepwell.errors import ConfigError, WorkerError
 from stepwell.util.text import printable
+from stepwell.worker.operations import TargetState
 from stepwell.worker.worker import RequestFailed
-from stepwell_sandbox.wire.protocol import CompleteRequest, InspectRequest
+from stepwell_sandbox.wire.protocol import CompleteRequest, InspectRequest, ReplyT, WireRequest
 
 _MOST_MATCHES = 1000
 _HELP_CHARS = 100_000
@@ -26,11 +29,7 @@ class Completions:
 async def complete(executor: CellExecutor | None, code: str, cursor: int | None) -> Completions:
     """Without an executor, as for a session that is busy, there are no matches."""
     end = _checked_cursor(code, cursor)
-    if executor is None or len(code) > executor.journal.view.options.limits.code_chars:
-        return Completions(end, end)
-    try:
-        reply = await executor.interpreter.ask(executor.target(), CompleteRequest(_same_length(code[:end])))
-    except RequestFailed:
+    if not (executor and (reply := await _ask(executor, code, CompleteRequest(_same_length(code[:end]))))):
         return Completions(end, end)
     pairs = list(zip(reply.matches, reply.types, strict=False))[:_MOST_MATCHES]
     shown = {text: kind for text, kind in pairs if executor.journal.masker.mask(text) == text}
@@ -39,13 +38,22 @@ async def complete(executor: CellExecutor | None, code: str, cursor: int | None)
 
 async def inspect(executor: CellExecutor | None, code: str, cursor: int | None) -> str:
     at = _checked_cursor(code, cursor)
-    if executor is None or len(code) > executor.journal.view.options.limits.code_chars:
-        return ""
-    try:
-        reply = await executor.interpreter.ask(executor.target(), InspectRequest(_same_length(code), at))
-    except RequestFailed:
+    if not (executor and (reply := await _ask(executor, code, InspectRequest(_same_length(code), at)))):
         return ""
     return executor.journal.masker.mask(printable(reply.text[:_HELP_CHARS]))
+
+
+async def _ask(executor: CellExecutor, code: str, request: WireRequest[ReplyT]) -> ReplyT | None:
+    """An editor cancels a request whenever the user types on. That must not end the worker, so the request goes on."""
+
+    async def quietly(target: TargetState) -> ReplyT | None:
+        with contextlib.suppress(RequestFailed, WorkerError):
+            return await executor.interpreter.ask(target, request)
+        return None
+
+    if len(code) > executor.journal.view.options.limits.code_chars:
+        return None
+    return await asyncio.shield(quietly(executor.target()))
 
 
 def _checked_cursor(code: object, cursor: object) -> int:

@@ -66,11 +66,11 @@ class Interpreter:
         if len(code) > (limit := self._limits.code_chars):
             size = f"the cell has {len(code):,} characters, over Limits(code_chars={limit})"
             return Outcome(Output(error=cell_error("LimitError", f"{size}; pass data as a variable or a file")))
-        action, last_value = RunCell(code, on_error, lambda: host), last_value_for(code, target.steps)
+        action = RunCell(code, on_error, lambda: host)
 
-        async def attempt(remake: Step | None) -> Outcome:
+        async def attempt(last_value: Step | None = None) -> Outcome:
             try:
-                await self._bring_to(target, ping=False, last_value=remake)
+                await self._bring_to(target, ping=False, last_value=last_value)
             except WorkerExited:
                 if not self._worker.operation.interrupted:
                     raise
@@ -79,10 +79,11 @@ class Interpreter:
 
         async with self._operation(is_cell=True):
             try:
-                outcome = await attempt(None)
+                outcome = await attempt()
             except WorkerExited:  # A worker that died while idle never starts the cell, which goes to a new one.
-                outcome = await attempt(None)
-            if last_value and (error := outcome.output.error) and error.message == NO_LAST_VALUE and not outcome.commit:
+                outcome = await attempt()
+            lacks_value = (error := outcome.output.error) and error.message == NO_LAST_VALUE and not outcome.commit
+            if lacks_value and (last_value := last_value_for(code, target.steps())):
                 outcome = await attempt(last_value)
             return self._completed(outcome)
 

@@ -268,7 +268,7 @@ class Recovery:
     def _last_value_before(self, step: Step) -> Step | None:
         if isinstance(step.action, Assign):
             return None
-        return last_value_for(step.action.code, lambda: self._steps_before(step))
+        return last_value_for(step.action.code, self._steps_before(step))
 
     def _steps_before(self, step: Step) -> Sequence[Step]:
         return list(takewhile(lambda other: other is not step, self._steps))
@@ -298,11 +298,11 @@ class _StartOver(Exception):
     """Recovery needs a new worker. Each restart rules out one more cause, so it cannot go on for ever."""
 
 
-def last_value_for(code: str, earlier: Callable[[], Sequence[Step]]) -> Step | None:
+def last_value_for(code: str, earlier: Sequence[Step]) -> Step | None:
     """The step whose value `_` stands for, if `code` may read it."""
     if not re.search(r"(?<![\w.])_(?!\w)", code):
         return None
-    return next((step for step in reversed(earlier()) if step.value is not None), None)
+    return next((step for step in reversed(earlier) if step.value is not None), None)
 
 
 def behind_live_values(deltas: Iterable[Delta]) -> set[str]:
