@@ -20,7 +20,7 @@ from measuring import MB, Row, apart, duration, folder_bytes, frame_code, interl
 US, PLAIN = "stepwell", "plain Python"
 WITH_PANDAS = [name for name, kind in CONTENDERS.items() if kind.has_pandas]
 WITH_STATE = [name for name, kind in CONTENDERS.items() if kind.keeps_state]
-PAUSE_SECONDS = 0.4
+PAUSE_SECONDS = 2
 LOOP = "total = 0\nfor i in range({}):\n    total += i * i % 7"
 SMOLAGENTS_SHARE = 100
 NOTES = f"""\
@@ -100,10 +100,16 @@ def each(calls: Calls, *call: str) -> dict[str, Callable[[], float]]:
     return {name: partial(clock, *call) for name, clock in calls.items()}
 
 
-def row(work: str, figures: Mapping[str, float], *outcome: str, unit: Callable[[float], str] = duration) -> Row:
+def row(
+    work: str,
+    figures: Mapping[str, float],
+    *outcome: str,
+    unit: Callable[[float], str] = duration,
+    absent: str = "cannot",
+) -> Row:
     def column(name: str) -> str:
         if name not in figures:
-            return "cannot"
+            return absent
         return unit(figures[name]) + ("" if name == US else f" ({times(figures[name] / figures[US])})")
 
     return [work, *map(column, CONTENDERS), *outcome]
@@ -139,16 +145,6 @@ def small_work(folder: Path, quick: bool) -> Iterator[Row]:
         found = interleaved(samplers, 3 if quick else 30, burst=10)
         yield row("`x = 1`", found, *at_most(1.5, found[US] / found["ipykernel"], "ipykernel"))
 
-        # A model thinks between its cells, and meanwhile stepwell lets go of the store.
-        def after_pause(name: str) -> float:
-            time.sleep(PAUSE_SECONDS if name in (US, "ipykernel") else 0)
-            return samplers[name]()
-
-        found = interleaved({name: partial(after_pause, name) for name in calls}, 2 if quick else 9)
-        yield row(
-            f"`x = 1` after a pause of {PAUSE_SECONDS} s", found, "none", times(found[US] / found["ipykernel"]), ""
-        )
-
         turns = 300_000 if quick else 3_000_000
         samplers = each(calls, "cell", LOOP.format(turns))
         short = LOOP.format(turns // SMOLAGENTS_SHARE)
@@ -158,6 +154,19 @@ def small_work(folder: Path, quick: bool) -> Iterator[Row]:
 
         found = interleaved(each(calls, "further_session"), 1 if quick else 7)
         yield row("a further session in a running process", found, *faster(10, found, "ipykernel"))
+
+
+def after_pause(folder: Path, quick: bool) -> Iterator[Row]:
+    """A model thinks between its cells, and meanwhile stepwell lets go of the store."""
+    with clocks(folder, [US, "ipykernel"], "x = 0") as calls:
+
+        def sample(name: str) -> float:
+            time.sleep(PAUSE_SECONDS)
+            return calls[name]("cell", "x = 1")
+
+        found = interleaved({name: partial(sample, name) for name in calls}, 2 if quick else 21)
+    outcome = at_most(1, found[US] / found["ipykernel"], "ipykernel")
+    yield row(f"`x = 1` after a pause of {PAUSE_SECONDS} s", found, *outcome, absent="")
 
 
 def large_frame(folder: Path, quick: bool) -> Iterator[Row]:
@@ -188,7 +197,7 @@ def new_process(folder: Path, quick: bool) -> Iterator[Row]:
             return in_new_process(name, "new", Path(new), "1 + 1", "2")
 
     found = interleaved({name: partial(sample, name) for name in CONTENDERS}, 1 if quick else 5)
-    yield row("new process to first result", found, *faster(1, found, "ipykernel"))
+    yield row("new process to first result", found, *at_most(0.5, found[US] / found["ipykernel"], "ipykernel"))
 
 
 def resume(folder: Path, quick: bool) -> Iterator[Row]:
@@ -219,7 +228,14 @@ if __name__ == "__main__":
     main(
         __doc__,
         ["Work", *CONTENDERS, "Target", "Measured", "Verdict"],
-        {"small": small_work, "frame": large_frame, "start": new_process, "resume": resume, "help": help_imports},
+        {
+            "small": small_work,
+            "pause": after_pause,
+            "frame": large_frame,
+            "start": new_process,
+            "resume": resume,
+            "help": help_imports,
+        },
         ["duckdb", "ipykernel", "smolagents", "rlms", "pydantic-monty", "dill"],
         NOTES,
     )
