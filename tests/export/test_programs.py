@@ -43,6 +43,9 @@ OWN_CELLS = [
     "import helper\nversions.append(helper.N)",
     "import table_checks\nskill = table_checks.__name__",
     "order = list(set('the quick brown fox jumps over a lazy dog'.split()))",
+    "%time timed = math.floor(2.5)\n!pip install numpy",
+    "%%time\ntimed += 1\ntimed, 1",
+    "last = _\n%timeit -n 1 -r 1 last\nlast?",
     "    indented = 'é\\x1b'\r\n    indented += '!'\r\n",
 ]
 KEPT_CELLS = [
@@ -66,7 +69,7 @@ TURNS = [
      """), "said", '{"n": 3}', "A", "B", cell("submit(n * 2)")],
 ]  # fmt: skip
 VALUES = """drawn redrawn read given wide recorded hints lines open_figures awaited text ran_async ticks caught
-seen left versions skill indented kept refused total flow asked notes"""
+timed last seen left versions skill indented kept refused total flow asked notes"""
 REPORT = """
 import pickle
 from stepwell.export.runtime import answers
@@ -149,6 +152,7 @@ def test_the_notebook_holds_questions_prose_and_recorded_outputs(rich, tmp_path)
     text = "\n".join(part.source for part in book.cells if part.cell_type == "markdown")
     assert all(words in text for words in ("Go.", "Two lines<br>&#10;of prose.</p>", "undone = 1", "ZeroDivisionError"))
     assert "total = " not in text
+    assert any(part.source.endswith("\nlast?") for part in book.cells)
     shown = [output.get("data", {}) for part in book.cells for output in part.get("outputs", ())]
     assert sum("image/png" in data for data in shown) == 2
     assert sum("<td>north</td>" in data.get("text/html", "") for data in shown) == 2

@@ -20,7 +20,7 @@ from stepwell.log import View
 from stepwell.store import Store
 from stepwell.util.text import clip, parse
 
-_FUNCTIONS = ("continue_as", "display", "load_table", "note", "submit")
+_FUNCTIONS = ("__magics__", "continue_as", "display", "load_table", "note", "submit")
 _HELPERS = "CellEnded InlineRecording Recording expected_error fix_hash_seed may_end_early run_async save_figures_in"
 _RECORDED = ("history", "llm_query", "llm_query_batch", "spawn")
 _PANDAS = """\
@@ -65,7 +65,7 @@ class Program:
         self._cells = [entry for entry in entries if isinstance(entry, RanCell) and runs(entry)]
         # Words, not names: `eval` and `query` reach variables through text.
         self._words = {word for ran in self._cells for word in re.findall(r"\w+", ran.cell.code)}
-        self._translator = Translator(self._cells, self._free, script=script)
+        self._translator = Translator(self._cells, view.namespace.given, self._free, script=script)
         self._names = {name for tree in self._translator.trees.values() for name in source_edits.names_in(tree)}
         self._recorded = self._free("recorded")
         self._stand_ins = self._find_stand_ins()
@@ -118,7 +118,7 @@ class Program:
             case Assigned() if code := "\n".join(self._assignments(entry)):
                 yield Code(code)
             case RanCell() if runs(entry):
-                yield Code("\n".join(self._cell(entry)), entry.cell)
+                yield Code(self._with_magics("\n".join(self._cell(entry)), entry.cell.code), entry.cell)
             case RanCell():
                 yield _not_run(entry.cell)
 
@@ -151,6 +151,11 @@ class Program:
         # In the session, removing a variable uncovers the function that it hid.
         yield from self._definitions({name for name, now in ran.cell.changes.items() if now is None})
 
+    def _with_magics(self, source: str, written: str) -> str:
+        """Jupyter runs magics itself, so a notebook keeps them as written if the cell needs no other edit."""
+        native = not self._script and "__magics__." in source and not re.search(r"# [%!]|__magics__\.env", source)
+        return written.strip("\n") if native and source == source_edits.as_python(written).strip("\n") else source
+
     def _add_recordings(self) -> None:
         if self._stand_ins or self._callers:
             self.data.add_calls({number: ran.record for number, ran in self._callers.items()})
@@ -161,8 +166,10 @@ class Program:
     # The setup
 
     def _setup(self) -> str:
-        body = "\n".join(part.source for part in self.parts if isinstance(part, Code))
-        used = source_edits.names_in(parse(body))
+        code = [part.source for part in self.parts if isinstance(part, Code)]
+        used = {name for part in code for name in source_edits.names_in(parse(source_edits.as_python(part)))}
+        if not any("__magics__" in part for part in code):
+            used.discard("__magics__")
         start = "\n".join(self._start(used))
         used |= source_edits.names_in(parse(start))
         sections = ["\n".join(self._imports(used)), start, "\n".join(self._stand_in_lines({*self._stand_ins}))]

@@ -23,16 +23,21 @@ import stepwell
 from stepwell.errors import InputError, NotFound
 from stepwell.util.text import digest
 from stepwell_sandbox.cell.functions import cell_functions, host_error
+from stepwell_sandbox.cell.magics import Magics
 from stepwell_sandbox.tables import load_table
 from stepwell_sandbox.wire.values import pack, unpack
 
 __all__ = [
-    "CellEnded", "InlineRecording", "Recording", "answers", "continue_as", "display", "expected_error",
-    "fix_hash_seed", "load_table", "may_end_early", "note", "run_async", "save_figures_in", "submit",
+    "CellEnded", "InlineRecording", "Recording", "__magics__", "answers", "continue_as", "display",
+    "expected_error", "fix_hash_seed", "load_table", "may_end_early", "note", "run_async", "save_figures_in",
+    "submit",
 ]  # fmt: skip
 
 answers: list[Any] = []
 """What has been submitted so far."""
+
+__magics__ = Magics()
+"""What a line such as `%time f()` calls, outside Jupyter."""
 
 _INTERPRETER_NAMES = re.compile(r"__\w+__|_+|_i+|_i?\d+")
 _open_blocks: list[list[Callable[[], None]]] = []
@@ -133,13 +138,13 @@ def _shell() -> Any:
     return getattr(builtins, "get_ipython", lambda: None)()
 
 
-def display(*values: Any, **_: object) -> None:
+def display(*values: Any, raw: bool = False, **_: object) -> None:
     """Show values richly in Jupyter, and elsewhere as text."""
     for value in values:
         if _shell():
-            importlib.import_module("IPython.display").display(value)
+            importlib.import_module("IPython.display").display(value, raw=raw)
         else:
-            print(repr(value))
+            print(next(iter(value.values()), "") if raw else repr(value))
 
 
 def save_figures_in(folder: str | os.PathLike[str]) -> Callable[..., None]:

@@ -11,27 +11,25 @@ from typing import Any
 
 from stepwell.display.plain_text import plain
 from stepwell.util.text import parse
+from stepwell_sandbox.wire.magic_syntax import MAGICS, parse_cell
 
 Edit = tuple[Any, str]
 """A node, and the text that takes its place."""
 
-_MAGIC = re.compile(r"(\s*)(%\w.*)")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 
 
 def as_python(code: str) -> str:
-    """The cell as the worker reads it, line for line, with magics as comments. Raises `SyntaxError`."""
+    """The cell as the worker reads it, line for line. A magic becomes a call, or a comment if it did nothing."""
     code = code.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    lines = (textwrap.dedent(code) if code.lstrip("\n").startswith((" ", "\t")) else code).split("\n")
-    while True:
-        try:
-            parse("\n".join(lines))
-            return "\n".join(lines)
-        except SyntaxError as error:
-            at = min((error.lineno or 1), len(lines)) - 1
-            if not (magic := _MAGIC.fullmatch(lines[at])):
-                raise
-            lines[at] = f"{magic[1]}pass  # {magic[2]}" if magic[1] else f"# {magic[2]}"
+    code = textwrap.dedent(code) if code.lstrip("\n").startswith((" ", "\t")) else code
+    with warnings.catch_warnings(action="ignore"):
+        lines = [line.removesuffix("\n") for line in parse_cell(code)[1]]
+    for at, (line, written) in enumerate(zip(lines, code.split("\n"), strict=False)):
+        if line != written and (line.strip() == "pass" or line.lstrip().startswith(f"{MAGICS}.pip(")):
+            indent = line[: len(line) - len(line.lstrip())]
+            lines[at] = f"{indent}{'pass  ' * bool(indent)}# {written.strip()}"
+    return "\n".join(lines)
 
 
 def comment(text: str, prefix: str = "# ") -> str:
@@ -141,12 +139,12 @@ def split_at(code: str, line: int) -> tuple[str, str, str]:
     return "\n".join(lines[: first - 1]), "\n".join(lines[first - 1 : last]), "\n".join(lines[last:])
 
 
-def printing_last_value(code: str) -> str:
+def wrapping_last_value(code: str, template: str) -> str:
+    """Put the last expression in the place of the `{}` in `template`."""
     match parse(code).body:
         case [*_, ast.Expr() as last]:
             text = _text(code, last)
-            argument = f"({text})" if isinstance(last.value, ast.Tuple) else text
-            return replaced(code, [(last, f"print({argument})")])
+            return replaced(code, [(last, template.format(f"({text})" if isinstance(last.value, ast.Tuple) else text))])
     return code
 
 

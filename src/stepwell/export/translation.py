@@ -1,13 +1,14 @@
 """A committed cell as code that does the same outside the worker."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from stepwell.errors import InputError
 from stepwell.export import source_edits
 from stepwell.export.timeline import RanCell
 from stepwell.schema.state import FILE_PREFIX, CellError
 from stepwell.util.text import parse
+from stepwell_sandbox.wire.usual_imports import USUAL_IMPORTS, forgotten_imports
 
 _FAILING_LINE = re.compile(r'^  File "<cell \w+>", line (\d+), in <module>', re.MULTILINE)
 _PLOTTING = frozenset(("plt", "pyplot", "sns"))
@@ -34,12 +35,25 @@ def _was_refused(error: CellError) -> bool:
 class Translator:
     """Translates the cells of a path in order. It needs all of them, since any function may call `submit`."""
 
-    def __init__(self, cells: Iterable[RanCell], free: Callable[[str], str], *, script: bool) -> None:
+    def __init__(
+        self, cells: Sequence[RanCell], given: Iterable[str], free: Callable[[str], str], *, script: bool
+    ) -> None:
         self._free = free
         self._script = script
         self.trees = {ran.number: parse(source_edits.as_python(ran.cell.code)) for ran in cells}
         self.enders = self.reaching("submit", "continue_as")
         self._modules: set[str] = set()
+        self._imports: dict[int, list[str]] = {}
+        self._read_as_last_value: set[int | None] = set()
+        bound, latest = set(given), None
+        for ran in cells:
+            tree = self.trees[ran.number]
+            unchanged = USUAL_IMPORTS.keys() - ran.cell.changes.keys()
+            self._imports[ran.number] = forgotten_imports(ran.cell.code, tree, bound | unchanged)
+            bound = {name for name in (*bound, *ran.cell.changes) if ran.cell.changes.get(name, True)}
+            if "_" in source_edits.names_in(tree) and "_" not in bound:
+                self._read_as_last_value.add(latest)
+            latest = latest if ran.cell.value is None else ran.number
 
     def reaching(self, *names: str) -> set[str]:
         found = set(names)
@@ -53,13 +67,15 @@ class Translator:
             code = self._until_error(ran, code, error)
         else:
             code = self._portable(ran, code)
+            if ran.number in self._read_as_last_value:
+                code = source_edits.wrapping_last_value(code, "(_ := {})")
             if self._script and ran.cell.value is not None and not ran.cell.images:
-                code = source_edits.printing_last_value(code)
+                code = source_edits.wrapping_last_value(code, "print({})")
             if self._ends_early(ran):
                 code = source_edits.block(f"with {self._free('may_end_early')}():", code)
         if self._script:
             code = source_edits.without_top_level_await(code, f"_cell_{ran.number}", self._free("run_async"))
-        return code.strip("\n")
+        return "\n".join([*self._imports[ran.number], code.strip("\n")])
 
     def draws(self, ran: RanCell) -> bool:
         """Whether the cell may leave a figure open, which the session would have closed."""
