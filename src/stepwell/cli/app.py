@@ -105,6 +105,7 @@ def _errors_as_one_line() -> Iterator[None]:
     except click.UsageError as error:
         more = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
         message = error.format_message()
+        more = " Put a question or a glob in quotes." * ("unexpected extra" in message) + more
         _fail(message + "." * (not message.rstrip(")").endswith((".", "?"))) + more, error.exit_code)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
@@ -120,6 +121,10 @@ def _errors_as_one_line() -> Iterator[None]:
 
 
 def _fail(message: str, status: int) -> NoReturn:
+    if ":/" in message:
+        from stepwell.sources import without_password
+
+        message = without_password(message)
     with contextlib.suppress(OSError):
         erase = "\r\x1b[K" if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else ""  # ^C, or "starting…"
         click.echo(f"{erase}stepwell: {' '.join(plain(message).split())}", err=True)

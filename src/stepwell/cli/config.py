@@ -8,14 +8,24 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from stepwell import ConfigError, Limits, MCPServer, ModelSettings, Sandbox
 from stepwell.cli import trust
 
 Layer = dict[str, Any]
 PROJECT_FILE = "stepwell.toml"
-_FROM_ENVIRONMENT = ("model", "cheap_model", "recovery_model", "mode", "previews", "profile", "store")
+_FROM_ENVIRONMENT = (
+    "model",
+    "cheap_model",
+    "recovery_model",
+    "mode",
+    "prompt",
+    "previews",
+    "attempts",
+    "profile",
+    "store",
+)
 _PREVIEWS = ("values", "schema", "off")
 
 
@@ -43,6 +53,8 @@ class Settings(_Strict):
     cheap_model: str | None = None
     recovery_model: str | None = None
     mode: Literal["fenced", "native", "tools"] | None = None
+    prompt: Literal["auto", "lean", "full"] | None = None
+    attempts: PositiveInt = 1
     previews: Literal["values", "schema", "off"] | None = None
     instructions: str | None = None
     profile: str | None = None
@@ -128,7 +140,7 @@ def _environment() -> Layer:
     def found(names: Any) -> Layer:
         return {name: value for name in names if (value := os.environ.get(f"STEPWELL_{name.upper()}", "").strip())}
 
-    layer = found(_FROM_ENVIRONMENT) | {"limits": found(Limits.model_fields)}
+    layer = found(_FROM_ENVIRONMENT) | {"limits": found(Limits.model_fields.keys() - {"prices"})}
     return checked(layer, lambda key: f"STEPWELL_{key.removeprefix('limits.').upper()}")
 
 
@@ -157,7 +169,10 @@ def restricted(project: Layer, user: Layer) -> tuple[Layer, list[str]]:
     for key, value in project.items():
         if key == "limits":
             bounds = dict(Limits()) | user.get("limits", {})
-            kept[key] = {name: new for name, new in value.items() if bounds[name] is None or new <= bounds[name]}
+            lowered = (
+                name for name in value if name != "prices" and (bounds[name] is None or value[name] <= bounds[name])
+            )
+            kept[key] = {name: value[name] for name in lowered}
             ignored += [f"limits.{name}" for name in value if name not in kept[key]]
         elif key == "approval":
             # Its "ask" comes after the user's rules, or it could stand in front of a "deny".

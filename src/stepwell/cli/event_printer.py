@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -11,8 +12,10 @@ from stepwell import events
 from stepwell.cli import figures
 from stepwell.cli.streams import ReplyStream, TextStream, prose_stream
 from stepwell.display.bundles import undrawn
+from stepwell.display.changes import changes_text, written_files
 from stepwell.display.plain_text import counted, one_line, spelled
 from stepwell.display.screen import Screen
+from stepwell.util.text import listed
 
 if TYPE_CHECKING:
     from stepwell.schema.state import Display, Table
@@ -33,13 +36,15 @@ class EventPrinter:
         self.model_lines: int | None = _MODEL_LINES
         self.reply_text = ""
         """The model's latest reply, as it was shown."""
+        self.save_command = ""
+        """If it is set, a cell that writes a file is followed by a line that names this command."""
         self.pipe_closed = False
         self.on_pipe_closed: Callable[[], None] = lambda: None
         self.own_lines = own_lines
         self._live = live
         self._reply = ReplyStream(err)
         self._reasoning = prose_stream(err, "dim italic")
-        self._requests = 0
+        self._requests = self._attempts = 0
         self._draft_due, self._draft_seconds = False, 0.0
         self._cell = events.CellStarted(code="")
         self._displays = 0
@@ -90,6 +95,16 @@ class EventPrinter:
                 self._waiting("running…")
             case events.CallFinished() if not event.cell and event.call.name != "python":
                 self.err.line(f"← {one_line(event.text[:300])}", "dim" if event.outcome == "ok" else "red")
+            case events.TurnStarted():
+                self._attempts = event.attempts
+            case events.AttemptStarted():
+                self.err.line(
+                    f"Attempt {event.number}" + f" of at most {self._attempts}" * (self._attempts > 1), "cyan"
+                )
+            case events.AttemptChosen():
+                self.reply_text = ""  # The latest reply may be that of another attempt.
+                agreed, tried = round(event.agreement * len(event.ends)), len(event.ends)
+                self.err.line(f"Going on from attempt {event.number}; {agreed} of {tried} gave its answer.", "cyan")
             case events.ContextReset(cause="compaction"):
                 self.err.note("Older steps were summarised, to fit the model's window.")
 
@@ -231,6 +246,12 @@ class EventPrinter:
             self.err.line(error.traceback or f"{error.type}: {error.message}", "red")
         if event.undone and not stopped and self._cell.author != "host":
             self.err.note(f"The cell was undone, with its changes to {', '.join(event.undone)}.")
+        if event.commit and self._cell.author == "model" and (line := changes_text(event.commit.variables)):
+            self.err.note(line)
+        if self.save_command and (files := written_files(event)):
+            self.err.note(
+                f"Wrote {listed(files, 5)} in the session; `{self.save_command} {shlex.quote(files[0])}` copies it here."
+            )
         for notice in (*event.output.warnings, *event.notices):
             self.err.warn(str(notice))
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,16 +16,27 @@ from stepwell.cli import config
 from stepwell.cli.approval_prompt import ApprovalPrompt
 from stepwell.cli.config import Layer, Settings
 from stepwell.cli.event_printer import EventPrinter, warnings_on
+from stepwell.display.plain_text import one_line
 from stepwell.display.screen import stderr
 from stepwell.models import resolve_model
+from stepwell.sources import locked, with_password, without_password
 
 F = TypeVar("F", bound=Callable[..., Any])
 LATEST = "latest"
 _LIMITS = ("steps", "tokens", "cost", "turn_seconds", "cell_seconds", "memory_mb")
-_PLAIN = ("model", "cheap_model", "mode", "profile", "instructions", "store")
+_PLAIN = ("model", "cheap_model", "mode", "prompt", "attempts", "profile", "instructions", "store")
 _FOLDER = click.Path(file_okay=False, path_type=Path)
+_DATA_HELP = "Load a file, a folder, a quoted glob or a database URL as a variable. Repeatable."
 _ROLES = ("model", "cheap_model", "recovery_model")
 
+
+def _price(context: click.Context, option: click.Parameter, text: str | None) -> tuple[float, ...] | None:
+    if text is not None and not re.fullmatch(r"\d*\.?\d+(, ?\d*\.?\d+){1,2}", text):
+        raise click.BadParameter("write the prices of input, output and, if you like, cached input, as in 3,15,0.3.")
+    return None if text is None else tuple(map(float, text.split(",")))
+
+
+attempts_flag = click.option("--attempts", metavar="N", help="Try each question up to N times, and take the vote.")
 session_argument = click.argument("session", default=LATEST)
 store_flag = click.option("--store", metavar="DIR", help="The store's folder.")
 unconfined_flag = click.option("--unconfined", is_flag=True, help="Run cells with all of your rights.")
@@ -34,12 +46,15 @@ resume_flag = click.option(
     "--resume", "-r", is_flag=False, flag_value=LATEST, metavar="[ID]", help="Go on with this session, or the latest."
 )
 _SESSION_FLAGS = (
-    click.option("--data", "-d", multiple=True, metavar="[NAME=]FILE", help="Load a table as a variable. Repeatable."),
+    click.option("--data", "-d", multiple=True, metavar="[NAME=]SOURCE", help=_DATA_HELP),
     click.option("--file", "-f", multiple=True, metavar="PATH", help="Let cells read a file or folder. Repeatable."),
     store_flag,
     click.option("--model", "-m", metavar="PROVIDER:NAME", help="The model; `stepwell doctor` lists providers."),
     click.option("--cheap-model", metavar="PROVIDER:NAME", help="For sub-queries, summaries and titles."),
     click.option("--mode", type=click.Choice(["fenced", "native", "tools"]), help="How the model hands over code."),
+    click.option(
+        "--prompt", type=click.Choice(["auto", "lean", "full"]), help="The system prompt; lean suits small models."
+    ),
     click.option("--instructions", metavar="TEXT", help="Add to the system prompt."),
     click.option("--profile", metavar="NAME", help="Remember and learn under this name."),
     click.option("--skills", multiple=True, metavar="DIR|URL", help="Offer skills or a rulebook. Repeatable."),
@@ -48,6 +63,7 @@ _SESSION_FLAGS = (
     click.option("--steps", metavar="N", help="Limit the model's replies for one question."),
     click.option("--tokens", metavar="N", help="Limit the tokens for one question."),
     click.option("--cost", metavar="USD", help="Limit the cost of one question."),
+    click.option("--price", metavar="IN,OUT", callback=_price, help="The model's USD for a million tokens in and out."),
     click.option("--turn-seconds", metavar="N", help="Limit the time for one question."),
     click.option("--cell-seconds", metavar="N", help="Limit the time for one cell."),
     click.option("--memory-mb", metavar="N", help="Limit the memory of cells."),
@@ -129,7 +145,14 @@ def named_file(text: str) -> tuple[str | None, str]:
 def session_arguments(flags: Mapping[str, Any], resume: str | None, warn: Callable[[str], None]) -> dict[str, Any]:
     """The arguments of `Session`, or with `resume` of `Session.resume`, from flags, environment and settings files."""
     chosen = config.load(_layer(flags), warn)
-    return (_resuming(prefix_of(resume), _layer(flags), chosen) if resume else _starting(chosen)) | {
+    arguments = _resuming(prefix_of(resume), _layer(flags), chosen) if resume else _starting(chosen)
+    if price := flags.get("price"):
+        logged = stepwell.Transcript(arguments["id"], store=chosen.store).options if resume else chosen
+        limits, model = arguments.get("limits", logged.limits), resolve_model(arguments.get("model") or logged.model)
+        arguments["limits"] = stepwell.Limits(
+            **limits.model_dump(exclude_unset=True) | {"prices": dict(limits.prices) | {model.name: price}}
+        )
+    return arguments | {
         "store": chosen.store,
         "data": _data(flags["data"]) or None,
         "files": flags.get("file") or None,
@@ -159,10 +182,22 @@ def opened(
 ) -> Iterator["stepwell.Session"]:
     """Open a session that prints its events and asks for approval on the terminal."""
     screen = stderr() if printer.err.is_quiet else printer.err
+    if resume and sys.stdin.isatty() and sys.stderr.isatty():
+        flags = {**flags, "data": (*flags["data"], *_ask_for_passwords(resume, flags))}
     terminal = {"approve": ApprovalPrompt(printer).ask, "observers": [printer]}
     with warnings_on(screen), open_session(flags, resume, screen.warn, asks=asks, **terminal) as session:
         printer.on_pipe_closed = session.cancel
         yield session
+
+
+def _ask_for_passwords(session: str, flags: Mapping[str, Any]) -> Iterator[str]:
+    """The log holds no password. Yield the URL of each database that still needs one, with what the user types."""
+    store = config.load(_layer(flags), lambda _: None).store
+    given = {without_password(named_file(text)[1]) for text in flags["data"]}
+    for url in locked(stepwell.Transcript(prefix_of(session), store=store).events):
+        question = f"Password for {one_line(url)} (Enter skips it)"
+        if url not in given and (typed := click.prompt(question, "", hide_input=True, show_default=False, err=True)):
+            yield with_password(url, typed)
 
 
 @contextlib.contextmanager
@@ -178,19 +213,19 @@ def _data(given: Sequence[str]) -> list[str | dict[str, str]]:
     pairs = [named_file(text) for text in given]
     names = [name for name, _ in pairs if name]
     if twice := [name for name in names if names.count(name) > 1]:
-        raise stepwell.ConfigError(f"--data names two files {twice[0]}; give each a name of its own, as NAME=FILE")
+        raise stepwell.ConfigError(f"--data names two files {twice[0]}; give each a name of its own, as NAME=SOURCE")
     # Named ones come first, so that a name made from a file's cannot take theirs.
     return [*({name: path} for name, path in pairs if name), *(path for name, path in pairs if not name)]
 
 
 def _starting(chosen: Settings) -> dict[str, Any]:
-    names = (*_ROLES, "mode", "previews", "instructions", "profile", "skills", "limits", "sandbox")
+    names = (*_ROLES, "mode", "prompt", "previews", "instructions", "profile", "skills", "limits", "sandbox")
     return {name: getattr(chosen, name) for name in names} | {"settings": chosen.model_settings}
 
 
 def _resuming(prefix: str | None, flags: Layer, chosen: Settings) -> dict[str, Any]:
     """A session keeps its own options. Flags change them; other settings only name a model where it has none."""
-    arguments = {name: value for name, value in flags.items() if name not in ("limits", "sandbox")}
+    arguments = {name: value for name, value in flags.items() if name not in ("limits", "sandbox", "attempts")}
     arguments |= {"id": prefix, "sandbox": flags["sandbox"].get("confinement")}
     offered = {role: name for role in _ROLES if (name := getattr(chosen, role)) and role not in flags}
     if offered or flags["limits"]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-_IN_CELLS = ("display", "load_table", "history", "llm_query", "llm_query_batch", "spawn")
+_IN_CELLS = ("display", "load_table", "history", "llm_query", "llm_query_batch", "spawn", "sql")
 _TOKENS = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|(?P<quote>['"])(?P<open>.*)$""")
 _ATTRIBUTE = re.compile(r"(?P<owner>\w+|[\])])\.(?P<start>\w*)$")
 _WORD = re.compile(r"\w*$")

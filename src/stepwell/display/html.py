@@ -29,7 +29,7 @@ _NUMBER = re.compile(r"[-+(]?[$€£¥]?[-+]?[\d.,]+(e[-+]?\d+)?[%)]?|nan|NaN|No
 
 def cell_html(cell: "Cell", chart_url: str | None = None) -> str:
     """All that a cell showed and changed, with its style sheet. `charts.chart_frame` explains `chart_url`."""
-    return fragment(_macros().outputs(cell, chart_url) + _macros().changes(cell))
+    return fragment(_macros().outputs(cell, chart_url, (), 500) + _macros().changes(cell))
 
 
 def result_html(result: "Result", chart_url: str | None = None) -> str:
@@ -37,9 +37,14 @@ def result_html(result: "Result", chart_url: str | None = None) -> str:
     return fragment(_macros().result(result, chart_url))
 
 
-def outputs_html(cell: "Cell", chart_url: str | None = None) -> Markup:
-    """What a cell printed and displayed, with its error, warnings and notices."""
-    return Markup(_macros().outputs(cell, chart_url))
+def outputs_html(cell: "Cell", chart_url: str | None = None, *, lines: int = _LINES) -> Markup:
+    """What a cell printed and displayed, with its error, warnings and notices. Each text keeps `lines` lines."""
+    return Markup(_macros().outputs(cell, chart_url, (), lines))
+
+
+def output_html(part: str | Display, chart_url: str | None = None, *, lines: int = _LINES) -> Markup:
+    """One item of `cell.parts`."""
+    return Markup(_macros().output(part, chart_url, lines))
 
 
 def answer_html(result: "Result") -> Markup:

@@ -20,7 +20,7 @@ from stepwell.log import View
 from stepwell.store import Store
 from stepwell.util.text import clip, parse
 
-_FUNCTIONS = ("__magics__", "continue_as", "display", "load_table", "note", "submit")
+_FUNCTIONS = ("__magics__", "continue_as", "display", "load_table", "note", "sql", "submit")
 _HELPERS = "CellEnded InlineRecording Recording expected_error fix_hash_seed may_end_early run_async save_figures_in"
 _RECORDED = ("history", "llm_query", "llm_query_batch", "spawn")
 _PANDAS = """\

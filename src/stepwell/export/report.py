@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import PurePath
 
 from stepwell.agent.results import Cell, Result
 from stepwell.display import charts
@@ -61,12 +62,15 @@ class ReportPage:
 def report(timeline: Timeline, *, code: bool = True) -> str:
     page, templates = ReportPage(timeline), environment()
     path = timeline.view.path
+    inputs = [entry for entry in timeline.entries if isinstance(entry, InputAdded)]
     body = templates.get_template("report.html").render(
         page=page,
         code=code,
         date=path[-1].time,
         models=dict.fromkeys(event.model for event in path if isinstance(event, ModelFinished)),
-        inputs=[entry for entry in timeline.entries if isinstance(entry, InputAdded)],
+        inputs=inputs,
+        source_name=_source_name,
+        source_names=map(_source_name, inputs),
         day=_day,
         modified=lambda added: _day(datetime.fromtimestamp(added.mtime_ns / 1e9, UTC)) if added.mtime_ns else "",
         spelled=spelled,
@@ -92,6 +96,19 @@ def report(timeline: Timeline, *, code: bool = True) -> str:
         chart_pages={name: charts.chart_page(name) for name in renderers},
         chart_script=_CHART_SCRIPT,
     )
+
+
+def _source_name(added: InputAdded) -> str:
+    """Name an input without the folders above it, which say more about the author's machine than about the data."""
+    name = PurePath(added.path.partition("?")[0]).name
+    match added.origin:
+        case "database":
+            return f"{name} ({added.path.partition(':')[0].partition('+')[0]} database)"
+        case "frame":
+            return f"{added.variable or added.name} (given by a program)"
+        case "folder":
+            return f"{name}/{added.pattern}"
+    return added.name
 
 
 def _day(time: datetime) -> str:

@@ -24,13 +24,13 @@ from stepwell.errors import InputError, NotFound
 from stepwell.util.text import digest
 from stepwell_sandbox.cell.functions import cell_functions, host_error
 from stepwell_sandbox.cell.magics import Magics
-from stepwell_sandbox.tables import load_table
+from stepwell_sandbox.tables import host, load_table, sql
 from stepwell_sandbox.wire.values import pack, unpack
 
 __all__ = [
     "CellEnded", "InlineRecording", "Recording", "__magics__", "answers", "continue_as", "display",
     "expected_error", "fix_hash_seed", "load_table", "may_end_early", "note", "run_async", "save_figures_in",
-    "submit",
+    "sql", "submit",
 ]  # fmt: skip
 
 answers: list[Any] = []
@@ -208,6 +208,7 @@ class Recording:
         self._cell = 0
         self._taken: dict[str, int] = {}
         self._lock = threading.Lock()
+        host.call = self.call  # A query of a database is answered from the recording, like any other call.
 
     def new_workspace(self, *, modules: bool = False) -> None:
         """Work in a new, empty folder under `runs`, so that no run sees or replaces the files of another.

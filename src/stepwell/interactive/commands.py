@@ -41,7 +41,7 @@ def _variables(shell: Shell, name: str | None = None) -> None:
         if name not in found:
             raise NotFound(f"There is no variable {name}; {shell.prefix}vars lists them.")
         head = ", ".join(filter(None, (found[name].type, found[name].size)))
-        shell.out.line("\n".join(filter(None, (head, found[name].shape, found[name].preview))))
+        shell.out.line("\n".join(filter(None, (head, found[name].shape, found[name].profile, found[name].preview))))
     elif found:
         rows = [(key, v.type, v.size, ", ".join(v.columns) or v.preview[:200] or v.shape) for key, v in found.items()]
         shell.out.table(("name", "type", "size", "holds"), rows)
@@ -49,7 +49,7 @@ def _variables(shell: Shell, name: str | None = None) -> None:
         shell.out.line("There are no variables yet.")
 
 
-@_command("load FILE [NAME] [OPTION=VALUE]", "Load a table into a variable")
+@_command("load SOURCE [NAME] [OPTION=VALUE]", "Load a file, folder, glob or database URL into a variable")
 def _load(shell: Shell, path: str, *words: str) -> None:
     names = [word for word in words if "=" not in word]
     if len(names) > 1:

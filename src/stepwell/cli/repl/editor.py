@@ -22,6 +22,7 @@ from stepwell.cli.repl.terminal_shell import TerminalShell
 from stepwell.cli.trust import user_folder
 from stepwell.display.plain_text import one_line
 from stepwell.interactive import entries
+from stepwell.sources import without_password
 
 _ASKING = f"{entries.QUESTION} "
 _INDENT = "    "
@@ -176,4 +177,9 @@ def _history(shell: TerminalShell) -> History:
     except OSError as error:
         shell.err.warn(f"What you type is not kept for next time: {path}: {error.strerror}.")
         return InMemoryHistory()
-    return FileHistory(path)
+    return _HistoryFile(path)
+
+
+class _HistoryFile(FileHistory):
+    def store_string(self, string: str) -> None:
+        super().store_string(without_password(string))

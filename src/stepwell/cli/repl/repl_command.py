@@ -19,6 +19,7 @@ from stepwell.display.screen import stderr, stdout
 from stepwell.interactive import commands, entries
 from stepwell.interactive.shell import UNFINISHED
 from stepwell.models import resolve_model
+from stepwell.sources import is_url, without_password
 from stepwell.util.text import listed
 
 _OWN_LINES = 2000
@@ -35,6 +36,7 @@ def repl(resume: str | None, **flags: Any) -> None:
     # One screen, where both streams are one terminal, keeps track of where its line ends.
     err = out if interactive and sys.stderr.isatty() else stderr()
     printer = EventPrinter(out, err, own_lines=_OWN_LINES if interactive else None)
+    printer.save_command = "/save"
     if interactive:
         out.line(f"stepwell {__version__}", "bold")
         out.note("Type Python, or begin with ? to ask the model. /help lists commands.")
@@ -100,7 +102,7 @@ def _serve(shell: TerminalShell, typed: Iterator[str], interactive: bool) -> Non
         except BrokenPipeError:
             raise
         except (StepwellError, OSError) as error:
-            shell.err.say(error_text(error), "red")
+            shell.err.say(without_password(error_text(error)), "red")
         except Exception:
             if not interactive:
                 raise
@@ -119,6 +121,8 @@ def _perform(shell: TerminalShell, entry: str) -> None:
         shell.ask(text[1:].strip())
     elif text.startswith(entries.COMMAND):
         commands.perform(shell, text, REPL_COMMANDS)
+    elif is_url(text):  # As a cell, it would be logged with its password.
+        raise StepwellError("To connect to a database, write /load and then its URL.")
     elif text:
         shell.run(textwrap.dedent(entry).strip())
 

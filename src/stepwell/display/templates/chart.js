@@ -3,9 +3,9 @@
   const target = document.getElementById("chart");
   const say = (text) => { document.getElementById("message").textContent = text; };
   const offline = "This chart needs a map, an image or data from an address, and charts may load nothing.";
-  new ResizeObserver(() => {
-    parent.postMessage({ stepwellChartHeight: Math.ceil(document.documentElement.getBoundingClientRect().height) }, "*");
-  }).observe(document.documentElement);
+  const page = document.documentElement;
+  const tellHeight = () => parent.postMessage({ stepwellChartHeight: Math.ceil(page.getBoundingClientRect().height) }, "*");
+  new ResizeObserver(tellHeight).observe(page);
   // A link in a label would take the frame, and the data in its address, elsewhere.
   for (const kind of ["click", "auxclick"]) {
     addEventListener(kind, (event) => event.target.closest("a:not([download])") && event.preventDefault(), true);
@@ -33,4 +33,5 @@
   } catch (error) {
     if (!document.getElementById("message").textContent) say(`This chart cannot be drawn: ${error.message}`);
   }
+  tellHeight(); // Observers rest while the frame is out of view, but it may still be printed.
 })();
