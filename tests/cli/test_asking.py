@@ -58,9 +58,11 @@ def test_resume_does_not_swallow_the_question_and_keeps_the_sessions_own_options
     server = model(cell("submit(x + 1)"))
     stepwell("run", "-c", "x = 41", "--cell-seconds", "7", "--allow-import", "ctypes")
     monkeypatch.setenv("STEPWELL_MODEL", "openai-chat:other")
-    assert stepwell("ask", "--steps", "9", "--allow-import", "gc", "--resume", "And one more?").stdout == "42\n"
+    more = ("--price", "3,15", "--prompt", "lean")
+    assert stepwell("ask", *more, "--steps", "9", "--allow-import", "gc", "--resume", "And one more?").stdout == "42\n"
     options = Transcript().options
     assert (options.limits.cell_seconds, options.limits.steps) == (7, 9)
+    assert (options.prompt, options.limits.prices) == ("lean", (("openai-chat:test", (3, 15)),))
     assert options.sandbox.allow_imports == ("ctypes", "gc")
     assert server.bodies[0]["model"] == "test"
     assert len(open_store().sessions()) == 1
@@ -121,6 +123,8 @@ def test_without_a_terminal_a_call_waits_for_approval(model, user_settings, fold
         (["ask", "--bogus"], 2, "--bogus"),
         (["gc", "--older-than", "nan"], 2, "number of days"),
         (["--store", SALES, "sessions"], 1, "sales.csv"),
+        (["ask", "Hm?", "--price", "3"], 2, "3,15"),
+        (["ask", "Hm?", "sqlite://ana:hush@/shop"], 2, "(sqlite://ana@/shop). Put a question or a glob in quotes"),
         (["sesions"], 2, "stepwell sessions"),
     ],
 )
@@ -155,6 +159,14 @@ def test_any_file_name_gives_a_variable_beside_a_named_table():
     data = ("-d", "2024 Q1.csv", "-d", "class.csv", "-d", "x.csv", "-d", "x=other.csv")
     code = "[int(t.n[0]) for t in (table_2024_Q1, class_data, x_2, x)]"
     assert stepwell("run", "-c", code, *data).stdout == "[0, 1, 2, 3]\n"
+
+
+def test_a_glob_is_one_table_and_a_slip_in_the_data_is_told():
+    for month in ("jan", "feb"):
+        Path(f"{month}.csv").write_text("status,n\npaid,1\npaid,2\n")
+    code = "print(orders.n.sum())\nnone = orders[orders.status == 'Paid']"
+    result = stepwell("run", "-c", code, "--data", "orders=*.csv")
+    assert result.stdout == "6\n" and "matched none of 4 rows" in result.stderr
 
 
 def test_saved_files_replace_nothing_of_the_users():

@@ -7,7 +7,7 @@ from support.commands import CTRL_C, SALES, SHIFT_TAB, TAB, UP, Terminal, cell, 
 
 
 def test_an_analyst_and_the_model_share_variables_on_a_terminal(model):
-    model("Adding up.\n" + cell("best = sales.groupby('region').revenue.sum().idxmax()"), "It is West.")
+    model("Adding up.\n" + cell("best = sales.groupby('region').revenue.sum().idxmax()"), "It is **West**.")
     with Terminal("--data", SALES) as terminal:
         terminal.prompt()
         assert "Python · openai-chat:test · 0 tokens" in terminal.text
@@ -19,13 +19,18 @@ def test_an_analyst_and_the_model_share_variables_on_a_terminal(model):
         terminal.until_typed("sales['revenue")
         assert terminal.enter("'].size") == "24"
 
+        terminal.press("sales.date.dt.day_na" + TAB)
+        terminal.until_typed("sales.date.dt.day_name")
+        assert terminal.enter("()[0]") == "'Monday'"
+        assert "/load" in terminal.enter("postgresql://ana:hush-hush@/shop")
+
         shown = terminal.enter("for n in (1, 2):\rdisplay(sales.units[:n])\r")
         assert shown.startswith("...     display(") and shown.count("╭") == 2
 
         terminal.press(SHIFT_TAB)
         terminal.until("question · ")
         shown = terminal.enter("which region sold most")
-        assert shown.count("It is West.") == shown.count("│ best = ") == 1
+        assert shown.count("It is West.") == shown.count("Changed best = 'West'.") == shown.count("│ best = ") == 1
         assert re.search(r"question · openai-chat:test · [1-9][\d,]* tokens", terminal.text)
         terminal.press(SHIFT_TAB)
         assert terminal.enter("best") == "'West'"
@@ -50,6 +55,7 @@ def test_an_analyst_and_the_model_share_variables_on_a_terminal(model):
         assert terminal.leave() == 0
     history = Path(os.environ["XDG_DATA_HOME"], "stepwell", "history")
     assert "? which region sold most" in history.read_text()
+    assert "ana@/shop" in history.read_text() and "hush" not in history.read_text()
     assert history.stat().st_mode & 0o077 == 0
 
 
@@ -112,6 +118,7 @@ def test_tables_come_in_and_variables_files_and_figures_go_out():
     result = stepwell(stdin=typed)
     assert '"code": "7"' in Path("out/t.json").read_text()
     assert Path("a.txt").read_text() == "hi"
+    assert "Wrote a.txt in the session; `/save a.txt` copies it here." in result.stderr
     assert "a.txt\nfigure-1.png\n" in result.stdout
     named = Path(re.search("Figure: (.*)", result.stderr)[1])
     assert named.read_bytes() == Path("chart.png").read_bytes() and named.read_bytes().startswith(b"\x89PNG")

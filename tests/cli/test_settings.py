@@ -49,6 +49,8 @@ def test_flags_beat_the_environment_which_beats_the_project_which_beats_the_user
         ("sandbox.policy = false", "sandbox.policy"),
         ("sandbox.allow_imports = ['ctypes']", "sandbox.allow_imports"),
         ("limits.cost = 100", "limits.cost"),
+        ("limits.prices = {'a:b' = [0, 0]}", "limits.prices"),
+        ("attempts = 9", "attempts"),
         ("limits.memory_mb = 100000", "limits.memory_mb"),
         ("model_settings.max_tokens = 100000", "model_settings.max_tokens"),
         ("approval.send = 'allow'", "approval.send"),

@@ -249,9 +249,8 @@ class EventPrinter:
         if event.commit and self._cell.author == "model" and (line := changes_text(event.commit.variables)):
             self.err.note(line)
         if self.save_command and (files := written_files(event)):
-            self.err.note(
-                f"Wrote {listed(files, 5)} in the session; `{self.save_command} {shlex.quote(files[0])}` copies it here."
-            )
+            command = f"{self.save_command} {shlex.quote(files[0])}"
+            self.err.note(f"Wrote {listed(files, 5)} in the session; `{command}` copies it here.")
         for notice in (*event.output.warnings, *event.notices):
             self.err.warn(str(notice))
 

@@ -6,7 +6,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion, Path
 from prompt_toolkit.document import Document
 
 from stepwell.cli.repl.terminal_shell import REPL_COMMANDS, TerminalShell
-from stepwell.display.completion import complete, matching
+from stepwell.display.completion import complete_python, complete_question, matching
 from stepwell.display.plain_text import one_line
 from stepwell.interactive.entries import COMMAND, is_python
 
@@ -19,7 +19,7 @@ class EntryCompleter(Completer):
         text, cursor, session = document.text_before_cursor.lstrip(), document.cursor_position, self._shell.session
         name, *words = text[1:].split(" ")
         if not text.startswith(COMMAND):
-            found = complete(document.text, cursor, session.variables(), prose=not is_python(text))
+            found = (complete_python if is_python(text) else complete_question)(session, document.text_before_cursor)
         elif not words:
             found = matching(name, {name: command.summary for name, command in REPL_COMMANDS.items()}, cursor)
         elif name in ("rewind", "fork"):
