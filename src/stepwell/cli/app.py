@@ -26,6 +26,7 @@ _SECTIONS = {
     },
     "Serve": {
         "mcp": ("mcp_command", "Serve a session to an MCP client."),
+        "kernel": ("kernel_command", "Install the Jupyter kernel."),
     },
     "Inspect": {
         "sessions": ("inspection", "List sessions."),
