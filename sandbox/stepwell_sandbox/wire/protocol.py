@@ -12,7 +12,7 @@ KINDS: dict[str, type["WireMessage"]] = {}
 
 
 @dataclass_transform()
-@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+@dataclasses.dataclass(init=False, eq=False, repr=False, kw_only=True)
 class WireMessage:
     """Subclasses are dataclasses, sent as a frame's header. `id` pairs a worker's question with its answer."""
 
@@ -21,7 +21,12 @@ class WireMessage:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        KINDS[cls.__name__] = dataclasses.dataclass(cls, eq=False, repr=False)
+        # Generating a docstring and methods for each class would slow every start.
+        cls.__doc__ = cls.__doc__ or cls.__name__
+        KINDS[cls.__name__] = dataclasses.dataclass(cls, init=False, eq=False, repr=False)
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        vars(self).update(zip(self.__match_args__, values, strict=False), **named)
 
     def header(self) -> Fields:
         return {"kind": type(self).__name__, **vars(self)}
