@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from stepwell.schema.settings import Limits, ModelSettings, Sandbox
     from stepwell.session.async_session import AsyncSession
     from stepwell.session.blocking import Session
-    from stepwell.session.replaying import ReplayReport
+    from stepwell.session.provenance import Lineage
+    from stepwell.session.replay.replay_report import ReplayReport
     from stepwell.session.transcript import Transcript
     from stepwell.store import Store, open_store
     from stepwell.tools import MCPServer, tool
@@ -36,9 +37,10 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AsyncSession", "Cell", "ConfigError", "ConfinementError", "Hooks", "Image", "InputError", "Lazy", "Limits",
-    "MCPServer", "Message", "ModelError", "ModelSettings", "NoAnswer", "NotFound", "Profile", "ReplayReport",
-    "Result", "Rulebook", "Sandbox", "ScriptedModel", "Session", "SessionBusy", "Skills", "StepwellError", "Store",
-    "StoreError", "ToolCall", "ToolError", "Transcript", "TransferError", "Usage", "WorkerError", "open_store", "tool",
+    "Lineage", "MCPServer", "Message", "ModelError", "ModelSettings", "NoAnswer", "NotFound", "Profile",
+    "ReplayReport", "Result", "Rulebook", "Sandbox", "ScriptedModel", "Session", "SessionBusy", "Skills",
+    "StepwellError", "Store", "StoreError", "ToolCall", "ToolError", "Transcript", "TransferError", "Usage",
+    "WorkerError", "open_store", "tool",
 ]  # fmt: skip
 
 # Names load on first use, so that `stepwell --help` and a short script pay only for what they touch.
@@ -50,8 +52,9 @@ _HOMES = {
     "models": "ScriptedModel",
     "session.blocking": "Session",
     "session.async_session": "AsyncSession",
-    "session.replaying": "ReplayReport",
+    "session.replay.replay_report": "ReplayReport",
     "agent.results": "Cell Result",
+    "session.provenance": "Lineage",
     "session.transcript": "Transcript",
     "schema.settings": "Limits ModelSettings Sandbox",
     "store": "Store open_store",
@@ -68,3 +71,8 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return list(__all__)
+
+
+def load_ipython_extension(ipython: Any) -> None:
+    """Add the magic `%%ask` to an IPython kernel. `%load_ext stepwell` calls this."""
+    import_module("stepwell.cli.kernel_command").add_magics(ipython)

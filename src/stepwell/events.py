@@ -9,7 +9,7 @@ from pydantic import Field
 from stepwell.messages import Image, Message, ToolCall, ToolSpec, Usage
 from stepwell.schema.record import Record
 from stepwell.schema.settings import Limits, ModelSettings, ModeName, OnError, Previews, PromptName, Sandbox
-from stepwell.schema.state import Blob, Commit, Display, Output, Table
+from stepwell.schema.state import Blob, Commit, Dependencies, Display, Output, Table
 
 Status = Literal["finished", "paused", "limit", "stalled", "cancelled", "aborted"]
 Purpose = Literal["step", "query", "summary", "title", "reflection", "vote"]
@@ -145,6 +145,14 @@ class CellStarted(Logged):
     call: str | None = None
     """The call that this cell answers."""
     on_error: OnError = "undo"
+    step: str | None = None
+    """For a cell that an edit or a replay carried over: the id by which snapshots know it."""
+    ran_again: bool = False
+    """Whether an edit or a replay ran it, rather than only applying what it had committed."""
+    edited: bool = False
+    """Whether the user replaced its code."""
+    outdated: str = ""
+    """For a cell that was carried over, why its code no longer fits the data."""
 
 
 class Frame(Record):
@@ -171,6 +179,7 @@ class CellFinished(Logged):
     suspended: bool = False
     """A pause or the end of the host undid the cell, and `proceed` runs it again."""
     seconds: float = 0
+    dependencies: Dependencies | None = None
 
 
 class PrefixSet(Logged):
@@ -252,6 +261,8 @@ class TurnEnded(Logged):
     reason: str = ""
     text: str = ""
     answer: Blob | None = None
+    stale: str = ""
+    """For a turn that an edit or a replay carried over, why its answer no longer holds."""
 
 
 class ModelStarted(Logged):
@@ -277,6 +288,8 @@ class ModelFinished(Logged):
     error: str | None = None
     key: str | None = None
     """For a sub-query, a digest of what was asked."""
+    reused: bool = False
+    """Carried over by an edit or a replay; no request was made."""
 
 
 class CallDecided(Logged):

@@ -1,53 +1,182 @@
-"""Whether code stands behind an answer, or only the model's word."""
+"""Whether an answer was computed from the inputs, or is only the model's word."""
 
 import ast
-import re
 from collections.abc import Iterator
-from decimal import Decimal
+from dataclasses import dataclass, field
+from functools import cached_property
 
+from stepwell.events import TurnEnded
 from stepwell.log import CellRecord, View
-from stepwell.util.text import parse
+from stepwell.log.lineage import typed
+from stepwell.log.lineage.access import ANSWER, OUTPUT
+from stepwell.log.lineage.copying import holds
+from stepwell.log.lineage.figures import Figure, figures_in
+from stepwell.log.lineage.shown import Shown, said, shown_until
+from stepwell.log.lineage.statements import Statement
+from stepwell.log.lineage.typed import Literal
+from stepwell.log.lineage.unnamed import outside_paths
+from stepwell.log.lineage.versions import Version
+from stepwell.schema.state import FILE_PREFIX
 
-_NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e[-+]?\d{1,3})?")
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
+_MOST_FIGURES = 1000
+_MOST_HOPS = 20
 
 
-def doubt(cells: list[CellRecord], view: View) -> str:
-    """Why the answer that these cells led to counts as not computed; empty if it was."""
+@dataclass
+class Verdict:
+    doubt: str = ""
+    """Why the answer counts as not computed; empty if it was."""
+    unsupported: list[str] = field(default_factory=list)
+    versions: list[Version] = field(default_factory=list)
+    """What the answer rests on directly."""
+    copied_from: list[Shown] = field(default_factory=list)
+    """The texts that showed the figures which the model typed."""
+
+
+def judge(view: View, cells: list[CellRecord], ended: TurnEnded) -> Verdict:
+    """For the turn that ran `cells`, which is the latest of `view`."""
+    evidence = _Evidence(view, cells, ended.id)
+    answer = next((cell for cell in reversed(cells) if ended.answer and cell.finished.answer == ended.answer), None)
+    verdict = (
+        evidence.of_value(view.graph.nodes[answer.started.id].writes[ANSWER]) if answer else evidence.of_prose(ended)
+    )
     if not any(cell.finished.output.error is None for cell in cells):
-        return "no cell succeeded" if cells else "no cell ran"
-    typed = _typed_numbers(cells[-1].started.code) if cells[-1].finished.answer else []
-    shown = set(_shown_numbers(view)) if typed else set()
-    for number in typed:
-        slack = Decimal(5).scaleb(int(number.as_tuple().exponent) - 1)  # It may have been rounded.
-        if not any(abs(number - other) <= slack for other in shown):
-            return f"the model typed {number:.28g} into submit, and no output had shown it"
-    return ""
+        verdict.doubt = "no cell succeeded" if cells else "no cell ran"
+    verdict.doubt = ended.stale or verdict.doubt
+    return verdict
 
 
-def _typed_numbers(code: str) -> list[Decimal]:
-    """Those of a literal that the cell submits whatever happens. One that a branch picks is computed."""
-    try:
-        tree = parse(code)
-        [name] = [node for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id == "submit"]
-        [call] = [
-            line.value
-            for line in tree.body
-            if isinstance(line, ast.Expr) and isinstance(line.value, ast.Call) and line.value.func is name
-        ]
-        [literal] = [*call.args, *(keyword.value for keyword in call.keywords)]
-        ast.literal_eval(literal)
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        return []
-    values = [node.value for node in ast.walk(literal) if isinstance(node, ast.Constant)]
-    numbers = [Decimal(repr(value)) for value in values if type(value) is float]
-    numbers += [Decimal(value) for value in values if type(value) is int]
-    return [number for number in numbers if number.is_finite()]
+class _Evidence:
+    def __init__(self, view: View, cells: list[CellRecord], end: str) -> None:
+        self._view = view
+        self._end = end
+        nodes = [view.graph.nodes[cell.started.id] for cell in cells]
+        self._outputs = [node.writes[OUTPUT] for node in nodes if OUTPUT in node.writes]
+        self._doubts: dict[Version, str] = {}
+        self._hops = 0
+
+    def of_value(self, answer: Version) -> Verdict:
+        verdict = self._of_figures([one for literal in typed.unchanged_in(answer) for one in literal.figures()])
+        verdict.versions.append(answer)
+        if verdict.unsupported:
+            verdict.doubt = f"the model typed {verdict.unsupported[0]} into submit, and no output had shown it"
+        else:
+            verdict.doubt = self._doubt(answer)
+        if not answer.write.sources and typed.unchanged_in(answer) and not verdict.copied_from:
+            verdict.versions += self._outputs  # A word, such as "yes", is the model's reading of what it saw.
+        return verdict
+
+    def of_prose(self, ended: TurnEnded) -> Verdict:
+        verdict = self._of_figures(figures_in(ended.text))
+        verdict.versions += self._outputs if not verdict.copied_from else ()
+        if verdict.unsupported:
+            verdict.doubt = f"nothing computed or showed {', '.join(verdict.unsupported[:5])}"
+        return verdict
+
+    def _of_figures(self, figures: list[Figure]) -> Verdict:
+        verdict = Verdict()
+        for figure in list(dict.fromkeys(figures))[:_MOST_FIGURES]:
+            if figure.is_in(self._said):
+                continue
+            if source := self._source(Literal(figure)):
+                verdict.copied_from.append(source)
+                verdict.versions += [source.version] if source.version else []
+            else:
+                verdict.unsupported.append(figure.text)
+        return verdict
+
+    @cached_property
+    def _said(self) -> str:
+        return said(self._view)
+
+    @cached_property
+    def _shown(self) -> list[Shown]:
+        return list(shown_until(self._view, self._end))
+
+    def _source(self, literal: Literal, *, results_only: bool = False) -> Shown | None:
+        """The latest text that shows the literal and can be trusted. An output goes before a summary's samples."""
+        for is_result in (True,) if results_only else (True, False):
+            for shown in self._shown:
+                if shown.is_result == is_result and holds(shown.text, literal) and self._vouches(shown, literal):
+                    return shown
+        return None
+
+    def _vouches(self, shown: Shown, literal: Literal) -> bool:
+        """A guess is not made true by being printed, or by being stored in a variable."""
+        if shown.version is None or not shown.version.node.by_model:
+            return True
+        echoed = (str(one.value) for one in typed.unchanged_in(shown.version))
+        return not any(holds(text, literal) for text in echoed) and not self._doubt(shown.version)
+
+    def _doubt(self, version: Version) -> str:
+        """Why a computed value cannot be trusted."""
+        if version not in self._doubts:
+            self._doubts[version] = "it rests on values that the model typed"  # It cannot vouch for itself.
+            if self._hops < _MOST_HOPS:
+                self._hops += 1
+                self._doubts[version] = version.flaw or self._weigh(version)
+                self._hops -= 1
+        return self._doubts[version]
+
+    def _weigh(self, version: Version) -> str:
+        ancestry = version.ancestry()
+        is_grounded = any(map(_is_given, ancestry))
+        if not (is_grounded or self._has_data):
+            return ""  # With no data, a question is answered by calculation alone.
+        statements = [one for step in ancestry if step.node.by_model for one in typed.statements_behind(step)]
+        for row in typed.rows_in(statements, tables_only=is_grounded):
+            if not (holds(self._said, row) or (is_grounded and (row.is_common or self._source(row)))):
+                return "it rests on rows that the model typed, and not on the data"
+        return "" if is_grounded else self._weigh_without_input(version, statements)
+
+    def _weigh_without_input(self, version: Version, statements: list[Statement]) -> str:
+        """Arithmetic on the question's numbers counts, as does repeating what an output showed."""
+        literals, unchanged = typed.literals_in(statements), typed.unchanged_in(version)
+        if unchanged and all(literal in unchanged for literal in literals):
+            return (
+                ""
+                if all(map(self._is_backed, unchanged))
+                else f"the model typed {unchanged[0]}, and no output had shown it"
+            )
+        known = [one for one in literals if holds(self._said, one) or self._source(one, results_only=True)]
+        invented = [one for one in literals if one not in known and one.figures() and not self._is_harmless(one)]
+        return "it rests on no input" if invented or (literals and not known) else ""
+
+    def _is_backed(self, literal: Literal) -> bool:
+        """For a value that is passed on as it was typed. Its figures are checked by themselves."""
+        value = literal.value
+        if literal.figures() or literal.is_label or (isinstance(value, str) and self._source(literal)):
+            return True
+        is_choice = not isinstance(value, str) or holds(self._said.lower(), Literal(value.lower()))
+        is_reading = is_choice or str(value).lower() in ("yes", "no") or len(str(value).split()) > 2
+        return is_reading and any(not self._doubt(output) for output in self._outputs)
+
+    def _is_harmless(self, literal: Literal) -> bool:
+        """A common constant, or the end of a range that runs up to one of the question's numbers."""
+        value = literal.value
+        return literal.is_common or (isinstance(value, int) and holds(self._said, Literal(value - 1)))
+
+    @cached_property
+    def _has_data(self) -> bool:
+        return any(_is_given(version) for version in self._versions() if not version.node.by_model)
+
+    def _versions(self) -> Iterator[Version]:
+        return (version for node in self._view.graph.nodes.values() for version in node.writes.values())
 
 
-def _shown_numbers(view: View) -> Iterator[Decimal]:
-    conversation = view.conversation
-    texts = [message.text for message in conversation.messages if message.role != "assistant"]
-    for text in (view.options.instructions or "", *texts):
-        for spelling in {text, _THOUSANDS.sub("", text)}:
-            yield from map(Decimal, _NUMBER.findall(spelling))
+def _is_given(version: Version) -> bool:
+    """Whether it comes from outside the model: from the user, an input, a call, or a file that no cell wrote."""
+    node, cell = version.node, version.node.cell
+    if cell is None:
+        return True
+    if version.key.startswith(("state:", "class:")):
+        return False
+    statements = typed.statements_behind(version)
+    if not node.by_model:
+        is_import = all(isinstance(one.node, ast.Import | ast.ImportFrom) for one in statements)
+        return version.key != OUTPUT and not (statements and is_import)
+    if any(call.outcome == "ok" for call in cell.calls) or any("history" in one.names.loads for one in statements):
+        return True
+    return bool(outside_paths(statements)) and not any(
+        key.startswith(FILE_PREFIX) for key in (*node.reads, *node.writes)
+    )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepwell.agent.evidence import doubt
+from stepwell.agent.evidence import judge
 from stepwell.cells.output_spec import OutputSpec
 from stepwell.cells.transfer import load
 from stepwell.errors import NoAnswer
@@ -94,7 +94,11 @@ class Result:
     usage: Usage = field(default_factory=Usage, repr=False)
     cells: tuple[Cell, ...] = field(default=(), repr=False)
     computed: bool = field(default=False, repr=False)
-    """Whether code stands behind the answer. If not, it is only the model's word."""
+    """Whether the answer can be traced to the inputs. If not, it is only the model's word, and `reason` says why."""
+    stale: tuple[str, ...] = field(default=(), repr=False)
+    """The stale variables that the answer rests on."""
+    unsupported: tuple[str, ...] = field(default=(), repr=False)
+    """The figures in the answer, as written, that nothing computed or showed."""
     agreement: float = field(default=0, repr=False)
     """The share of the attempts that gave this answer."""
     _attempts: tuple["Result", ...] = field(default=(), repr=False, compare=False)
@@ -128,8 +132,10 @@ def result_of(view: View, chunks: Chunks, output_spec: OutputSpec) -> Result | N
     if turn is None or turn.ended is None or turn.ended.status == "failed":
         return None
     ended, cells = turn.ended, [cell for cell in turn.cells if not cell.finished.suspended]
-    flag = doubt(cells, view)
-    unproven = flag and ended.status == "finished" and view.options.has_cells
+    is_answer = ended.status == "finished"
+    verdict = judge(view, cells, ended)
+    flag = (is_answer and ended.reason) or verdict.doubt
+    unproven = flag and is_answer and (view.options.has_cells or ended.stale)
     return Result(
         status=turn.ended.status,
         reason=f"{flag}, so this answer was not computed" if unproven else ended.reason,
@@ -138,6 +144,8 @@ def result_of(view: View, chunks: Chunks, output_spec: OutputSpec) -> Result | N
         usage=turn.usage,
         cells=tuple(cell_of(cell, view) for cell in cells),
         computed=not flag,
+        stale=tuple(view.graph.stale_behind(verdict.versions)),
+        unsupported=tuple(verdict.unsupported),
         agreement=float(ended.status == "finished"),
         _value=output_spec.check(load(ended.answer, chunks)) if ended.answer else ended.text,
     )

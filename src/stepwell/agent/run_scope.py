@@ -1,6 +1,7 @@
 """One `run`, `ask` or `proceed`: its budget, its gate, and what its cells can reach."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -50,10 +51,11 @@ class RunScope:
         recorded = [done for attempt in attempts for done in attempt.calls if _must_not_repeat(done)]
         waiting = agent.view.turn.waiting.values() if attempts and agent.view.turn else ()
         awaited = {paused.key: paused.call.name for paused in waiting if paused.cell}
-        capabilities = CellCapabilities(
-            self.gate, self._callees(), self.output_spec, recorded, awaited, started.author == "model"
-        )
-        return await agent.executor.run(started, capabilities)
+        capabilities = self.capabilities(may_note=started.author == "model")
+        return await agent.executor.run(started, replace(capabilities, recorded=recorded, awaited=awaited))
+
+    def capabilities(self, *, may_note: bool) -> CellCapabilities:
+        return CellCapabilities(self.gate, self._callees(), self.output_spec, may_note=may_note)
 
     def tool_target(self, name: str, deliver: Deliver, others: Sequence[str] = ()) -> CallTarget:
         """`others` are the mode's own tools, which an error for an unknown name lists too."""

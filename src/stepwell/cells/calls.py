@@ -50,6 +50,8 @@ class CellCapabilities:
     awaited: Mapping[str, str] = field(default_factory=dict)
     """The calls at which that run paused: the tool's name by the call's key."""
     may_note: bool = False
+    answered: Callable[[str], CallFinished | None] = lambda key: None
+    """Finds a result in the log for a call that the cell may make or not, by the call's key."""
 
 
 def deliver_value(journal: Journal, event: CallFinished, result: ToolResult) -> CallFinished:
@@ -112,7 +114,7 @@ class CellHost:
 
     async def _answer(self, name: str, packed: bytes) -> Answer:
         key, journal = digest(name, packed), self._journal
-        if recorded := self._recording.take(key):
+        if recorded := self._recording.take(key) or self._capabilities.answered(key):
             return await self._reuse(recorded)
         try:
             if name == "history":
@@ -147,7 +149,7 @@ class CellHost:
         return answer_of(finished, self._journal.chunks)
 
     async def _reuse(self, recorded: CallFinished) -> Answer:
-        again = recorded.model_dump(include={"key", "outcome", "text", "error_type"})
+        again = recorded.model_dump(include={"key", "outcome", "text", "error_type", "children"})
         cell = self._cell.started.id
         self._journal.note(CallFinished(**again, call=recorded.call, value=recorded.value, cell=cell, reused=True))
         await self._announce()

@@ -122,13 +122,14 @@ class CellExecutor:
         """Log a cell that could not even start."""
         self.journal.note(started)
         output = masked_output(Output(error=error), self.journal.masker)
-        await self.journal.commit(CellFinished(cell=started.id, output=output))
+        await self.journal.commit(self.with_dependencies(started, CellFinished(cell=started.id, output=output)))
         return self.journal.view.history.cells[started.id]
 
     async def _execute(self, target: TargetState, started: CellStarted, host: CellHost) -> None:
         live = LiveOutput(started.id, self.journal.masker, self.journal.publish) if self.journal.observers else None
+        step, end = started.step or started.id, new_id()
         outcome = await self.interpreter.run(
-            target, started.id, started.code, host, on_error=started.on_error, on_output=live
+            target, step, started.code, host, on_error=started.on_error, on_output=live, position=end
         )
         if live:
             live.flush()
@@ -136,12 +137,19 @@ class CellExecutor:
             raise host.fault
         if outcome.commit and not host.halt:
             host.halt = host.left_the_path()
-        await self.journal.commit(self._finished(started, _halted(outcome, host.halt), host))
+        finished = self._finished(end, started, _halted(outcome, host.halt), host)
+        await self.journal.commit(self.with_dependencies(started, finished))
 
-    def _finished(self, started: CellStarted, outcome: Outcome, host: CellHost) -> CellFinished:
+    def with_dependencies(self, started: CellStarted, finished: CellFinished) -> CellFinished:
+        """The end of the open cell, with what that cell read and wrote."""
+        dependencies = self.journal.view.graph.dependencies_of(started.code, finished)
+        return finished.model_copy(update={"dependencies": dependencies})
+
+    def _finished(self, id: str, started: CellStarted, outcome: Outcome, host: CellHost) -> CellFinished:
         masker, commit = self.journal.masker, outcome.commit
         answer = host.answer if commit else None
         return CellFinished(
+            id=id,
             cell=started.id,
             output=masked_output(outcome.output, masker),
             commit=commit and masked_commit(commit, masker),

@@ -24,13 +24,15 @@ class Mismatch(ValueError):
 
 
 class OutputSpec:
-    """`output` is a type that pydantic validates, a JSON Schema, or `None` for anything."""
+    """`output` is a type that pydantic validates, a JSON Schema, another spec, or `None` for anything."""
 
     def __init__(self, output: Any = None) -> None:
         self._adapter: TypeAdapter[Any] | None = None
         self._validator: Any = None
         self.schema: dict[str, Any] | None = None
-        if isinstance(output, Mapping):
+        if isinstance(output, OutputSpec):
+            vars(self).update(vars(output))
+        elif isinstance(output, Mapping):
             self.schema = dict(output)
             self._validator = _schema_validator(self.schema)
         elif output is not None:

@@ -196,9 +196,7 @@ class Recovery:
         """The delta of a step that has just run again, with new entries for those that gc or damage has taken."""
         now = self._worker.manifest
         other = {key: entry for key, entry in step.delta.items() if entry and now.get(key) != entry}
-        variables = {
-            key: entry for key, entry in other.items() if _texts(entry, "names") and not _texts(entry, "steps")
-        }
+        variables = {key: entry for key, entry in other.items() if entry.listed("names") and not entry.listed("steps")}
         if variables and (names := await self._worker.differing(variables)):
             self._strayed[step.id] = list(names)
         else:
@@ -307,7 +305,7 @@ def last_value_for(code: str, earlier: Sequence[Step]) -> Step | None:
 
 def behind_live_values(deltas: Iterable[Delta]) -> set[str]:
     """The steps that made or used a value that cannot be pickled. A failed one is among them if its effect lasted."""
-    return {step for delta in deltas for entry in delta.values() if entry for step in _texts(entry, "steps")}
+    return {step for delta in deltas for entry in delta.values() if entry for step in entry.listed("steps")}
 
 
 def names_in(entries: Mapping[str, Entry]) -> list[str]:
@@ -315,7 +313,7 @@ def names_in(entries: Mapping[str, Entry]) -> list[str]:
     names: list[str] = []
     for key, entry in entries.items():
         is_file = key.startswith(FILE_PREFIX)
-        names += [key.removeprefix(FILE_PREFIX)] if is_file else filter(str.isidentifier, _texts(entry, "names"))
+        names += [key.removeprefix(FILE_PREFIX)] if is_file else filter(str.isidentifier, entry.listed("names"))
     return names
 
 
@@ -323,15 +321,9 @@ def _live_values(entries: Mapping[str, Entry]) -> dict[str, list[str]]:
     """The variables and classes that cannot be pickled, with the steps that they came from."""
     live: dict[str, list[str]] = {}
     for entry in entries.values():
-        for name in _texts(entry, "names") if "steps" in entry.meta else ():
-            live.setdefault(name, []).extend(_texts(entry, "steps"))
+        for name in entry.listed("names") if "steps" in entry.meta else ():
+            live.setdefault(name, []).extend(entry.listed("steps"))
     return live
-
-
-def _texts(entry: Entry, field: str) -> list[str]:
-    """A worker wrote `meta`, so it may hold anything."""
-    value = entry.meta.get(field)
-    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
 
 
 def _listed(names: Sequence[str]) -> str:

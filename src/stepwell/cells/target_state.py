@@ -32,7 +32,9 @@ def target_state_of(view: View, chunks: Chunks, inputs: Mapping[str, Path], libr
     return TargetState(
         id=namespace.step_id,
         manifest=namespace.manifest,
-        steps=lambda: [_step(event, view, chunks) for event in view.path if isinstance(event, Assigned | CellFinished)],
+        steps=lambda: [
+            step_of(event, view, chunks) for event in view.path if isinstance(event, Assigned | CellFinished)
+        ],
         readonly=frozenset(namespace.bindings),
         inputs=inputs,
         libraries=libraries,
@@ -41,12 +43,12 @@ def target_state_of(view: View, chunks: Chunks, inputs: Mapping[str, Path], libr
     )
 
 
-def _step(event: Assigned | CellFinished, view: View, chunks: Chunks) -> Step:
+def step_of(event: Assigned | CellFinished, view: View, chunks: Chunks) -> Step:
     """Undone cells are steps too, since what they did to a connection or a generator has lasted."""
     if isinstance(event, Assigned):
         return Step(event.id, Assign(event.values, event.removed), event.commit.delta)
     cell = view.history.cells[event.cell]
     action = RunCell(cell.started.code, cell.started.on_error, partial(recorded_host, cell, view.history.items, chunks))
     if event.commit is None:
-        return Step(event.cell, action, {}, undone=True)
-    return Step(event.cell, action, event.commit.delta, value=event.output.value)
+        return Step(cell.step, action, {}, undone=True)
+    return Step(cell.step, action, event.commit.delta, value=event.output.value)

@@ -1,10 +1,12 @@
 """Pure folds over one path of the log. Nothing here does I/O, and each event costs constant time."""
 
+import threading
 from collections.abc import Iterable
 
 from stepwell.events import LoggedEvent, Options, OptionsChanged, SessionStarted, TurnStarted
 from stepwell.log.conversation import Conversation
 from stepwell.log.history import CellRecord, PathHistory
+from stepwell.log.lineage.graph import Graph
 from stepwell.log.namespace_state import Namespace
 from stepwell.log.turn_state import TurnState
 
@@ -22,8 +24,22 @@ class View:
         self.namespace = Namespace()
         self.conversation = Conversation()
         self.turn: TurnState | None = None
+        self.turns: dict[str, TurnState] = {}
+        """By the id of the event that started each. `turn` is the latest."""
+        self._graph = Graph()
+        self._applied = self._graphed = 0
+        self._catching_up = threading.Lock()
         for event in path:
             self.apply(event)
+
+    @property
+    def graph(self) -> Graph:
+        """Where each value came from. It catches up with the path only when it is asked for."""
+        with self._catching_up:
+            for event in self.path[self._graphed : self._applied]:
+                self._graph.apply(event, self.history)
+                self._graphed += 1
+        return self._graph
 
     @property
     def head(self) -> str | None:
@@ -40,6 +56,7 @@ class View:
         self.namespace.apply(event, self.history)
         self.conversation.apply(event, self.history)
         if isinstance(event, TurnStarted):
-            self.turn = TurnState(event)
+            self.turn = self.turns[event.id] = TurnState(event)
         elif self.turn:
             self.turn.apply(event, self.history)
+        self._applied += 1

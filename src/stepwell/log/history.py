@@ -33,6 +33,11 @@ class CellRecord:
     observation: str = ""
     """What the model was shown, if the cell is its own."""
 
+    @property
+    def step(self) -> str:
+        """The id by which snapshots know it."""
+        return self.started.step or self.started.id
+
 
 Item = TurnStarted | ModelFinished | CellRecord | CallFinished | Message
 

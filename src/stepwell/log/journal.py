@@ -61,6 +61,10 @@ class Journal:
         await uninterrupted(self._write(event))
         return event
 
+    async def flush(self) -> None:
+        """Make the events that were only noted durable."""
+        await uninterrupted(self._write(None))
+
     def publish(self, event: Event) -> None:
         for observer in tuple(self.observers):
             try:
@@ -99,7 +103,7 @@ class Journal:
         clean = self.masker.scrub(text)
         return event if clean == text else cast(E, type(event).model_validate_json(clean))
 
-    async def _write(self, event: LoggedEvent) -> None:
+    async def _write(self, event: LoggedEvent | None) -> None:
         # Whoever holds the lock writes for all who wait, so concurrent calls share one fsync.
         async with self._writing:
             if self._fault:
@@ -111,4 +115,5 @@ class Journal:
                     self._fault = error
                     raise
                 del self._unwritten[: len(batch)]
-        self.publish(event)
+        if event:
+            self.publish(event)

@@ -17,6 +17,7 @@ class Namespace:
         self.inputs: dict[str, InputAdded] = {}
         self.notes: dict[str, str] = {}
         self.step_id: str | None = None
+        """The id of the latest event that changed the manifest."""
 
     def files(self) -> dict[str, Entry]:
         return {
@@ -49,7 +50,7 @@ class Namespace:
 
     def _close_cell(self, cell: CellRecord, commit: Commit) -> None:
         cell.progress = any(self.variables.get(name) != now for name, now in commit.variables.items())
-        self.advance(cell.started.id, commit)
+        self.advance(cell.finished.id, commit)
         self.notes.update(cell.finished.notes)
         if cell.finished.frame:
             self._enter(cell.finished.frame)

@@ -42,7 +42,7 @@ class Tree:
                 self.title = event.title
             case TurnStarted() if not self.title:
                 self.title = " ".join(event.prompt[: 4 * _TITLE_CHARS].split())[:_TITLE_CHARS]
-            case CellFinished(suspended=False) if getattr(self.events.get(event.cell), "call", None):
+            case CellFinished(suspended=False) if _is_new_call(self.events.get(event.cell)):
                 self.usage += Usage(calls=1)
 
     def path(self, end: str | None) -> list[LoggedEvent]:
@@ -68,3 +68,7 @@ class Tree:
         if found:
             raise NotFound(f"{len(found)} checkpoints start with {prefix!r}; give more of the id")
         raise NotFound(f"session {self.session[:8]} has no checkpoint {prefix!r}; `stepwell show --tree` lists them")
+
+
+def _is_new_call(started: LoggedEvent | None) -> bool:
+    return isinstance(started, CellStarted) and bool(started.call) and not started.step

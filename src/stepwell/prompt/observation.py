@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 
 from stepwell.events import CallFinished
 from stepwell.log import CellRecord, View
@@ -23,7 +24,8 @@ def observe(cell: CellRecord, view: View, cap: int) -> str:
     """The result of the model's own cell, in at most about `cap` characters."""
     finished, previews = cell.finished, view.options.previews
     warnings = clip("\n".join(warning_lines(cell, view)), cap // 3)
-    remarks = paragraphs(warnings, clip("\n".join((*_remarks(cell), *_hints(cell, view), *finished.notices)), cap // 3))
+    lines = (*_remarks(cell), *_hints(cell, view), *_staleness(cell, view), *finished.notices)
+    remarks = paragraphs(warnings, clip("\n".join(lines), cap // 3))
     changed = variables.changes(finished.commit.variables, previews, cap // 3) if finished.commit else ""
     shown = output(cell, cap - len(remarks) - len(changed))
     if finished.answer:
@@ -84,6 +86,16 @@ def _remarks(cell: CellRecord) -> list[str]:
     return remarks
 
 
+def _staleness(cell: CellRecord, view: View) -> list[str]:
+    node = view.graph.nodes[cell.started.id]
+    return list(filter(None, [_stale_line(node.used_stale | node.made_stale)]))
+
+
+def _stale_line(stale: Mapping[str, str]) -> str:
+    reasons = [f"`{name}` ({reason})" for name, reason in stale.items()]
+    return f"Stale, so compute again before you rely on it: {listed(reasons, 5)}." if stale else ""
+
+
 def _hints(cell: CellRecord, view: View) -> list[str]:
     """Advice for the mistakes that a traceback does not explain."""
     error, hints = cell.finished.output.error, []
@@ -124,6 +136,7 @@ def news(view: View, cap: int) -> str:
         clip("\n".join(conversation.news.notices), cap // 4),
         "" if conversation.introduced else files(view, cap // 8),
         variables.describe(view.namespace, previews, cap, names),
+        _stale_line(view.graph.stale()) if names is None or names else "",
     )
 
 

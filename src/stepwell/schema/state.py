@@ -55,6 +55,14 @@ class Entry(Blob):
 
     meta: dict[str, Any] = Field(default_factory=dict)
 
+    def listed(self, field: str) -> list[str]:
+        """The `names` that it holds, the `classes` and `sources` that they need, or the `steps` behind a live value.
+
+        A worker wrote `meta`, so it may hold anything.
+        """
+        value = self.meta.get(field)
+        return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+
 
 Delta = dict[str, Entry | None]
 """How a step changed the manifest; `None` removes the entry."""
@@ -175,3 +183,22 @@ class Commit(Record):
     delta: Delta = Field(default_factory=dict)
     variables: dict[str, Variable | None] = Field(default_factory=dict)
     """A summary of each variable that was added or changed; `None` for one that was removed."""
+
+
+class Write(Record):
+    """What went into one value that a cell wrote. Each field lists keys: variables, or others such as `file:a.csv`."""
+
+    sources: tuple[str, ...] = ()
+    """What it was computed from, as that was before the cell."""
+    uses: tuple[str, ...] = ()
+    """What makes it stale by changing after the cell."""
+    looks_up: tuple[str, ...] = ()
+    """What it may reach whenever it is used: the globals of its functions, the file of its connection."""
+    minor: bool = False
+    """Whether what was computed from the value before it is still up to date, as when a column is added."""
+
+
+class Dependencies(Record):
+    reads: dict[str, str] = Field(default_factory=dict)
+    """Each key that a cell may have read, with the id of the step that had written it."""
+    writes: dict[str, Write] = Field(default_factory=dict)

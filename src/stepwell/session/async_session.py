@@ -16,7 +16,7 @@ from stepwell.cells import editor_help
 from stepwell.cells.editor_help import Completions
 from stepwell.cells.executor import CellExecutor
 from stepwell.errors import ConfigError, NotFound, SessionBusy, StepwellError
-from stepwell.events import CellStarted, ContextReset, Event, Rewound
+from stepwell.events import CellStarted, ContextReset, Event, Rewound, Titled
 from stepwell.log.journal import Observer
 from stepwell.loop.approval import Decision, Rules
 from stepwell.loop.halt import CancelScope, Halt
@@ -25,16 +25,19 @@ from stepwell.models.base import Model
 from stepwell.prompt.repair import repair
 from stepwell.schema.settings import Limits, ModelSettings, OnError, Previews, PromptName, Sandbox
 from stepwell.schema.state import CellError, Variable
-from stepwell.session import browsing, comparing, input_loading, opening, replaying, rerunning, saving
-from stepwell.session.arguments import Paths, StrPath, checked_observer, sort_arguments
+from stepwell.session import browsing, comparing, input_loading, opening, provenance, saving
+from stepwell.session.arguments import Data, Paths, StrPath, checked_observer, sort_arguments
 from stepwell.session.base_session import BaseSession, Opener
-from stepwell.session.replaying import ReplayReport
+from stepwell.session.provenance import Lineage
+from stepwell.session.replay import starting, verifying
+from stepwell.session.replay.replay_report import ReplayReport
 from stepwell.session.transcript import Transcript
 from stepwell.session.wiring import Runtime
 from stepwell.util.aio import uninterrupted
 from stepwell.util.text import printable
 
 T = TypeVar("T")
+_TITLE_CHARS = 200
 
 
 class AsyncSession(BaseSession):
@@ -50,6 +53,7 @@ class AsyncSession(BaseSession):
         self._stream: weakref.ref[AsyncGenerator[Event, None]] | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._idle = asyncio.Event()
+        self._replays: set[CancelScope] = set()
         return self
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -167,10 +171,10 @@ class AsyncSession(BaseSession):
         return unsubscribe
 
     def cancel(self) -> None:
-        """Stop the turn or cell that is running, from any thread. Finished results are kept."""
-        cancel_scope, loop = self._cancel_scope, self._loop
-        if cancel_scope and loop:
-            loop.call_soon_threadsafe(cancel_scope.cancel, Halt("cancelled", "the user cancelled"))
+        """Stop the turn, cell, edit or replay that is running, from any thread. Finished results are kept."""
+        for cancel_scope in filter(None, (self._cancel_scope, *tuple(self._replays))):
+            if self._loop:
+                self._loop.call_soon_threadsafe(cancel_scope.cancel, Halt("cancelled", "the user cancelled"))
 
     # The namespace
 
@@ -279,13 +283,46 @@ class AsyncSession(BaseSession):
             if runtime.options.has_cells:
                 await runtime.executor.checkout()
 
-    async def replay(self, *, data: Paths | Mapping[str, StrPath] | None = None) -> ReplayReport:
+    async def replay(self, *, data: Data | None = None, live: bool = False, ask: bool = False) -> ReplayReport:
         """Run this path again in a fresh worker, with no model and no tool, and report what differs.
 
-        With `data`, run its committed cells on those files instead, into a new session.
+        With any argument, the questions are carried into a new session instead, and the report has their old and new
+        answers: `data` replaces inputs, `live` makes calls again, and `ask` lets the model redo the stale turns.
         """
+        runtime, cancel_scope = (await self)._runtime, CancelScope()
+        anew = data is not None or live or ask
+        work = starting.replay_anew(runtime, data, live=live, ask=ask) if anew else verifying.verify(runtime)
+        self._replays.add(cancel_scope)
+        self._loop = asyncio.get_running_loop()
+        try:
+            return await _stoppable(cancel_scope, work)
+        finally:
+            self._replays.discard(cancel_scope)
+
+    async def edit(self, checkpoint: str, code: str, *, ask: bool = False) -> ReplayReport:
+        """Replace the cell that ended at `checkpoint`, on a new branch, and run again what that affects.
+
+        At the checkpoint of a question, `code` is asked in its place. `ask` lets the model redo the stale turns.
+        """
+        async with self._working(changes=False) as (runtime, cancel_scope):
+            return await _stoppable(cancel_scope, starting.edit(runtime, checkpoint, code, ask=ask))
+
+    async def why(self, name: str | None = None) -> Lineage:
+        """The cells, inputs and calls behind a variable or a workspace file or, with no name, the latest answer."""
         runtime = self._opened or (await self)._runtime
-        return await (replaying.replay(runtime) if data is None else rerunning.rerun(runtime, data))
+        return provenance.why(runtime.view, runtime.store, name)
+
+    async def stale(self) -> dict[str, str]:
+        """Each variable that was computed from something that has since changed, with the reason."""
+        return (self._opened or (await self)._runtime).view.graph.stale()
+
+    async def rename(self, title: str) -> None:
+        """Set the session's title, also while it works."""
+        if not isinstance(title, str) or not 0 < len(title := " ".join(printable(title).split())) <= _TITLE_CHARS:
+            raise ConfigError(f"a title is text of 1 to {_TITLE_CHARS} characters")
+        runtime = (await self)._runtime
+        runtime.agent.titled = True
+        await runtime.journal.commit(Titled(title=title))
 
     async def compare(
         self, before: Transcript, after: Transcript | None = None

@@ -191,6 +191,10 @@ class Session(BaseSession):
     save = _blocking(AsyncSession.save)
     rewind = _blocking(AsyncSession.rewind)
     replay = _blocking(AsyncSession.replay)
+    edit = _blocking(AsyncSession.edit)
+    why = _blocking(AsyncSession.why)
+    stale = _blocking(AsyncSession.stale)
+    rename = _blocking(AsyncSession.rename)
     configure = _blocking(AsyncSession.configure)
     edit_messages = _blocking(AsyncSession.edit_messages)
 
@@ -210,7 +214,7 @@ class Session(BaseSession):
         return self._portal.core.subscribe(callback)
 
     def cancel(self) -> None:
-        """Stop the turn or cell that is running, from any thread. Finished results are kept."""
+        """Stop the turn, cell, edit or replay that is running, from any thread. Finished results are kept."""
         self._portal.core.cancel()
 
     def close(self) -> None:

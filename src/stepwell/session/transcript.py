@@ -4,8 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from stepwell.agent.results import Cell, cell_of
+from stepwell.agent.evidence import judge
+from stepwell.agent.results import Cell, Result, cell_of, result_of
+from stepwell.cells.output_spec import OutputSpec
 from stepwell.cells.transfer import load
+from stepwell.errors import NotFound
 from stepwell.events import (
     Assigned,
     CellFinished,
@@ -16,13 +19,15 @@ from stepwell.events import (
     TurnEnded,
     TurnStarted,
 )
-from stepwell.log import View
+from stepwell.log import TurnState, View
 from stepwell.log.tree import Tree
 from stepwell.messages import Message, Usage
 from stepwell.models.base import Request
-from stepwell.schema.state import Blob, Variable
+from stepwell.schema.state import FILE_PREFIX, Blob, Variable
+from stepwell.session import provenance
 from stepwell.session.arguments import StrPath
 from stepwell.session.opening import checkpoint_in
+from stepwell.session.provenance import Lineage
 from stepwell.store import Store, open_store
 
 
@@ -52,6 +57,8 @@ class Transcript:
         self.id = self.store.find_session(session)
         self._tree = Tree(self.id, self.store.lineage(self.id))
         self._view = View(self._tree.path(checkpoint_in(self._tree, checkpoint) if checkpoint else self._tree.head))
+        self._earlier = View()
+        self._positions = {event.id: at for at, event in enumerate(self._view.path)}
 
     @property
     def title(self) -> str:
@@ -82,6 +89,48 @@ class Transcript:
     @property
     def variables(self) -> dict[str, Variable]:
         return dict(self._view.namespace.variables)
+
+    @property
+    def head(self) -> str:
+        return self._view.head or ""
+
+    @property
+    def files(self) -> dict[str, int]:
+        """The size in bytes of each file that cells have written."""
+        return {path: entry.size for path, entry in self._view.namespace.files().items()}
+
+    def why(self, name: str | None = None) -> Lineage:
+        """The cells, inputs and calls behind a variable or a workspace file or, with no name, the latest answer."""
+        return provenance.why(self._view, self.store, name)
+
+    def stale(self) -> dict[str, str]:
+        """Each variable that was computed from something that has since changed, with the reason."""
+        return self._view.graph.stale()
+
+    def result(self, turn: str | None = None) -> Result | None:
+        """The result of a turn as it was at its end, by the id of its `TurnStarted`. The default is the latest."""
+        ended = self._turn(turn).ended
+        if ended is None:
+            return None
+        # One view moves along the path, so that asking for every turn in order costs one pass.
+        if len(self._earlier.path) > (end := self._positions[ended.id] + 1):
+            self._earlier = View()
+        for event in self._view.path[len(self._earlier.path) : end]:
+            self._earlier.apply(event)
+        return result_of(self._earlier, self.store.chunks, OutputSpec())
+
+    def outdated(self, turn: str | None = None) -> dict[str, str]:
+        """The variables and files behind a turn's answer that have changed since it was computed, with the reason."""
+        state = self._turn(turn)
+        versions = judge(self._view, state.cells, state.ended).versions if state.ended else []
+        names = (key.removeprefix(FILE_PREFIX) for key in self._view.graph.changed_behind(versions))
+        return {name: f"it came from an older `{name}`" for name in names}
+
+    def _turn(self, id: str | None) -> TurnState:
+        turn = self._view.turns.get(id) if id else self._view.turn
+        if turn is None:
+            raise NotFound(f"this path has no turn {id!r}" if id else "no question has been asked yet")
+        return turn
 
     def value(self, blob: Blob) -> Any:
         """A value that an event names: an answer, an assignment or a tool's result."""

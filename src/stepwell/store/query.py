@@ -82,6 +82,7 @@ def _open_copy(log: Log, connection: "DuckDBPyConnection") -> None:
         "sessions": views.sessions(live),
         "cells": views.CELLS,
         "calls": views.CALLS,
+        "lineage": views.LINEAGE,
         "usage": views.usage(),
     }
     for view, definition in definitions.items():

@@ -9,7 +9,6 @@ from weakref import WeakValueDictionary
 
 from stepwell.errors import ConfigError, NotFound, SessionBusy, StoreError
 from stepwell.events import LoggedEvent
-from stepwell.schema.state import Chunks
 from stepwell.store import claims, cleanup, layout, log_database, merge, packs, private_files, search, sessions
 from stepwell.store.cleanup import Freed
 from stepwell.store.log import Log
@@ -67,7 +66,7 @@ class Store:
         self.path: Path = log.folder
         self.id: str = log.id
         self.records = Records(log.database)
-        self.chunks: Chunks = log.chunks
+        self.chunks = log.chunks
 
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r})"

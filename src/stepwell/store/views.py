@@ -53,6 +53,19 @@ SELECT payload->>'$.call.id' AS id, session, seq, time,
 FROM steps WHERE kind = 'call_finished' OR following IS DISTINCT FROM 'call_finished'
 """
 
+LINEAGE = f"""
+WITH logged AS (
+    SELECT session, seq, payload->>'$.cell' AS cell,
+        from_json(payload->'$.dependencies.reads', '"MAP(VARCHAR, VARCHAR)"') AS reads,
+        json_keys(payload, '$.dependencies.writes') AS writes
+    FROM log.events WHERE kind = 'cell_finished' AND {VISIBLE}
+)
+SELECT session, seq, cell, 'read' AS access, unnest(map_keys(reads)) AS name, unnest(map_values(reads)) AS source
+FROM logged
+UNION ALL
+SELECT session, seq, cell, 'write', unnest(writes), NULL FROM logged
+"""
+
 
 def usage(chosen: str = VISIBLE) -> str:
     """One row for each model request. A call's usage is left out, since it repeats that of its children."""
@@ -60,13 +73,13 @@ def usage(chosen: str = VISIBLE) -> str:
     return f"""
     WITH parsed AS (
         SELECT id, session, time, kind, from_json(payload, '{{"model": "VARCHAR", "purpose": "VARCHAR",
-            "error": "VARCHAR", "usage": {{{shape}, "cost": "DOUBLE"}}}}') AS fields
+            "error": "VARCHAR", "reused": "BOOLEAN", "usage": {{{shape}, "cost": "DOUBLE"}}}}') AS fields
         FROM log.events WHERE kind IN ('model_finished', 'spent') AND {chosen}
     )
     SELECT id, session, time, fields.model, fields.purpose,
         {", ".join(f"fields.usage.{name}" for name in TOKENS)},
         fields.usage.cost, greatest(fields.usage.requests, 1) AS requests, fields.error
-    FROM parsed
+    FROM parsed WHERE fields.reused IS NOT true
     """
 
 
@@ -113,7 +126,8 @@ def sessions(live: Collection[str], chosen: str = VISIBLE) -> str:
     ),
     answers AS (
         SELECT session,
-            count(payload->>'$.call') - count(*) FILTER ((payload->>'$.suspended') = 'true') AS cell_calls
+            count(payload->>'$.call') FILTER ((payload->>'$.step') IS NULL)
+                - count(*) FILTER ((payload->>'$.suspended') = 'true') AS cell_calls
         FROM log.events WHERE kind IN ('cell_started', 'cell_finished') AND {chosen} GROUP BY session
     ),
     {_PATH}

@@ -1,0 +1,76 @@
+"""The texts that a model could have copied a value from: what steps showed, and what the user said."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from stepwell.events import Assigned, CallFinished, CellFinished, ContextReset, LoggedEvent, Told, TurnStarted
+from stepwell.log import View
+from stepwell.log.lineage.access import OUTPUT
+from stepwell.log.lineage.versions import Node, Version
+from stepwell.schema.state import Output, Variable
+from stepwell.util.text import clip
+
+_MOST_CHARS = 200_000
+
+
+@dataclass(frozen=True)
+class Shown:
+    key: str
+    """What was shown: `OUTPUT`, a variable by its summary, or `:code`."""
+    text: str
+    is_result: bool
+    """Whether it is an output or a whole value, rather than a summary that shows samples."""
+    node: Node | None = None
+    version: Version | None = None
+    call: CallFinished | None = None
+
+
+def shown_by(event: LoggedEvent, view: View) -> list[Shown]:
+    if isinstance(event, CallFinished) and not event.cell and event.call.name != "python" and event.outcome == "ok":
+        return [Shown(OUTPUT, clip(event.whole or event.text, _MOST_CHARS), True, call=event)]
+    if not isinstance(event, Assigned | CellFinished):
+        return []
+    node = view.graph.nodes[event.cell if isinstance(event, CellFinished) else event.id]
+    variables = event.commit.variables if event.commit else {}
+    shown = [
+        Shown(name, _summary(summary), summary.whole, node, node.writes.get(name))
+        for name, summary in variables.items()
+        if summary and name in node.writes
+    ]
+    if cell := node.cell:
+        is_loading = cell.started.author == "host"
+        shown.insert(0, Shown(OUTPUT, printed(cell.finished.output), not is_loading, node, node.writes.get(OUTPUT)))
+        shown += [] if node.by_model or is_loading else [Shown(":code", cell.started.code, False, node)]
+    return [one for one in shown if one.text]
+
+
+def shown_until(view: View, end: str | None = None) -> Iterator[Shown]:
+    """Latest first, from the event `end` or else from the end of the path."""
+    events = reversed(view.path)
+    if end:
+        next(event for event in events if event.id == end)
+    for event in events:
+        yield from shown_by(event, view)
+
+
+def printed(output: Output) -> str:
+    return clip("\n".join(filter(None, (output.stdout, output.value))), _MOST_CHARS)
+
+
+def _summary(summary: Variable) -> str:
+    return (
+        summary.preview if summary.whole else "\n".join((summary.size, summary.shape, summary.preview, summary.profile))
+    )
+
+
+def said(view: View) -> str:
+    """The user's own words on this path."""
+    texts = [view.options.instructions]
+    for event in view.path:
+        if isinstance(event, TurnStarted):
+            texts.append(event.prompt)
+        elif isinstance(event, Told) and event.cause in ("hook", "before_model"):
+            texts.append(event.text)
+        elif isinstance(event, ContextReset) and event.cause in ("import", "edit"):
+            texts += [message.text for message in event.messages if message.role != "assistant"]
+    return "\n".join(texts)
