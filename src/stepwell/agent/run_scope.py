@@ -39,7 +39,8 @@ class RunScope:
         self.output_spec = output_spec or OutputSpec()
         self.budget = Budget(agent.view.options.limits, spent or Usage(), agent.supervision.budget)
         self.requests = Requests(agent.journal, agent.models.roles, self.budget)
-        self.gate = Gate(agent.journal, agent.supervision.hooks, agent.supervision.approver, decision)
+        supervision = agent.supervision
+        self.gate = Gate(agent.journal, supervision.hooks, supervision.approver, decision, supervision.effects)
 
     async def run_cell(self, started: CellStarted, attempts: Sequence[CellRecord] = ()) -> CellRecord:
         """`attempts` are earlier runs of the same cell, which a pause or the end of the host undid."""
@@ -63,7 +64,9 @@ class RunScope:
         if tool is None:
             return CallTarget(partial(self._absent, name, others), deliver)
         timeout = tool.timeout or self.agent.view.options.limits.tool_seconds
-        return CallTarget(lambda call: tool.run(call.arguments), deliver, tool.approval, timeout)
+        return CallTarget(
+            lambda call: tool.run(call.arguments), deliver, tool.approval, timeout, has_effects=not tool.read_only
+        )
 
     async def _absent(self, name: str, others: Sequence[str], call: ToolCall) -> None:
         if any(spec.name == name for spec in self.agent.view.options.tools):

@@ -15,6 +15,7 @@ from stepwell.agent.run_scope import RunScope
 from stepwell.cells import editor_help
 from stepwell.cells.editor_help import Completions
 from stepwell.cells.executor import CellExecutor
+from stepwell.cells.open_effects import close_open_effects
 from stepwell.errors import ConfigError, NotFound, SessionBusy, StepwellError
 from stepwell.events import CellStarted, ContextReset, Event, Rewound, Titled
 from stepwell.log.journal import Observer
@@ -99,7 +100,7 @@ class AsyncSession(BaseSession):
             if cells and not runtime.options.has_cells:
                 raise ConfigError('mode="tools" has no interpreter; use the mode "fenced" or "native"')
             runtime.journal.mend()
-            await opening.close_open_effects(runtime.journal)
+            await close_open_effects(runtime.journal)
             if changes:
                 await runtime.log_options()
             yield runtime, self._cancel_scope
@@ -111,10 +112,15 @@ class AsyncSession(BaseSession):
 
     # Turns
 
-    async def ask(self, prompt: str, *, output: Any = None, bindings: Mapping[str, Any] | None = None) -> Result:
-        """Let the model work on a question. `output` is a type or JSON Schema; `bindings` last for this turn."""
+    async def ask(
+        self, prompt: str, *, output: Any = None, bindings: Mapping[str, Any] | None = None, attempts: int = 1
+    ) -> Result:
+        """Let the model work on a question. `output` is a type or JSON Schema; `bindings` last for this turn.
+
+        With `attempts`, the question is tried on up to that many branches, and their answers are put to a vote.
+        """
         async with self._working() as (runtime, cancel_scope):
-            return await runtime.ask(cancel_scope, prompt, output, bindings or {})
+            return await runtime.ask(cancel_scope, prompt, output, bindings or {}, attempts)
 
     async def proceed(self, *, output: Any = None, approve: Decision | None = None) -> Result:
         """Go on with a turn that was paused, cancelled or interrupted. `approve` decides the pending calls."""
@@ -122,10 +128,10 @@ class AsyncSession(BaseSession):
             return await runtime.proceed(cancel_scope, output, approve)
 
     def stream(
-        self, prompt: str, *, output: Any = None, bindings: Mapping[str, Any] | None = None
+        self, prompt: str, *, output: Any = None, bindings: Mapping[str, Any] | None = None, attempts: int = 1
     ) -> AsyncGenerator[Event, None]:
         """`ask`, as events. `result` then holds the outcome. Leaving early cancels the turn."""
-        stream = self._events(prompt, output, bindings, lambda: reference)
+        stream = self._events(prompt, output, bindings, attempts, lambda: reference)
         reference = weakref.ref(stream)
         return stream
 
@@ -134,6 +140,7 @@ class AsyncSession(BaseSession):
         prompt: str,
         output: Any,
         bindings: Mapping[str, Any] | None,
+        attempts: int,
         itself: Callable[[], weakref.ref[AsyncGenerator[Event, None]]],
     ) -> AsyncGenerator[Event, None]:
         events: asyncio.Queue[Event | None] = asyncio.Queue()
@@ -143,7 +150,7 @@ class AsyncSession(BaseSession):
                 self._stream = itself()
                 unsubscribe = self.subscribe(events.put_nowait)
                 try:
-                    await runtime.ask(cancel_scope, prompt, output, bindings or {})
+                    await runtime.ask(cancel_scope, prompt, output, bindings or {}, attempts)
                 finally:
                     unsubscribe()
 

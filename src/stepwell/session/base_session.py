@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Never, Self
 
+from stepwell.agent.attempt_branches import was_cut_between_attempts
 from stepwell.agent.results import Result
 from stepwell.events import Noticed, Options, new_id
 from stepwell.hooks import Hooks
@@ -126,6 +127,8 @@ class BaseSession:
         turn = self._runtime.view.turn
         if self._busy:
             return "running"
+        if was_cut_between_attempts(self._runtime.journal):
+            return "interrupted"
         return "idle" if turn is None else turn.ended.status if turn.ended else "interrupted"
 
     @property

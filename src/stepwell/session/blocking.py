@@ -199,10 +199,10 @@ class Session(BaseSession):
     edit_messages = _blocking(AsyncSession.edit_messages)
 
     def stream(
-        self, prompt: str, *, output: Any = None, bindings: Mapping[str, Any] | None = None
+        self, prompt: str, *, output: Any = None, bindings: Mapping[str, Any] | None = None, attempts: int = 1
     ) -> Generator[Event, None, None]:
         """`ask`, as events. `result` then holds the outcome. Leaving early cancels the turn."""
-        events = self._portal.core.stream(prompt, output=output, bindings=bindings)
+        events = self._portal.core.stream(prompt, output=output, bindings=bindings, attempts=attempts)
         try:
             while event := self._portal.call(lambda: anext(events, None)):
                 yield event

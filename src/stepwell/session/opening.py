@@ -11,31 +11,25 @@ from typing import Any
 
 import stepwell
 from stepwell.agent.parts import Supervision
-from stepwell.cells.calls import deliver_value
+from stepwell.cells.open_effects import close_open_effects
 from stepwell.errors import ConfigError, NotFound, StoreError
 from stepwell.events import (
-    CallFinished,
-    CellFinished,
     ContextReset,
-    ModelFinished,
     Options,
     OptionsChanged,
     SessionStarted,
     new_id,
 )
-from stepwell.hooks import ToolResult
 from stepwell.log.journal import Journal
 from stepwell.log.tree import Tree
 from stepwell.prompt import repair
 from stepwell.prompt.render import paragraphs
-from stepwell.schema.state import CellError, Output
 from stepwell.session import input_loading
 from stepwell.session.arguments import Arguments, Attachments, Contents, options_from, trusted_options
 from stepwell.session.wiring import Heritage, Runtime
 from stepwell.store import Store, open_store
 from stepwell.util.aio import uninterrupted
 from stepwell.util.masking import Masker
-from stepwell.util.text import digest
 from stepwell.worker.process import warm_up
 
 
@@ -187,25 +181,3 @@ async def _opened(wire: Callable[[], Runtime], store: Store, journal: Journal, *
             with contextlib.suppress(NotFound, StoreError):
                 await asyncio.to_thread(store.remove, journal.tree.session)
         raise
-
-
-async def close_open_effects(journal: Journal) -> None:
-    """Settle what was under way when the host died or the store failed. No tool runs a second time."""
-    history = journal.view.history
-    for request in list(history.open_requests.values()):
-        error = "the session was interrupted before the reply was complete"
-        await journal.commit(
-            ModelFinished(request=request.id, model=request.model, purpose=request.purpose, error=error)
-        )
-    for started in list(history.open_calls.values()):
-        text = (
-            f"The session was interrupted while {started.call.name} ran, so its outcome is unknown. "
-            "It was not run again; check whether it had its effect."
-        )
-        event = CallFinished(
-            call=started.call, key=started.key, cell=started.cell, outcome="unknown", digest=digest(text)
-        )
-        await journal.commit(deliver_value(journal, event, ToolResult(text, "unknown")))
-    if cell := history.open_cell:
-        output = Output(error=CellError(type="Interrupted", message="the session stopped while this cell ran"))
-        await journal.commit(CellFinished(cell=cell.started.id, output=output, suspended=bool(cell.started.call)))

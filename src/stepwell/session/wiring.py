@@ -1,16 +1,19 @@
 """Putting the parts of an open session together, changing them, and closing them."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+import copy
+from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import partial
 from typing import Any, Protocol
 
 from stepwell.agent import turn
+from stepwell.agent.attempt_branches import latest_result
 from stepwell.agent.children import ChildError
 from stepwell.agent.model_set import ROLES, ModelSet
 from stepwell.agent.parts import Agent, Supervision
-from stepwell.agent.results import Result, result_of
+from stepwell.agent.results import Result
 from stepwell.cells.bindings import Bindings, Lazy
 from stepwell.cells.executor import CellExecutor
 from stepwell.cells.inputs import Inputs
@@ -27,6 +30,7 @@ from stepwell.models.providers import configured_keys
 from stepwell.session.arguments import Arguments, Attachments, options_from
 from stepwell.store import Store
 from stepwell.tools import Tool, Toolbox
+from stepwell.util.aio import uninterrupted
 from stepwell.util.masking import Masker
 
 
@@ -89,6 +93,8 @@ class Runtime:
             supervision=heritage.supervision
             or Supervision(HookRunner(attachments.hooks), Approver(attachments.approve)),
             open_child=partial(open_child, self),
+            open_branch=self._open_branch,
+            clock=attachments.clock or datetime.now,
             output_specs=dict(heritage.output_specs),
             titled=any(isinstance(event, Titled) for event in journal.tree.events.values()),
         )
@@ -105,11 +111,13 @@ class Runtime:
 
     @property
     def result(self) -> Result | None:
-        return self.unasked or result_of(self.view, self.store.chunks, self.agent.output_spec())
+        return self.unasked or latest_result(self.agent, self.agent.output_spec())
 
-    async def ask(self, cancel_scope: CancelScope, prompt: str, output: Any, bindings: Mapping[str, Any]) -> Result:
+    async def ask(
+        self, cancel_scope: CancelScope, prompt: str, output: Any, bindings: Mapping[str, Any], attempts: int = 1
+    ) -> Result:
         before, self.unasked = self.view.turn, None
-        result = await turn.ask(self.agent, cancel_scope, prompt, output, bindings)
+        result = await turn.ask(self.agent, cancel_scope, prompt, output, bindings, attempts)
         self.unasked = result if self.view.turn is before else None
         return result
 
@@ -127,6 +135,20 @@ class Runtime:
         if result.status != "finished":
             raise ChildError(f"the child ended as {result.status}: {result.reason}")
         return result.value
+
+    @contextlib.asynccontextmanager
+    async def _open_branch(self, journal: Journal, own_worker: bool) -> AsyncIterator[Agent]:
+        if self.options != journal.view.options:
+            await journal.commit(OptionsChanged(options=self.options, store=self.store.id))
+        executor = copy.copy(self.executor)  # The inputs and libraries are shared.
+        executor.journal = journal
+        if own_worker:
+            executor.interpreter = self._interpreter()
+        try:
+            yield replace(self.agent, journal=journal, executor=executor, bindings=Bindings(executor, self._loaders))
+        finally:
+            if own_worker:
+                await uninterrupted(executor.interpreter.aclose())
 
     async def open_tools(self, *, keep_absent: bool) -> None:
         """With `keep_absent`, a logged tool that was not passed again stays in the prefix, and fails if called."""
