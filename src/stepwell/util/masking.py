@@ -28,6 +28,13 @@ class _SecretPattern:
     not_after: str = ""
 
     @cached_property
+    def literal(self) -> str:
+        """The longest text that every match holds. A text without it need not have the pattern compiled or run."""
+        atoms = (atom[0] for part in (self.lead, self.secret, self.trail) for atom in _ATOM.finditer(part))
+        plain = "".join(atom if len(atom) == 1 and atom != "." else "\0" for atom in atoms)
+        return max(plain.split("\0"), key=len)
+
+    @cached_property
     def whole(self) -> re.Pattern[str]:
         return self._compile(lambda atom: atom[0], "")
 
@@ -166,6 +173,7 @@ def _spans(rules: Iterable[_SecretPattern], text: str, since: int = 0) -> list[t
     found = sorted(
         match.span(1)
         for rule in rules
+        if rule.literal in text
         for match in rule.whole.finditer(text)
         if match.start(1) >= since and rule.looks(match[1])
     )
