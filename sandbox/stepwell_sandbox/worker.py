@@ -144,11 +144,11 @@ class RequestServer:
                     answer = examine(self._variable(request.name), bytes(request.payload))
                     return protocol.Acknowledged(), self._bounded(answer)
                 case protocol.CompleteRequest(code):
-                    from stepwell_sandbox.cell.completion import complete
+                    from stepwell_sandbox.cell.completer import complete
 
                     return complete(code, self._finder(code))
                 case protocol.InspectRequest(code, cursor):
-                    from stepwell_sandbox.cell.inspection import help_at
+                    from stepwell_sandbox.cell.help_text import help_at
 
                     return protocol.InspectReply(help_at(code, cursor, self._finder(code)))
         except Exception as error:

@@ -24,7 +24,7 @@ def _hasty():
 
 @pytest.fixture
 def bench(_warm):
-    """An empty world in a worker that tests share, each from an event loop of its own."""
+    """An empty state in a worker that tests share, each from an event loop of its own."""
     _warm.reset()
     return _warm
 

@@ -11,7 +11,7 @@ from stepwell_sandbox.cell import rich_forms
 from stepwell_sandbox.cell.stopping import CellStopper
 from stepwell_sandbox.channel import Channel
 from stepwell_sandbox.summary import tabulate
-from stepwell_sandbox.wire.bundles import DISPLAY_BYTES, DISPLAYS_PER_CELL, IMAGE_SIGNATURES
+from stepwell_sandbox.wire.bundle_rules import DISPLAY_BYTES, DISPLAYS_PER_CELL, IMAGE_SIGNATURES
 from stepwell_sandbox.wire.constants import IMAGE_BYTES
 from stepwell_sandbox.wire.frames import encode
 from stepwell_sandbox.wire.protocol import Fields, FontsReply, FontsRequest, ShowRequest

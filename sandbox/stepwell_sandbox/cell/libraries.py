@@ -26,6 +26,8 @@ def prepare_on_import(displayer: Displayer) -> None:
         "plotly.io._renderers": _plotly,
         "altair": _altair,
         "tqdm.notebook": _tqdm,
+        # It would start an IPython shell.
+        "matplotlib_inline.backend_inline": lambda module: setattr(module, "set_matplotlib_formats", _ignore),
         "concurrent.futures": _futures,
     }
     after_import({name: functools.partial(_if_it_fits, action) for name, action in actions.items()})
@@ -35,6 +37,10 @@ def _if_it_fits(action: Action, module: Any) -> None:
     """A version of a library that lacks what an action replaces must still import."""
     with contextlib.suppress(AttributeError):
         action(module)
+
+
+def _ignore(*args: object, **options: object) -> None:
+    pass
 
 
 def _pandas(module: Any) -> None:
@@ -81,8 +87,8 @@ def _plotly(module: Any) -> None:
 
     module.renderers.default = "plotly_mimetype"
     type(module.renderers)._build_mime_bundle = as_json
-    type(module.renderers)._perform_external_rendering = lambda *args, **options: None
-    type(module.renderers)._activate_pending_renderers = lambda *args, **options: None
+    type(module.renderers)._perform_external_rendering = _ignore
+    type(module.renderers)._activate_pending_renderers = _ignore
 
 
 def _altair(module: Any) -> None:

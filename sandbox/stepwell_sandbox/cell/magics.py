@@ -97,7 +97,7 @@ class Magics(Fixture):
         print("\n".join(f"{name:{name_width}}   {kind:{type_width}}   {info}".rstrip() for name, kind, info in rows))
 
     def help(self, value: Any, *, source: bool) -> None:
-        from stepwell_sandbox.cell.inspection import help_text
+        from stepwell_sandbox.cell.help_text import help_text
 
         print(help_text(value, source=source))
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 CELL_PREFIX = "<cell "
 _BUILTINS: dict[str, Any] = {}
 _STANDARD: dict[str, Any] = {}
+_MAIN = ModuleType("__main__")
 
 
 class Fixture:
@@ -75,7 +76,7 @@ def variables(module: ModuleType) -> dict[str, Any]:
 
 
 def install_main() -> ModuleType:
-    module = sys.modules["__main__"] = ModuleType("__main__")
+    module = sys.modules["__main__"] = _MAIN
     _BUILTINS.update(vars(builtins))
     vars(module)["__builtins__"] = _BUILTINS
     sys.argv = [""]
@@ -83,8 +84,8 @@ def install_main() -> ModuleType:
 
 
 def reset_main() -> dict[str, Any]:
-    """The globals of cells, with whatever an earlier cell did to the module's own attributes put right."""
-    names = vars(sys.modules["__main__"])
+    """The globals of cells, with whatever an earlier cell did to the module itself put right."""
+    sys.modules["__main__"], names = _MAIN, vars(_MAIN)
     names.update(__builtins__=_BUILTINS, __name__="__main__")
     return names
 

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from stepwell_sandbox.wire.bundles import is_json_type, is_shallow, is_valid
+from stepwell_sandbox.wire.bundle_rules import is_json_type, is_shallow, is_valid
 from stepwell_sandbox.wire.protocol import Fields
 
 _METHODS = {

@@ -77,6 +77,7 @@ class CellRunner:
         cut_short = self._stopper.commit is False or self._reserve is None
         self._stopper.end()
         self._mend_streams()
+        namespace.reset_main()
         notices = report.get("notices", []) + self._display.notices()
         if threads and commit:
             names = ", ".join(thread.name for thread in threads[:5])

@@ -149,6 +149,8 @@ def _name_hint(name: str, error: BaseException) -> str:
         return f"{name!r} was made by a cell that failed, and went with it. Make it again."
     if name == "__file__":
         return "A cell is not a file; relative paths start in the workspace."
+    if re.fullmatch(r"In|Out|_{2,3}|_i?\d+|get_ipython", name):
+        return "Of IPython's own names, cells have only `_`; keep a value in a variable to use it later."
     if name in USUAL_IMPORTS:
         return f"Did you forget `{USUAL_IMPORTS[name]}`?"
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)

@@ -11,7 +11,7 @@ from stepwell.schema.settings import Limits
 from stepwell.schema.state import Display, Output, Table
 from stepwell.worker import validation
 from stepwell.worker.validation import ProtocolError
-from stepwell_sandbox.wire import bundles
+from stepwell_sandbox.wire import bundle_rules
 from stepwell_sandbox.wire.constants import IMAGE_BYTES
 from stepwell_sandbox.wire.protocol import ShowRequest
 
@@ -100,16 +100,20 @@ class Capture:
         if shown.payload and shown.data == {"text/plain": "[Image]"} and not (shown.metadata or shown.table):
             return  # The limit on images bounds these.
         self._display_bytes += size
-        if len(self._displays) >= bundles.DISPLAYS_PER_CELL or self._display_bytes > bundles.DISPLAY_BYTES:
+        if len(self._displays) >= bundle_rules.DISPLAYS_PER_CELL or self._display_bytes > bundle_rules.DISPLAY_BYTES:
             raise ProtocolError("more displays than the limit")
-        is_valid = all(bundles.is_valid(*form) for form in shown.data.items()) and bundles.is_shallow(shown.metadata)
-        if not is_valid or "text/plain" not in shown.data or shown.data.keys() & bundles.IMAGE_SIGNATURES.keys():
+        is_valid = all(bundle_rules.is_valid(*form) for form in shown.data.items()) and bundle_rules.is_shallow(
+            shown.metadata
+        )
+        if not is_valid or "text/plain" not in shown.data or shown.data.keys() & bundle_rules.IMAGE_SIGNATURES.keys():
             raise ProtocolError("a malformed MIME bundle")
 
     def _add_image(self, data: bytes) -> Image:
         if len(self._images) >= self._limits.images_per_cell:
             raise ProtocolError("more images than the limit")
-        media_type = next((name for name, start in bundles.IMAGE_SIGNATURES.items() if data.startswith(start)), None)
+        media_type = next(
+            (name for name, start in bundle_rules.IMAGE_SIGNATURES.items() if data.startswith(start)), None
+        )
         if len(data) > IMAGE_BYTES or not media_type:
             raise ProtocolError("an image that is too large, or neither PNG nor JPEG")
         self._images.append(Image.model_validate({"data": data, "media_type": media_type}))

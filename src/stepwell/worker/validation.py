@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from stepwell.schema.record import Record
 from stepwell.schema.state import Delta, Entry
-from stepwell_sandbox.wire.bundles import is_shallow
+from stepwell_sandbox.wire.bundle_rules import is_shallow
 from stepwell_sandbox.wire.constants import CHUNK_BYTES, FILE_PREFIX
 from stepwell_sandbox.wire.frames import WireFrame
 from stepwell_sandbox.wire.protocol import KINDS, Fields, WireMessage
