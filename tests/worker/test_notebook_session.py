@@ -28,7 +28,7 @@ def test_outputs_arrive_while_the_cell_runs_and_stay_in_the_log(new_session):
     assert {delta.cell for delta in deltas} == {events[0].id} and SECRET not in repr(events[1:])
     assert tuple(delta.display.data for delta in deltas if delta.display) == cell.outputs[:2]
     assert s.run("_ + 1").value == "2"
-    assert s.transcript().cells[0].outputs == cell.outputs
+    assert s.transcript().cells[events[0].id].outputs == cell.outputs
     assert s.replay().ok
 
 
