@@ -135,7 +135,8 @@ class _Verification(PathRerun):
         delta = {key: old.manifest.get(key) for key in old.manifest.keys() | new.manifest.keys()}
         delta = {key: entry for key, entry in delta.items() if entry != new.manifest.get(key)}
         readable = (_is_readable(entry, self.journal.chunks) for entry in delta.values() if entry)
-        if delta and await asyncio.to_thread(lambda: all(readable)):
+        can_load = await asyncio.to_thread(all, readable)
+        if delta and can_load:
             variables = {name: old.variables.get(name) for name in old.variables.keys() | new.variables.keys()}
             self.journal.note(Assigned(commit=Commit(delta=delta, variables=variables)))
 
