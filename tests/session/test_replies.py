@@ -93,7 +93,7 @@ def test_a_nan_goes_back_once_and_is_not_computed_if_the_model_insists(ask):
     assert (round(result.value), result.computed, "filter that matched no row" in told[0]) == (22, True, True)
     for replies, steps in (([empty, empty], 50), ([empty, "I cannot."], 1)):
         result, _ = ask(replies, float, steps)
-        assert (math.isnan(result.value), "is nan" in result.reason) == (True, True)
+        assert (math.isnan(result.value), result.computed, "is nan" in result.reason) == (True, False, True)
 
 
 @pytest.mark.parametrize(

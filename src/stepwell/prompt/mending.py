@@ -24,8 +24,8 @@ def offer(failed: CellRecord) -> str:
         return ""
     failing = next(line.strip() for line in lines[count:] if line.strip() and not line.lstrip().startswith("#"))
     return (
-        f"To mend it, start your next cell with the line `# keep lines 1-{count}`, which runs those lines again. "
-        f"Then write only the rest, from a fix of `{failing[:80]}` on."
+        f"To mend it, start your next cell with the line `# keep lines 1-{count}`, which runs those lines again "
+        f"(keep fewer to change an earlier one). Then write only the rest, from a fix of `{failing[:80]}` on."
     )
 
 
