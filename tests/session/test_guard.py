@@ -81,3 +81,8 @@ def test_a_cut_native_call_is_asked_for_again(new_session):
     s = new_session([cut("", cut_call=True), "Short."], mode="tools")
     assert s.ask("Go.").value == "Short."
     assert "shorter" in told(s)
+
+
+def test_the_last_word_may_be_the_json_that_was_asked_for(new_session):
+    s = new_session([call("echo", n=1), "[1]"], tools=[echo], limits=Limits(steps=1), mode="tools")
+    assert s.ask("Go.", output=list[int]).value == [1]

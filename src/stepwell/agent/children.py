@@ -6,6 +6,7 @@ from typing import Any
 
 from stepwell.agent.parts import Agent, ChildSession
 from stepwell.cells.calls import Callee, binder, deliver_value
+from stepwell.cells.native_values import native
 from stepwell.cells.output_spec import OutputSpec
 from stepwell.errors import ConfigError, ModelError, ToolError, TransferError, WorkerError
 from stepwell.events import CallFinished
@@ -50,7 +51,9 @@ class _SpawnCall:
                 if reason := self._budget.exhausted():
                     raise ChildError(reason)
                 async with parent.open_child(theirs, variables or {}, tools) as self._child:
-                    return await self._child.ask_as_child(task, output)
+                    answer = await self._child.ask_as_child(task, output)
+            # The cell checks the answer against its own type, which would take a frame for its column names.
+            return answer if output is None else native(answer)
         except (ConfigError, ModelError, TransferError, WorkerError) as error:
             raise ChildError(f"the child failed: {error}") from error
 

@@ -62,6 +62,7 @@ class BaseMode(ABC):
         self.context = ContextWindow(self._journal, scope.requests, self, scope.agent.models.most_chars)
         if scope.output_spec.schema is not None:
             self.context.demand = f"{self.answer_with} {scope.output_spec.describe()}"
+            self.last_word += f" If you have the answer: {self.context.demand}"
 
     @abstractmethod
     def native_tools(self) -> tuple[ToolSpec, ...]: ...
@@ -209,8 +210,8 @@ class NativeMode(BaseMode):
     answer_with = "End with submit(value), where value is"
     how_to_call = "To run code, call the `python` tool natively, with a valid JSON object as its arguments."
     last_word = (
-        "This reply is your last. If you have the answer, write one short cell that calls submit(...) with it; "
-        "no other cell will run. If not, say in a few words what you have established and what is left to do."
+        "This reply is your last. Write one short cell that calls submit(...) with the answer; no other cell will "
+        "run. If you have no answer, say in a few words what you have established and what is left to do."
     )
 
     def native_tools(self) -> tuple[ToolSpec, ...]:

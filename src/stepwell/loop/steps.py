@@ -177,6 +177,8 @@ class Turn:
     async def _respond(self, reply: ModelFinished, text: str) -> TurnEnded | None:
         state = self._state
         if state.last_word is not None:
+            if not reply.calls and isinstance(answer := self._mode.judge(text), Blob):
+                return await self._finish(text, answer)
             raise self._out_of_steps(text)
         if reply.stop == "cut_call":
             self._tell(_CUT_CALL, "cut")
