@@ -196,7 +196,6 @@ class Attempts:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._model_has_spoken.wait(), _CACHE_WAIT_SECONDS)
             await branch.journal.commit(AttemptStarted(number=branch.number) if branch.is_new else TurnResumed())
-            assert self._agent.open_branch is not None
             async with self._agent.open_branch(branch.journal, not is_first) as agent:
                 scope = RunScope(
                     replace(agent, supervision=supervision),

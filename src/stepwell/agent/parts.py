@@ -90,7 +90,7 @@ class Agent:
     output_specs: dict[str, OutputSpec]
     """The type that each question of this process asked for, by the id of its turn."""
     titled: bool
-    open_branch: Callable[[Journal, bool], AbstractAsyncContextManager["Agent"]] | None = None
+    open_branch: Callable[[Journal, bool], AbstractAsyncContextManager["Agent"]]
     """Gives these parts for a branch of the log, with a worker of its own if the flag is set."""
     clock: Callable[[], datetime] = datetime.now
     background: BackgroundWork = field(default_factory=BackgroundWork)
