@@ -9,6 +9,7 @@ from stepwell.events import AttemptChosen, AttemptStarted, TurnStarted
 from stepwell.log import View
 from stepwell.log.journal import Journal
 from stepwell.log.tree import Tree
+from stepwell.schema.state import Chunks
 
 
 def vote_is_open(journal: Journal) -> bool:
@@ -40,22 +41,30 @@ def branch_ends(tree: Tree, started: TurnStarted) -> dict[int, str]:
     return dict(sorted(ends.items()))
 
 
-def attempt_result(view: View, agent: Agent, output_spec: OutputSpec) -> Result:
+def attempt_result(view: View, chunks: Chunks, output_spec: OutputSpec) -> Result:
     """The result of an attempt that has ended. One whose model failed counts as aborted."""
     assert view.turn and view.turn.ended
     ended = view.turn.ended
     failed = Result(status="aborted", reason=ended.reason, checkpoint=ended.id, usage=view.turn.usage)
-    return result_of(view, agent.journal.chunks, output_spec) or failed
+    return result_of(view, chunks, output_spec) or failed
 
 
 def latest_result(agent: Agent, output_spec: OutputSpec) -> Result | None:
     """The result of the latest turn, with those of its attempts."""
     journal = agent.journal
     result = None if was_cut_between_attempts(journal) else result_of(agent.view, journal.chunks, output_spec)
-    chosen = agent.view.turn and agent.view.turn.chosen
-    if result is None or not chosen:
+    chosen = agent.view.turn.chosen if agent.view.turn else None
+    return with_attempts(result, chosen, journal.tree, journal.chunks, output_spec)
+
+
+def with_attempts(
+    result: Result | None, chosen: AttemptChosen | None, tree: Tree, chunks: Chunks, output_spec: OutputSpec
+) -> Result | None:
+    """Add the outcome of a turn's vote, if it had one, to the result of the chosen attempt."""
+    if result is None or chosen is None:
         return result
     # A fork holds only the path that it began from, so the other attempts stay with their session.
-    ends = [end for end in chosen.ends if end in journal.tree.events]
-    attempts = tuple(attempt_result(View(journal.tree.path(end)), agent, output_spec) for end in ends)
-    return replace(result, checkpoint=chosen.id, agreement=chosen.agreement, _attempts=attempts)
+    attempts = tuple(
+        attempt_result(View(tree.path(end)), chunks, output_spec) for end in chosen.ends if end in tree.events
+    )
+    return replace(result, checkpoint=chosen.id, usage=chosen.usage, agreement=chosen.agreement, _attempts=attempts)

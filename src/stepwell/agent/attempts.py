@@ -53,6 +53,8 @@ class _Branch:
     task: asyncio.Task[None] | None = None
     error: Exception | None = None
     unpublished: list[Event] = field(default_factory=list)
+    end_was_heard: bool = False
+    """The view has an event before its observers do, so `status` cannot tell this."""
 
     @property
     def turn(self) -> TurnState:
@@ -151,7 +153,7 @@ class Attempts:
 
     async def _count(self) -> None:
         while uncounted := self._uncounted():
-            result = attempt_result(uncounted[0].journal.view, self._agent, self._scope.output_spec)
+            result = attempt_result(uncounted[0].journal.view, self._journal.chunks, self._scope.output_spec)
             await self._ballot.add(uncounted[0].number, result)
             self._counted.append(uncounted[0])
 
@@ -214,9 +216,10 @@ class Attempts:
         if isinstance(event, ModelDelta | ModelFinished | TurnEnded):
             self._model_has_spoken.set()
         branch.unpublished.append(event)
+        branch.end_was_heard |= isinstance(event, TurnEnded)
         for other in self._launched:
             self._publish(other)
-            if other.status == "open" and not other.error:
+            if not (other.end_was_heard or other.error):
                 break
 
     def _publish(self, branch: _Branch) -> None:

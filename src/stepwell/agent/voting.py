@@ -84,7 +84,7 @@ class Ballot:
             self._groups.append({number: result})
 
     def weight(self, result: Result) -> float:
-        is_traced = result.computed and not getattr(result, "unsupported", ())
+        is_traced = result.computed and not result.stale
         return 1 if is_traced or not self._has_cells else UNTRACED_WEIGHT
 
     @property
