@@ -151,7 +151,7 @@ class EventPrinter:
         self._cell, self._held, self._displays = event, [], 0
         if event.code not in self.reply_text if event.author == "model" else not self._live:
             self.err.code(event.code)
-        elif event.author == "model" and self._reply.ends_in_prose:
+        elif event.author == "model" and self._reply.has_prose_after_code:
             self.err.note("The cell runs:")  # A model may make up output, which must not pass for the real one.
         most = self._most_lines
         self._streams = {"stdout": TextStream(self._results, "", most), "stderr": TextStream(self.err, "yellow", most)}

@@ -89,12 +89,9 @@ class ReplyStream:
         self._line = ""
         self._shown = 0
         self._fence = ""
+        self._has_code = self.has_prose_after_code = False
         self._blank: bool | None = None
         """Whether to print a blank line before more prose; `None` at the start and after code."""
-
-    @property
-    def ends_in_prose(self) -> bool:
-        return self._blank is not None
 
     def feed(self, text: str) -> None:
         self.text += text
@@ -118,7 +115,7 @@ class ReplyStream:
         elif opening := _OPENING.search(line):
             self._show_prose(line[: opening.start()])
             self.prose.close()
-            self._fence, self._blank = opening[1], None
+            self._fence, self._blank, self._has_code = opening[1], None, True
         elif line.strip():
             self._show_prose(line + "\n")
         elif self._blank is not None:
@@ -128,7 +125,7 @@ class ReplyStream:
     def _show_prose(self, start_of_line: str) -> None:
         if len(start_of_line) > self._shown and start_of_line.strip():
             self.prose.feed("\n" * bool(self._blank) + start_of_line[self._shown :])
-            self._shown, self._blank = len(start_of_line), False
+            self._shown, self._blank, self.has_prose_after_code = len(start_of_line), False, self._has_code
 
     def _show_code(self, line: str) -> None:
         if line.rstrip().endswith(self._fence):

@@ -41,7 +41,9 @@ def _variables(shell: Shell, name: str | None = None) -> None:
         if name not in found:
             raise NotFound(f"There is no variable {name}; {shell.prefix}vars lists them.")
         head = ", ".join(filter(None, (found[name].type, found[name].size)))
-        shell.out.line("\n".join(filter(None, (head, found[name].shape, found[name].profile, found[name].preview))))
+        shell.out.say("\n".join(filter(None, (head, found[name].shape, found[name].profile))))
+        if found[name].preview:
+            shell.out.line(found[name].preview)
     elif found:
         rows = [(key, v.type, v.size, ", ".join(v.columns) or v.preview[:200] or v.shape) for key, v in found.items()]
         shell.out.table(("name", "type", "size", "holds"), rows)
