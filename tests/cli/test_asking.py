@@ -40,6 +40,16 @@ def test_json_holds_a_value_of_the_type_that_was_asked_for(model):
     assert result.stderr == ""
 
 
+def test_attempts_are_shown_one_by_one_and_their_agreement_is_told(model, monkeypatch):
+    monkeypatch.setenv("STEPWELL_CONCURRENCY", "1")
+    model(cell("submit(6 * 7)"), cell("submit(6 + 7)"), cell("submit(7 * 6)"))
+    result = stepwell("ask", "6 times 7?", "--attempts", "3", "--json")
+    report = json.loads(result.stdout)
+    assert [attempt["text"] for attempt in report["attempts"]] == ["42", "13", "42"]
+    assert (report["value"], report["agreement"]) == (42, pytest.approx(2 / 3))
+    assert "Attempt 2 of at most 3\n│ submit(6 + 7)" in result.stderr and "Only 2 of 3 attempts" in result.stderr
+
+
 def test_an_answer_that_no_cell_computed_is_flagged_even_when_quiet(model):
     model("[bold]It[/] is \x1b[31m42\x1b]0;title\x07.")
     result = stepwell("ask", "Well?", "-q")

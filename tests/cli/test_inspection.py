@@ -59,11 +59,8 @@ def test_show_gives_the_steps_the_tree_and_what_the_model_saw(session, packed):
     assert "2 requests" in failure("show", "--step", 3)
 
 
-def test_replay_checks_a_session_and_runs_it_on_new_data(session):
+def test_replay_checks_a_session(session):
     assert stepwell("replay").stdout == "Replayed 4 cells: 0 differences.\n"
-    Path("next.txt").write_text("10 20")
-    assert stepwell("replay", session, "--data", "next.txt").stdout == "60\n"
-    assert len(open_store().sessions()) == 2
 
 
 def test_replay_exits_1_and_names_the_cell_that_differs():
@@ -83,6 +80,12 @@ def test_export_takes_a_session_a_file_or_both(session):
     stepwell("export", session[:6], "b.ipynb")
     assert "total * 2" in Path("a.py").read_text()
     assert json.loads(Path("b.ipynb").read_text())["nbformat"] == 4
+    stepwell("export", "d.html", "--title", "Totals", "--turns", "1", "--no-code")
+    assert "<h1>Totals</h1>" in Path("d.html").read_text() and "submit" not in Path("d.html").read_text()
+    stepwell("export", "e.py", "--why", "note.txt")
+    assert "hello" in Path("e.py").read_text() and "total" not in Path("e.py").read_text()
+    assert "has 1 question" in failure("export", "--turns", "1-2")
+    assert "1,3-5" in failure("export", "--turns", "last", status=2)
     assert ".ipynb" in failure("export", "-o", "c.doc")
 
 

@@ -4,6 +4,7 @@ from stepwell import Result, ToolCall
 from stepwell.cli.event_printer import EventPrinter
 from stepwell.display.caveats import caveats
 from stepwell.display.plain_text import spelled, visible
+from stepwell.display.provenance_text import whole_text
 from stepwell.display.screen import Screen
 
 
@@ -13,7 +14,7 @@ def show_answer(result: Result, printer: EventPrinter) -> None:
 
     out, value = printer.out, result.value
     if not out.is_terminal:
-        out.line(whole_text(value, result.text))
+        out.line(whole_text(value) if ".." in result.text and hasattr(value, "to_string") else result.text)
     elif printer.err.is_terminal and result.text.strip() == printer.reply_text.strip():
         return
     elif isinstance(value, str):
@@ -29,8 +30,3 @@ def show_caveats(result: Result, pending: list[ToolCall], screen: Screen) -> Non
         screen.warn(sentence)
     for call in pending:
         screen.warn(f"Waiting: {visible(spelled(call))}")
-
-
-def whole_text(value: object, text: str) -> str:
-    """Give all of a table, since its usual text leaves out the middle of a large one."""
-    return str(value.to_string()) if ".." in text and hasattr(value, "to_string") else text

@@ -33,7 +33,8 @@ _SECTIONS = {
         "show": ("inspection", "Show a session, its checkpoints, or what the model saw."),
         "files": ("inspection", "List or save the files and figures that cells made."),
         "export": ("inspection", "Write a session as a notebook, a script or a report."),
-        "replay": ("maintenance", "Run a session again, to check it or on new data."),
+        "why": ("provenance_commands", "Show the inputs and cells behind an answer, a variable or a file."),
+        "replay": ("provenance_commands", "Run a session again, to check it or on new data."),
         "sql": ("inspection", "Query the log."),
     },
     "Maintain the store": {

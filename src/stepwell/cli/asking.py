@@ -28,6 +28,7 @@ _quiet_flag = click.option("--quiet", "-q", is_flag=True, help="Show no progress
 @click.command()
 @click.argument("question", required=False)
 @click.option("--output", "-o", metavar="TYPE", help="int, float, str, bool, list[str] ..., or a JSON Schema.")
+@session_flags.attempts_flag
 @session_flags.json_flag
 @session_flags.save_flag
 @_quiet_flag
@@ -40,8 +41,8 @@ def ask(question: str | None, output: str | None, resume: str | None, **flags: A
     if not question or not question.strip():
         hint = " To go on with an unfinished one, use `stepwell proceed`." if resume else ""
         raise click.UsageError(f"Give a question, in quotes.{hint}")
-    expected = _output_type(output)
-    _turn(lambda session: session.ask(question, output=expected), resume, flags)
+    expected, attempts = _output_type(output), session_flags.attempts_for(flags)
+    _turn(lambda session: session.ask(question, output=expected, attempts=attempts), resume, flags)
 
 
 @click.command()
@@ -92,6 +93,11 @@ def _report(session: Session, result: Result) -> dict[str, Any]:
         "usage": result.usage,
         "reason": result.reason,
         "computed": result.computed,
+        "unsupported": result.unsupported,
+        "stale": result.stale,
+        "warnings": [str(warning) for cell in result.cells if not cell.undone for warning in cell.warnings],
+        "agreement": result.agreement,
+        "attempts": [{"status": it.status, "text": it.text, "checkpoint": it.checkpoint} for it in result.attempts],
         "checkpoint": result.checkpoint,
         "pending": [{"name": call.name, "arguments": call.arguments} for call in session.pending],
         "files": session.files(),

@@ -38,7 +38,7 @@ class EventPrinter:
         """The model's latest reply, as it was shown."""
         self.save_command = ""
         """If it is set, a cell that writes a file is followed by a line that names this command."""
-        self.pipe_closed = False
+        self.pipe_closed = self.is_muted = False
         self.on_pipe_closed: Callable[[], None] = lambda: None
         self.own_lines = own_lines
         self._live = live
@@ -55,7 +55,8 @@ class EventPrinter:
 
     def __call__(self, event: events.Event) -> None:
         with self._watching_the_pipe():
-            self._show(event)
+            if not self.is_muted:
+                self._show(event)
 
     @contextlib.contextmanager
     def _watching_the_pipe(self) -> Iterator[None]:
@@ -95,6 +96,8 @@ class EventPrinter:
                 self._waiting("running…")
             case events.CallFinished() if not event.cell and event.call.name != "python":
                 self.err.line(f"← {one_line(event.text[:300])}", "dim" if event.outcome == "ok" else "red")
+            case events.CallFinished(outcome="skipped") if not event.cell:
+                self.err.note(f"A cell of that reply was not run. {one_line(event.text[:300])}")
             case events.TurnStarted():
                 self._attempts = event.attempts
             case events.AttemptStarted():

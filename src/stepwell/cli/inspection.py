@@ -3,8 +3,10 @@
 import csv
 import io
 import json
+import re
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -12,6 +14,7 @@ from stepwell import NotFound, Transcript, events
 from stepwell.cli import session_flags
 from stepwell.cli.event_printer import EventPrinter
 from stepwell.cli.listing import print_json
+from stepwell.display.caveats import caveats
 from stepwell.display.checkpoint_tree import show_tree
 from stepwell.display.json_values import record
 from stepwell.display.plain_text import counted, spend
@@ -22,7 +25,6 @@ from stepwell.interactive.saved_files import file_safe_id
 from stepwell.models import Request
 
 _SUFFIXES = {"notebook": ".ipynb", "script": ".py", "html": ".html"}
-_at_flag = click.option("--at", metavar="CHECKPOINT", help="Take the path that ends here, not at the head.")
 
 
 @click.command()
@@ -53,7 +55,7 @@ def sessions(limit: int, everything: bool, as_json: bool, store: str | None) -> 
 @click.option("--prompt", is_flag=True, help="Show exactly what the model saw in its latest request.")
 @click.option("--step", type=click.IntRange(1), metavar="N", help="The same for its request number N.")
 @click.option("--full", is_flag=True, help="Do not shorten long output.")
-@_at_flag
+@session_flags.at_flag
 @session_flags.listing_flags
 def show(
     session: str, tree: bool, prompt: bool, step: int | None, full: bool, at: str | None, as_json: bool, store: str
@@ -97,6 +99,11 @@ def show_steps(transcript: Transcript, screen: Screen, *, full: bool) -> None:
             case events.CellStarted() if event.author != "model":
                 screen.line()
         printer(event)
+        if isinstance(event, events.TurnStarted):
+            turn = event.id
+        elif isinstance(event, events.TurnEnded) and event.status == "finished" and (result := transcript.result(turn)):
+            for sentence in caveats(result):
+                screen.warn(sentence)
         if printer.pipe_closed:
             raise BrokenPipeError
 
@@ -144,18 +151,40 @@ def files(session: str, save: Path | None, store: str | None, unconfined: bool) 
             stderr().line("No cell has made a file or a figure.")
 
 
+def _turn_numbers(context: click.Context, option: click.Parameter, text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    spans = [re.fullmatch(r" *([0-9]{1,5})(?:-([0-9]{1,5}))? *", part) for part in text.split(",")]
+    if not all(span and int(span[1]) <= int(span[2] or span[1]) for span in spans):
+        raise click.BadParameter("write the numbers of questions, as in 2 or 1,3-5.")
+    return [number for span in filter(None, spans) for number in range(int(span[1]), int(span[2] or span[1]) + 1)]
+
+
 @click.command()
 @click.argument("arguments", nargs=-1, metavar="[SESSION] [FILE]")
 @click.option("--output", "-o", metavar="FILE", help="The same as FILE.")
 @click.option("--format", "kind", type=click.Choice(list(_SUFFIXES)), help="Where FILE's suffix does not tell.")
-@_at_flag
+@click.option("--title", metavar="TEXT", help="By default, the session's title.")
+@click.option("--turns", metavar="1,3-5", callback=_turn_numbers, help="Keep only these questions, and what they need.")
+@click.option("--why", metavar="NAME", help="Keep only the cells behind a variable, a file, or the latest `answer`.")
+@click.option("--code/--no-code", default=True, help="Whether a report holds the working, folded away.")
+@session_flags.at_flag
 @session_flags.store_flag
-def export(arguments: tuple[str, ...], output: str | None, kind: str | None, at: str | None, store: str | None) -> None:
+def export(
+    arguments: tuple[str, ...],
+    output: str | None,
+    kind: str | None,
+    why: str | None,
+    at: str | None,
+    store: str | None,
+    **options: Any,
+) -> None:
     """Write SESSION, by default the latest, as a notebook (.ipynb), a script (.py) or a report (.html)."""
     session, path = session_flags.session_and_file(arguments, output)
     transcript = _transcript(session, store, at)
     path = path or f"stepwell-{file_safe_id(transcript.id)}{_SUFFIXES[kind or 'html']}"
-    for written in write(transcript, path, kind):
+    subject = True if why == "answer" and why not in transcript.variables else why or False
+    for written in write(transcript, path, kind, why=subject, **options):
         stdout().line(f"Wrote {written}")
 
 

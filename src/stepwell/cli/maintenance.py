@@ -1,61 +1,15 @@
-"""`replay`, `rm`, `gc`, `pack` and `unpack`."""
+"""`rm`, `gc`, `pack` and `unpack`."""
 
 import math
-import sys
 from datetime import timedelta
-from pathlib import Path
-from typing import Any
 
 import click
 from rich.filesize import decimal
 
 from stepwell.cli import figures, session_flags
-from stepwell.cli.listing import print_json
-from stepwell.display.json_values import jsonable
 from stepwell.display.plain_text import counted
-from stepwell.display.screen import stderr, stdout
+from stepwell.display.screen import stdout
 from stepwell.interactive.saved_files import file_safe_id
-
-
-@click.command()
-@session_flags.session_argument
-@click.option("--data", "-d", multiple=True, metavar="[NAME=]FILE", help="Use this in place of the input NAME.")
-@session_flags.listing_flags
-@session_flags.unconfined_flag
-def replay(session: str, data: tuple[str, ...], as_json: bool, store: str | None, unconfined: bool) -> None:
-    """Run SESSION again with no model and no tool, and report what differs.
-
-    With --data, run its cells on the new files, into a new session.
-    """
-    replacements = _replacements(data)
-    with session_flags.reopened(session, store, unconfined) as opened:
-        report = opened.replay(data=replacements)
-    if as_json:
-        print_json(jsonable(report) | {"ok": report.ok})
-    else:
-        out, err = stdout(), stderr()
-        for notice in report.notices:
-            err.warn(notice)
-        for divergence in report.divergences:
-            out.line(str(divergence), "red")
-            if divergence.code:
-                out.code(divergence.code)
-        for answer in report.answers:
-            out.line(answer.to_string() if hasattr(answer, "to_string") else str(answer), "bold")
-        cells = counted(report.cells, "cell")
-        if data:
-            err.line(f"Ran {cells} on the new data, into session {report.session[:8]}.")
-        else:
-            out.line(f"Replayed {cells}: {counted(len(report.divergences), 'difference')}.")
-    if not report.ok:
-        sys.exit(1)
-
-
-def _replacements(data: tuple[str, ...]) -> Any:
-    pairs = [session_flags.named_file(text) for text in data]
-    if any(name for name, _ in pairs):
-        return {name or Path(path).name: path for name, path in pairs}
-    return list(data) or None
 
 
 @click.command()

@@ -38,6 +38,10 @@ def _price(context: click.Context, option: click.Parameter, text: str | None) ->
 
 attempts_flag = click.option("--attempts", metavar="N", help="Try each question up to N times, and take the vote.")
 session_argument = click.argument("session", default=LATEST)
+model_flag = click.option(
+    "--model", "-m", metavar="PROVIDER:NAME", help="The model; `stepwell doctor` lists providers."
+)
+at_flag = click.option("--at", metavar="CHECKPOINT", help="Take the path that ends here, not at the head.")
 store_flag = click.option("--store", metavar="DIR", help="The store's folder.")
 unconfined_flag = click.option("--unconfined", is_flag=True, help="Run cells with all of your rights.")
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -49,7 +53,7 @@ _SESSION_FLAGS = (
     click.option("--data", "-d", multiple=True, metavar="[NAME=]SOURCE", help=_DATA_HELP),
     click.option("--file", "-f", multiple=True, metavar="PATH", help="Let cells read a file or folder. Repeatable."),
     store_flag,
-    click.option("--model", "-m", metavar="PROVIDER:NAME", help="The model; `stepwell doctor` lists providers."),
+    model_flag,
     click.option("--cheap-model", metavar="PROVIDER:NAME", help="For sub-queries, summaries and titles."),
     click.option("--mode", type=click.Choice(["fenced", "native", "tools"]), help="How the model hands over code."),
     click.option(
@@ -112,6 +116,10 @@ def handle(session: "stepwell.Session", flags: Mapping[str, Any]) -> str:
 
 def settings_for(flags: Mapping[str, Any]) -> Settings:
     return config.load(_layer(flags), stderr().warn)
+
+
+def attempts_for(flags: Mapping[str, Any]) -> int:
+    return config.load(_layer(flags), lambda _: None).attempts
 
 
 def store_at(folder: str | None) -> "stepwell.Store":

@@ -50,7 +50,7 @@ def output_html(part: str | Display, chart_url: str | None = None, *, lines: int
 def answer_html(result: "Result") -> Markup:
     """The value of a finished turn. Each figure in it that nothing supports is in a `mark` element."""
     html = value_html(result.value, result.text)
-    figures = sorted(getattr(result, "unsupported", ()), key=len, reverse=True)
+    figures = sorted(result.unsupported, key=len, reverse=True)
     if not figures:
         return html
     any_figure = "|".join(re.escape(Markup.escape(figure)) for figure in figures)

@@ -1,5 +1,6 @@
 """A path of a session as a Jupyter notebook, a script or an HTML report."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,22 +16,42 @@ _SUFFIXES = {".ipynb": "notebook", ".py": "script", ".html": "html", ".htm": "ht
 
 
 def write(
-    transcript: "Transcript", path: "StrPath", format: str | None = None, *, title: str | None = None, code: bool = True
+    transcript: "Transcript",
+    path: "StrPath",
+    format: str | None = None,
+    *,
+    title: str | None = None,
+    turns: Collection[int] | None = None,
+    why: str | bool = False,
+    code: bool = True,
 ) -> list[Path]:
-    """Export in `format`, or else as the suffix of `path` says. Returns the files written, `path` first."""
+    """Export in `format`, or else as the suffix of `path` says. Returns the files written, `path` first.
+
+    turns: keep only these questions, numbered from 1, with the cells that they need.
+    why: keep only the cells behind this variable or file or, if it is True, behind the latest answer.
+    code: False leaves the working out of a report.
+    """
     chosen = format or _SUFFIXES.get(Path(path).suffix.lower())
     if chosen is None:
         raise ConfigError(f"cannot tell a format from the name {path}; end it in .ipynb, .py or .html")
     if chosen not in _SUFFIXES.values():
         raise ConfigError(f"there is no format {format!r}; use notebook, script or html")
-    from stepwell.export import writing
+    if not code and chosen != "html":
+        raise ConfigError(f"a {chosen} is made of code; to leave that out, export a report (.html)")
+    from stepwell.export import cut, writing
 
-    return writing.write(transcript, Path(path).expanduser(), chosen, title, code)
+    return writing.write(cut.timeline_of(transcript, title, turns, why), Path(path).expanduser(), chosen, code)
 
 
-def to_html(transcript: "Transcript", *, title: str | None = None, code: bool = True) -> str:
-    """Return the report as one HTML page that needs no other file."""
-    from stepwell.export.report import report
-    from stepwell.export.timeline import Timeline
+def to_html(
+    transcript: "Transcript",
+    *,
+    title: str | None = None,
+    turns: Collection[int] | None = None,
+    why: str | bool = False,
+    code: bool = True,
+) -> str:
+    """Return the report as one HTML page that needs no other file. `write` explains the arguments."""
+    from stepwell.export import cut, report
 
-    return report(Timeline(transcript, title), code=code)
+    return report.report(cut.timeline_of(transcript, title, turns, why), code=code)

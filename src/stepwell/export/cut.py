@@ -4,13 +4,17 @@ import dataclasses
 import re
 from collections.abc import Collection, Iterable
 
-from stepwell.agent.results import cell_of
+from stepwell.agent.results import Result, cell_of
 from stepwell.cells.inputs import change_of
-from stepwell.events import Assigned, CellFinished, InputAdded
+from stepwell.display.plain_text import counted
+from stepwell.errors import ConfigError
+from stepwell.events import Assigned, CellFinished, InputAdded, TurnStarted
 from stepwell.export.program import Code, Program, quoted
-from stepwell.export.timeline import RanCell, TimelineEntry
+from stepwell.export.timeline import RanCell, Timeline, TimelineEntry
 from stepwell.log import View
 from stepwell.schema.state import Commit
+from stepwell.session.provenance import steps_behind
+from stepwell.session.transcript import Transcript
 from stepwell.store import Store
 
 
@@ -31,6 +35,44 @@ def script_of(
     program = Program(_by_original_paths(needed(steps, inputs, variables)), view, store, None, script=True)
     sources = [program.setup, *(part.source for part in program.parts if isinstance(part, Code))]
     return "\n\n".join(filter(None, sources)) + "\n"
+
+
+def timeline_of(transcript: Transcript, title: str | None, turns: Collection[int] | None, why: str | bool) -> Timeline:
+    if turns is None and not why:
+        return Timeline(transcript, title)
+    # The session's title comes from its first question, which may be one that the reader should not see.
+    timeline = Timeline(transcript, title or (None if 1 in (turns or ()) else "Analysis"))
+    _select(timeline, turns, why)
+    return timeline
+
+
+def _select(timeline: Timeline, turns: Collection[int] | None, why: str | bool) -> None:
+    """Keep only these turns, or only the lineage of a variable, a file or the latest answer, and all that they need."""
+    view, transcript = timeline.view, timeline.transcript
+    if turns is not None and why:
+        raise ConfigError("choose either turns or a lineage to export, not both")
+    if turns is not None and (not turns or any(number not in timeline.numbers.values() for number in turns)):
+        raise ConfigError(f"this path has {counted(len(timeline.numbers), 'question')}, and turns are numbered from 1")
+    if why:
+        lineage = transcript.why(None if why is True else why)
+        turns, inputs = [timeline.answered[-1].number] * (why is True) if timeline.answered else [], set(lineage.inputs)
+        ends = {cell.checkpoint for cell in lineage.cells}
+        cells = {id for id, record in view.history.cells.items() if record.checkpoint in ends}
+    else:
+        chosen = (turn for id, turn in view.turns.items() if timeline.numbers[id] in (turns or ()))
+        cells = steps_behind(view, [cell.started.id for turn in chosen for cell in turn.cells if cell.finished.commit])
+        inputs = {event.name for event in view.path if isinstance(event, InputAdded) and event.id in cells}
+    kept: list[TimelineEntry] = []
+    inside = False
+    for entry in timeline.entries:
+        inside = timeline.numbers[entry.id] in (turns or ()) if isinstance(entry, TurnStarted) else inside
+        if isinstance(entry, RanCell) and (why or not inside):
+            supporting = bool(turns) and not inside
+            kept += [dataclasses.replace(entry, supporting=supporting)] * (entry.record.started.id in cells)
+        elif inside or isinstance(entry, InputAdded | Assigned):
+            kept.append(entry)
+        inside = inside and not isinstance(entry, Result)
+    timeline.entries = needed(kept, inputs, [why] if isinstance(why, str) else ())
 
 
 def needed(

@@ -4,7 +4,7 @@ import importlib.util
 import json
 import keyword
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from stepwell.display.plain_text import plain
 from stepwell.events import Assigned, CallFinished, InputAdded, OptionsChanged, SessionStarted, TurnStarted
 from stepwell.export import source_edits
 from stepwell.export.program_data import ProgramData
+from stepwell.export.revisions import Mark
 from stepwell.export.timeline import Notice, Prose, RanCell, TimelineEntry
 from stepwell.export.translation import Translator, runs
 from stepwell.log import View
@@ -57,10 +58,17 @@ def _is_name(name: str) -> bool:
 
 class Program:
     def __init__(
-        self, entries: Sequence[TimelineEntry], view: View, store: Store, path: Path | None, *, script: bool
+        self,
+        entries: Sequence[TimelineEntry],
+        view: View,
+        store: Store,
+        path: Path | None,
+        *,
+        script: bool,
+        marks: Mapping[str, Sequence[Mark]] | None = None,
     ) -> None:
         """With no `path`, the program holds its own data and works in the folder where it is run."""
-        self._view, self._store, self._script = view, store, script
+        self._view, self._store, self._script, self._marks = view, store, script, marks or {}
         self.data = ProgramData(store, path and path.with_name(f"{path.name}.data"))
         self._cells = [entry for entry in entries if isinstance(entry, RanCell) and runs(entry)]
         # Words, not names: `eval` and `query` reach variables through text.
@@ -105,6 +113,9 @@ class Program:
                 yield Text(body=entry.text)
             case Result():
                 yield from _answer(entry)
+                yield from (
+                    Text(mark.label.capitalize(), mark.sentence) for mark in self._marks.get(entry.checkpoint, ())
+                )
             case Notice():
                 yield Text("Notice", entry.text)
                 if lost := list(filter(_is_name, entry.lost)):

@@ -7,11 +7,13 @@ from pathlib import PurePath
 
 from stepwell.agent.results import Cell, Result
 from stepwell.display import charts
-from stepwell.display.html import environment, style
+from stepwell.display.html import environment, exhibits, style
 from stepwell.display.plain_text import spelled
 from stepwell.errors import NotFound
 from stepwell.events import Assigned, InputAdded, ModelFinished, TurnStarted
+from stepwell.export.revisions import Mark
 from stepwell.export.timeline import RanCell, Timeline, TimelineEntry
+from stepwell.schema.state import Display
 from stepwell.session.transcript import Transcript
 
 # Gives each chart's frame its renderer, which the page holds once, and the height that the chart asks for.
@@ -33,12 +35,18 @@ class ReportSection:
     question: TurnStarted | None = None
     result: Result | None = None
     entries: list[TimelineEntry] = field(default_factory=list)
-    marks: list[tuple[str, str]] = field(default_factory=list)
-    """How later work bears on the answer: a label such as `corrected`, and a sentence."""
+    marks: list[Mark] = field(default_factory=list)
 
     @property
     def cells(self) -> list[Cell]:
         return [entry.cell for entry in self.entries if isinstance(entry, RanCell)]
+
+    def featured(self, has_questions: bool) -> list[Display | str]:
+        """The outputs to show unfolded. A report with no question has only the cells' outputs to show."""
+        cells = [entry.cell for entry in self.entries if isinstance(entry, RanCell) and not entry.supporting]
+        if has_questions:
+            return [*exhibits(cells)]
+        return [part for cell in cells if cell.ok and cell.author != "host" for part in cell.parts]
 
 
 class ReportPage:
@@ -48,7 +56,7 @@ class ReportPage:
         self.timeline = timeline
         self.transcript = timeline.transcript
         self.ancestors = ancestors
-        self.sections = _sections(timeline.entries)
+        self.sections = _sections(timeline)
 
     def children(self, ids: Iterable[str]) -> Iterator["ReportPage | None"]:
         line = (*self.ancestors, self.transcript.id)
@@ -115,15 +123,17 @@ def _day(time: datetime) -> str:
     return f"{time.day} {time:%B %Y}"
 
 
-def _sections(entries: Iterable[TimelineEntry]) -> list[ReportSection]:
+def _sections(timeline: Timeline) -> list[ReportSection]:
+    marks = timeline.marks()
     sections: list[ReportSection] = []
-    for entry in entries:
+    for entry in timeline.entries:
         if isinstance(entry, Assigned) and not any(entry.commit.variables.values()):
             continue
         if isinstance(entry, TurnStarted):
-            sections.append(ReportSection(1 + sum(bool(section.question) for section in sections), entry))
+            sections.append(ReportSection(timeline.numbers[entry.id], entry))
         elif isinstance(entry, Result):
-            next(section for section in reversed(sections) if section.question).result = entry
+            asked = next(section for section in reversed(sections) if section.question)
+            asked.result, asked.marks = entry, marks.get(entry.checkpoint, [])
         elif sections and not sections[-1].result:
             sections[-1].entries.append(entry)
         else:

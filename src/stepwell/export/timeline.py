@@ -19,6 +19,7 @@ from stepwell.events import (
     TurnResumed,
     TurnStarted,
 )
+from stepwell.export.revisions import AnsweredTurn, Mark, marks_of
 from stepwell.log import CellRecord, View
 from stepwell.session.transcript import Transcript
 
@@ -39,12 +40,16 @@ class RanCell:
     number: int
     record: CellRecord
     cell: Cell
+    supporting: bool = False
+    """Whether it is kept only because the chosen turns need it."""
 
 
 TimelineEntry = TurnStarted | Prose | RanCell | CallFinished | Result | Notice | InputAdded | Assigned
 
 
 class Timeline:
+    """`entries` are the steps of a path, in order. `cut.timeline_of` may drop some."""
+
     def __init__(self, transcript: Transcript, title: str | None = None) -> None:
         self.transcript = transcript
         self.title = " ".join((title or transcript.title).split()) or f"Session {transcript.id[:8]}"
@@ -54,6 +59,23 @@ class Timeline:
         for event in transcript.events:
             self.view.apply(event)
             self.entries.extend(self._entries(event))
+        self.numbers = {id: number for number, id in enumerate(self.view.turns, 1)}
+        """The number of each question, by the id of its event."""
+        self.answered: list[AnsweredTurn] = []
+        for entry in self.entries:
+            if isinstance(entry, TurnStarted):
+                question = entry
+            elif isinstance(entry, Result) and entry.status == "finished":
+                self.answered.append(AnsweredTurn(self.numbers[question.id], question, entry))
+
+    def marks(self) -> dict[str, list[Mark]]:
+        """The marks of each answer that is shown, by its checkpoint."""
+        shown = {self.numbers[entry.id] for entry in self.entries if isinstance(entry, TurnStarted)}
+        return {
+            turn.result.checkpoint: list(marks_of(self.answered, at, self.transcript, shown))
+            for at, turn in enumerate(self.answered)
+            if turn.number in shown
+        }
 
     def _entries(self, event: LoggedEvent) -> Iterator[TimelineEntry]:
         match event:

@@ -9,21 +9,27 @@ from stepwell.export.program import Program
 from stepwell.export.report import report
 from stepwell.export.script import script
 from stepwell.export.timeline import Timeline
-from stepwell.session.transcript import Transcript
 from stepwell.util.atomic import atomic_path
 
 
-def write(transcript: Transcript, path: Path, format: str, title: str | None, code: bool) -> list[Path]:
+def write(timeline: Timeline, path: Path, format: str, code: bool) -> list[Path]:
+    transcript = timeline.transcript
     try:
         if path.is_dir():
             raise InputError(f"{path} is a folder; name a file in it")
         if any(isinstance(event, InputAdded) and Path(event.path) == path.resolve() for event in transcript.events):
             raise InputError(f"{path} is an input of the session; export to another name")
-        timeline = Timeline(transcript, title)
         if format == "html":
             text, program = report(timeline, code=code), None
         else:
-            program = Program(timeline.entries, timeline.view, transcript.store, path, script=format == "script")
+            program = Program(
+                timeline.entries,
+                timeline.view,
+                transcript.store,
+                path,
+                script=format == "script",
+                marks=timeline.marks(),
+            )
             text = (script if format == "script" else notebook)(timeline, program)
         path.parent.mkdir(parents=True, exist_ok=True)
         folder = program.data.folder if program and program.needs_folder else None

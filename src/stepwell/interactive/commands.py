@@ -1,5 +1,6 @@
 """The commands of the REPL, which the Jupyter kernel offers as magics."""
 
+import dataclasses
 import difflib
 import inspect
 import json
@@ -10,10 +11,13 @@ from typing import Any
 
 from stepwell import ConfigError, InputError, NotFound
 from stepwell.display.checkpoint_tree import show_tree
+from stepwell.display.plain_text import counted
+from stepwell.display.provenance_text import show_lineage, show_replay
 from stepwell.export import write
 from stepwell.interactive import history, saved_files
 from stepwell.interactive.saved_files import user_path
 from stepwell.interactive.shell import UNFINISHED, Shell
+from stepwell.util.text import clip
 
 
 @dataclass(frozen=True)
@@ -21,22 +25,25 @@ class Command:
     usage: str
     summary: str
     function: Callable[..., None]
+    takes_code: bool = False
+    """Whether all that follows its first argument is one text, with its quotes and lines."""
 
 
 COMMANDS: dict[str, Command] = {}
+_MOST_CELLS = 10
 _ALIASES = {"exit": "quit", "q": "quit", "variables": "vars", "?": "help"}
 
 
-def _command(usage: str, summary: str) -> Callable[[Callable[..., None]], None]:
+def _command(usage: str, summary: str, *, takes_code: bool = False) -> Callable[[Callable[..., None]], None]:
     def add(function: Callable[..., None]) -> None:
-        COMMANDS[usage.partition(" ")[0]] = Command(usage, summary, function)
+        COMMANDS[usage.partition(" ")[0]] = Command(usage, summary, function, takes_code)
 
     return add
 
 
 @_command("vars [NAME]", "List the variables, or describe one")
 def _variables(shell: Shell, name: str | None = None) -> None:
-    found = shell.session.variables()
+    found, stale = shell.session.variables(), shell.session.stale()
     if name is not None:
         if name not in found:
             raise NotFound(f"There is no variable {name}; {shell.prefix}vars lists them.")
@@ -44,8 +51,13 @@ def _variables(shell: Shell, name: str | None = None) -> None:
         shell.out.say("\n".join(filter(None, (head, found[name].shape, found[name].profile))))
         if found[name].preview:
             shell.out.line(found[name].preview)
+        if name in stale:
+            shell.out.warn(f"It is stale: {stale[name]}.")
     elif found:
-        rows = [(key, v.type, v.size, ", ".join(v.columns) or v.preview[:200] or v.shape) for key, v in found.items()]
+        rows = [
+            (key + " (stale)" * (key in stale), v.type, v.size, ", ".join(v.columns) or v.preview[:200] or v.shape)
+            for key, v in found.items()
+        ]
         shell.out.table(("name", "type", "size", "holds"), rows)
     else:
         shell.out.line("There are no variables yet.")
@@ -93,6 +105,32 @@ def _undo(shell: Shell) -> None:
     shell.out.note(f"{shell.prefix}rewind {left[:8]} brings it back.")
 
 
+@_command("why [NAME]", "Show the inputs and cells behind a variable, a file or the latest answer")
+def _why(shell: Shell, name: str | None = None) -> None:
+    show_lineage(shell.session.why(name), name, shell.session.stale().get(name or ""), shell.out)
+
+
+@_command("edit [CHECKPOINT|NAME] [CODE]", "Change an earlier cell, and run again what that affects", takes_code=True)
+def _edit(shell: Shell, target: str | None = None, code: str | None = None) -> None:
+    checkpoint, old = history.editable(shell.session, target)
+    if (code := code or shell.edited_text(old)) is None or code.strip() == old.strip():
+        shell.out.line("Nothing was changed.")
+        return
+    with shell.quietly():
+        report = shell.session.edit(checkpoint, code)
+    shell.out.line(
+        f"Edited {checkpoint[:8]}, and ran {len(report.ran):,} of the {counted(report.cells, 'cell')} from there on."
+    )
+    for cell in report.ran[:_MOST_CELLS]:
+        shell.out.code(cell.code)
+        if shown := "\n".join(filter(None, (cell.stdout.rstrip(), cell.value))):
+            shell.out.line(clip(shown, 1000))
+    show_replay(dataclasses.replace(report, turns=[it for it in report.turns if it.state != "same"]), shell.out)
+    for notice in report.notices:
+        shell.out.warn(notice)
+    shell.out.note(f"{shell.prefix}rewind {(report.left or '')[:8]} goes back to how it was.")
+
+
 @_command("tree", "Show the checkpoints of all branches")
 def _tree(shell: Shell) -> None:
     show_tree(shell.session.transcript(), shell.out)
@@ -127,9 +165,9 @@ def _model(shell: Shell, name: str | None = None) -> None:
     shell.out.line(f"The model is {shell.model}." if shell.model else "No model is set; see `stepwell doctor`.")
 
 
-@_command("export FILE", "Write a notebook (.ipynb), script (.py) or report (.html)")
-def _export(shell: Shell, path: str) -> None:
-    for written in write(shell.session.transcript(), user_path(path)):
+@_command("export FILE [TITLE]", "Write a notebook (.ipynb), script (.py) or report (.html)")
+def _export(shell: Shell, path: str, title: str | None = None) -> None:
+    for written in write(shell.session.transcript(), user_path(path), title=title):
         shell.out.line(f"Wrote {written}")
 
 
@@ -140,15 +178,16 @@ def _status(shell: Shell) -> None:
 
 def perform(shell: Shell, line: str, commands: Mapping[str, Command] = COMMANDS) -> None:
     """Carry out a command such as `/save total out.json`. The prefix may be left out."""
-    try:
-        name, *words = shlex.split(line.removeprefix(shell.prefix).replace("\0", "")) or ["help"]
-    except ValueError as error:
-        raise InputError(f"{error} in that command.") from None
-    name = _ALIASES.get(name, name)
+    name, *rest = line.removeprefix(shell.prefix).replace("\0", "").split(maxsplit=1) or ["help"]
+    name, text = _ALIASES.get(name, name), "".join(rest)
     if name not in commands:
         close = difflib.get_close_matches(name, commands, n=1)
         hint = f"Did you mean {shell.prefix}{close[0]}?" if close else f"{shell.prefix}help lists them."
         raise NotFound(f"There is no command {shell.prefix}{name}. {hint}")
+    try:
+        words = text.split(maxsplit=1) if commands[name].takes_code else shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"{error} in that command.") from None
     try:
         inspect.signature(commands[name].function).bind(shell, *words)
     except TypeError:

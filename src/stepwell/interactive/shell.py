@@ -1,6 +1,8 @@
 """The state that commands act on."""
 
-from stepwell import Result, Session
+import contextlib
+
+from stepwell import ConfigError, Result, Session
 from stepwell.display.plain_text import spend
 from stepwell.display.screen import Screen
 
@@ -22,6 +24,14 @@ class Shell:
 
     def show_result(self, result: Result) -> None:
         self.out.line(result.text if result.status == "finished" else f"No answer ({result.status}): {result.reason}.")
+
+    def edited_text(self, text: str) -> str | None:
+        """Let the user change `text`. `None` means that they gave up."""
+        raise ConfigError(f"Write the new code after the checkpoint: {self.prefix}edit CHECKPOINT CODE")
+
+    def quietly(self) -> contextlib.AbstractContextManager[None]:
+        """Inside this block the session's events are not shown, because the command reports on them."""
+        return contextlib.nullcontext()
 
     def switch_to(self, session: Session) -> None:
         left, self.session = self.session, session

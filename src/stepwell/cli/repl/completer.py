@@ -22,11 +22,11 @@ class EntryCompleter(Completer):
             found = (complete_python if is_python(text) else complete_question)(session, document.text_before_cursor)
         elif not words:
             found = matching(name, {name: command.summary for name, command in REPL_COMMANDS.items()}, cursor)
-        elif name in ("rewind", "fork"):
+        elif name in ("rewind", "fork", "edit") and len(words) == 1:
             points = reversed(session.transcript().checkpoints())
             found = matching(words[-1], {point.id[:8]: point.label for point in points}, cursor)
-        elif name in ("vars", "save") and len(words) == 1:
-            files = dict.fromkeys(session.files() if name == "save" else (), "file")
+        elif name in ("vars", "save", "why") and len(words) == 1:
+            files = dict.fromkeys(session.files() if name != "vars" else (), "file")
             found = matching(words[-1], {key: it.type for key, it in session.variables().items()} | files, cursor)
         else:
             paths = PathCompleter(expanduser=True).get_completions(Document(words[-1]), complete_event)

@@ -20,7 +20,7 @@ from pygments.lexers.python import PythonLexer
 from stepwell.cli.repl.completer import EntryCompleter
 from stepwell.cli.repl.terminal_shell import TerminalShell
 from stepwell.cli.trust import user_folder
-from stepwell.display.plain_text import one_line
+from stepwell.display.plain_text import one_line, plain
 from stepwell.interactive import entries
 from stepwell.sources import without_password
 
@@ -78,6 +78,14 @@ class Editor:
                 continue
             if text != _ASKING:
                 return text
+
+    def edit(self, text: str) -> str | None:
+        """Offer `text` for changing. Ctrl-C and Ctrl-D give up."""
+        self._shell.out.note("Change it, and press Enter on its last line. Ctrl-C leaves it as it was.")
+        try:
+            return self._prompt.prompt(default=plain(text)) or None
+        except (KeyboardInterrupt, EOFError):
+            return None
 
     def _toolbar(self) -> str:
         text = _typed()

@@ -27,6 +27,7 @@ _BARE_COMMANDS = {"exit": "/quit", "quit": "/quit", "exit()": "/quit", "quit()":
 
 
 @click.command()
+@session_flags.attempts_flag
 @session_flags.resume_flag
 @session_flags.session_flags
 def repl(resume: str | None, **flags: Any) -> None:
@@ -43,10 +44,11 @@ def repl(resume: str | None, **flags: Any) -> None:
         out.show_waiting("starting…")
     with session_flags.opened(flags, resume, printer) as session:
         shell = TerminalShell(session, printer, _default_model())
+        shell.attempts = session_flags.attempts_for(flags)
         try:
             if interactive and resume:
                 _show_resumed(shell)
-            _serve(shell, _typed(shell) if interactive else _piped(), interactive)
+            _serve(shell, _typed(shell) if interactive else _piped(shell), interactive)
         finally:
             shell.session.close()
     if resume or shell.session is not session or _was_used(shell):
@@ -74,22 +76,26 @@ def _typed(shell: TerminalShell) -> Iterator[str]:
     from stepwell.cli.repl.editor import Editor
 
     editor = Editor(shell)
+    shell.read_edit = editor.edit
     with contextlib.suppress(EOFError):
         while True:
             shell.out.line()
             yield editor.read()
 
 
-def _piped() -> Iterator[str]:
+def _piped(shell: TerminalShell) -> Iterator[str]:
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(errors="replace")
-    return entries.from_lines(sys.stdin)
+    typed = entries.from_lines(sys.stdin)
+    shell.read_edit = lambda text: next(typed, None)
+    return typed
 
 
 def _serve(shell: TerminalShell, typed: Iterator[str], interactive: bool) -> None:
     for entry in typed:
         try:
             _perform(shell, entry)
+            shell.show_newly_stale()
         except KeyboardInterrupt:
             if not interactive:
                 raise
