@@ -23,7 +23,9 @@ TURNS = {
     "What is the secret total?": [cell("total = int(sales.n.sum())\nsubmit(total)")],
     "Leave out the refunds.": [cell("sales = sales[sales.n > 0]\ntotal = int(sales.n.sum())\nsubmit(total)")],
     "And the mean?": [cell("submit({'mean': total / 3})")],
-    "No, divide by the rows.": [cell("submit(total / len(sales))")],
+    "No, divide by the rows.": [cell("result = total / len(sales)\nsubmit(result)")],
+    "The largest?": [cell("result = top = int(sales.n.max())\nsubmit(top)")],
+    "In the East?": [cell("top = int(sales.n[sales.region == 'East'].max())\nsubmit(top)")],
 }
 
 
@@ -56,7 +58,7 @@ def test_answers_charts_and_sources_are_in_view_and_the_working_is_folded(analys
 def test_corrected_and_stale_answers_are_marked(analysis):
     text = ParsedPage(to_html(analysis.transcript)).text
     labels = re.findall(r"^Answer(.*)", text, re.MULTILINE)
-    assert labels == [" · not computed · stale", " · corrected · stale", "", " · corrected", ""]
+    assert labels == [" · not computed · stale", " · corrected · stale", "", " · corrected", "", " · revised", ""]
     assert "Question 3 corrects this answer." in text and "Question 5 corrects" in text
 
 
@@ -64,18 +66,23 @@ def test_a_choice_of_turns_with_no_code_holds_nothing_else(analysis):
     html = to_html(analysis.transcript, turns=[4], code=False)
     assert "And the mean?" in html and "A later question, which is left out here, corrects" in html
     assert not re.search(r"secret|region|refunds|divide|submit|Styled|<details", html)
-    for wrong in ({"turns": [6]}, {"turns": []}, {"turns": [1], "why": "total"}):
+    for wrong in ({"turns": [8]}, {"turns": []}, {"turns": [1], "why": "total"}):
         with pytest.raises(ConfigError):
             to_html(analysis.transcript, **wrong)
 
 
-@pytest.mark.parametrize("choice", [{"turns": [5]}, {"why": True}, {"why": "total"}])
+@pytest.mark.parametrize("choice", [{"turns": [5]}, {"why": "total"}])
 def test_a_cut_program_holds_what_it_needs_and_runs(analysis, choice, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("pandas.set_option", lambda *_: None)
     (script, *_) = write(analysis.transcript, tmp_path / "cut.py", **choice)
     assert not re.search("groupby|mean|secret", script.read_text())
     assert runpy.run_path(script)["total"] == 400
+
+
+def test_a_report_cut_to_the_latest_answer_has_only_its_question(analysis):
+    html = to_html(analysis.transcript, why=True)
+    assert re.findall("<h2>(.*[?.])</h2>", html) == ["In the East?"] and "groupby" not in html.partition("<main>")[2]
 
 
 def test_a_notebook_keeps_markdown_rich_outputs_and_marks(analysis, tmp_path):

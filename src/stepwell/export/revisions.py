@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from stepwell.agent.results import Result
 from stepwell.events import TurnStarted
+from stepwell.log import View
 from stepwell.session.transcript import Transcript
 from stepwell.util.text import listed
 
@@ -22,10 +23,16 @@ _ADMISSION = re.compile(
 )
 
 
+# Models use these names again for unrelated work.
+_SCRATCH = re.compile(r"(answer|ans|result|res|out|output|value|val|tmp|temp|df|data|[a-z])s?_?\d*")
+
+
 class AnsweredTurn(NamedTuple):
     number: int
     question: TurnStarted
     result: Result
+    own: set[str]
+    """The variables that the turn made, as opposed to those that it found."""
 
 
 class Mark(NamedTuple):
@@ -33,31 +40,40 @@ class Mark(NamedTuple):
     sentence: str
 
 
+def own_variables(view: View, turn: str) -> set[str]:
+    own, found = set[str](), set[str]()
+    for cell in view.turns[turn].cells:
+        if node := view.graph.nodes.get(cell.started.id):
+            found |= node.reads.keys() - own
+            own |= node.writes.keys() - found
+    return own
+
+
 def marks_of(turns: Sequence[AnsweredTurn], at: int, transcript: Transcript, shown: Collection[int]) -> Iterator[Mark]:
     """The marks of `turns[at]`. `shown` has the numbers of the turns that the reader can look up."""
     turn = turns[at]
-    outdated = transcript.outdated(turn.question.id)
-    later = [other for other in turns[at + 1 :] if _corrects(other, turn, outdated, other is turns[at + 1])]
+    outdated = transcript.outdated(turn.question.id).keys()
+    data, own = sorted(outdated - turn.own), sorted(outdated & turn.own)
+    later = [other for other in turns[at + 1 :] if _corrects(other, turn, data, own, other is turns[at + 1])]
     if later and later[-1].number in shown:
         yield Mark("corrected", f"Question {later[-1].number} corrects this answer.")
     elif later:
         yield Mark("corrected", "A later question, which is left out here, corrects this answer.")
-    if outdated:
-        yield Mark("stale", f"This answer came from {listed(list(outdated))}, which changed after it was given.")
+    if data:
+        yield Mark("stale", f"This answer came from {listed(data)}, which changed after it was given.")
+    elif not later and (named := [name for name in own if not _SCRATCH.fullmatch(name)]):
+        yield Mark("revised", f"This answer came from {listed(named)}, which later work computed differently.")
 
 
-def _corrects(later: AnsweredTurn, turn: AnsweredTurn, outdated: Collection[str], is_next: bool) -> bool:
+def _corrects(later: AnsweredTurn, turn: AnsweredTurn, data: list[str], own: list[str], is_next: bool) -> bool:
     if later.result.text == turn.result.text:
         return False
     if _words(later.question.prompt) == _words(turn.question.prompt):
         return True
     if is_next and (_OBJECTION.search(later.question.prompt.strip()) or _ADMISSION.search(later.result.text)):
         return True
-    # It changed the data behind the answer, and then computed the answer's own variable again.
     changed = {name for cell in later.result.cells for name in cell.changes}
-    own = {name for cell in turn.result.cells for name, now in cell.changes.items() if now and now.type != "module"}
-    last = {word for cell in turn.result.cells[-1:] for word in re.findall(r"\w+", cell.code)}
-    return bool(changed & {*outdated}) and bool(changed & own & last - {*outdated})
+    return bool(changed & {*data}) and any(name in changed and not _SCRATCH.fullmatch(name) for name in own)
 
 
 def _words(text: str) -> list[str]:

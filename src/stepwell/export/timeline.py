@@ -19,7 +19,7 @@ from stepwell.events import (
     TurnResumed,
     TurnStarted,
 )
-from stepwell.export.revisions import AnsweredTurn, Mark, marks_of
+from stepwell.export.revisions import AnsweredTurn, Mark, marks_of, own_variables
 from stepwell.log import CellRecord, View
 from stepwell.session.transcript import Transcript
 
@@ -66,7 +66,8 @@ class Timeline:
             if isinstance(entry, TurnStarted):
                 question = entry
             elif isinstance(entry, Result) and entry.status == "finished":
-                self.answered.append(AnsweredTurn(self.numbers[question.id], question, entry))
+                own = own_variables(self.view, question.id)
+                self.answered.append(AnsweredTurn(self.numbers[question.id], question, entry, own))
 
     def marks(self) -> dict[str, list[Mark]]:
         """The marks of each answer that is shown, by its checkpoint."""
