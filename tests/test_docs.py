@@ -12,7 +12,14 @@ from support.script import in_new_process
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-WITH_WHOLE_EXAMPLES = ["README.md", "docs/sessions.md", "docs/state.md", "docs/tools.md", "docs/large-inputs.md"]
+WITH_WHOLE_EXAMPLES = [
+    "README.md",
+    "docs/sessions.md",
+    "docs/state.md",
+    "docs/tools.md",
+    "docs/large-inputs.md",
+    "docs/answers.md",
+]
 
 
 @pytest.mark.parametrize("page", WITH_WHOLE_EXAMPLES)
@@ -50,4 +57,4 @@ def test_every_limit_is_stated_with_its_default():
     lines = (ROOT / "docs" / "limits.md").read_text().splitlines()
     for name, default in Limits():
         row = next(line for line in lines if line.startswith("| `") and f"`{name}`" in line.split("|")[1])
-        assert default is None or f"{default:,}" in row.split("|")[2], name
+        assert default in (None, ()) or f"{default:,}" in row.split("|")[2], name

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from stepwell.agent.attempt_branches import with_attempts
 from stepwell.agent.evidence import judge
 from stepwell.agent.results import Cell, Result, cell_of, result_of
 from stepwell.cells.output_spec import OutputSpec
@@ -117,7 +118,8 @@ class Transcript:
             self._earlier = View()
         for event in self._view.path[len(self._earlier.path) : end]:
             self._earlier.apply(event)
-        return result_of(self._earlier, self.store.chunks, OutputSpec())
+        result = result_of(self._earlier, self.store.chunks, OutputSpec())
+        return with_attempts(result, self._turn(turn).chosen, self._tree, self.store.chunks, OutputSpec())
 
     def outdated(self, turn: str | None = None) -> dict[str, str]:
         """The variables and files behind a turn's answer that have changed since it was computed, with the reason."""
