@@ -45,7 +45,7 @@ def _class(path, kind):
         for name in vars(base) if base.__module__.startswith("stepwell") else ():
             if not name.startswith(("_", "model_")):
                 value = getattr(kind, name)
-                yield from _member(f"{path}.{name}", value if inspect.isroutine(value) else None)
+                yield from _member(f"{path}.{name}", value if callable(value) and inspect.isroutine(value) else None)
 
 
 def _parameters(path, function):

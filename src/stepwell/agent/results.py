@@ -99,6 +99,8 @@ class Result:
     """The stale variables that the answer rests on."""
     unsupported: tuple[str, ...] = field(default=(), repr=False)
     """The figures in the answer, as written, that nothing computed or showed."""
+    warnings: tuple[DataWarning, ...] = field(default=(), repr=False)
+    """The data warnings of those of the turn's cells that the answer rests on."""
     agreement: float = field(default=0, repr=False)
     """The share of the attempts that gave this answer."""
     _attempts: tuple["Result", ...] = field(default=(), repr=False, compare=False)
@@ -136,6 +138,7 @@ def result_of(view: View, chunks: Chunks, output_spec: OutputSpec) -> Result | N
     verdict = judge(view, cells, ended)
     flag = (is_answer and ended.reason) or verdict.doubt
     unproven = flag and is_answer and (view.options.has_cells or ended.stale)
+    behind = {one.node.id for version in verdict.versions for one in version.ancestry()}
     return Result(
         status=turn.ended.status,
         reason=f"{flag}, so this answer was not computed" if unproven else ended.reason,
@@ -146,6 +149,7 @@ def result_of(view: View, chunks: Chunks, output_spec: OutputSpec) -> Result | N
         computed=not flag,
         stale=tuple(view.graph.stale_behind(verdict.versions)),
         unsupported=tuple(verdict.unsupported),
+        warnings=tuple(one for cell in cells if cell.started.id in behind for one in cell.finished.output.warnings),
         agreement=float(ended.status == "finished"),
         _value=output_spec.check(load(ended.answer, chunks)) if ended.answer else ended.text,
     )

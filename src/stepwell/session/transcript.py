@@ -1,5 +1,6 @@
 """Reading a session without opening it: no worker starts, and its writer is not disturbed."""
 
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -59,6 +60,7 @@ class Transcript:
         self._tree = Tree(self.id, self.store.lineage(self.id))
         self._view = View(self._tree.path(checkpoint_in(self._tree, checkpoint) if checkpoint else self._tree.head))
         self._earlier = View()
+        self._moving = threading.Lock()
         self._positions = {event.id: at for at, event in enumerate(self._view.path)}
 
     @property
@@ -114,11 +116,12 @@ class Transcript:
         if ended is None:
             return None
         # One view moves along the path, so that asking for every turn in order costs one pass.
-        if len(self._earlier.path) > (end := self._positions[ended.id] + 1):
-            self._earlier = View()
-        for event in self._view.path[len(self._earlier.path) : end]:
-            self._earlier.apply(event)
-        result = result_of(self._earlier, self.store.chunks, OutputSpec())
+        with self._moving:
+            if len(self._earlier.path) > (end := self._positions[ended.id] + 1):
+                self._earlier = View()
+            for event in self._view.path[len(self._earlier.path) : end]:
+                self._earlier.apply(event)
+            result = result_of(self._earlier, self.store.chunks, OutputSpec())
         return with_attempts(result, self._turn(turn).chosen, self._tree, self.store.chunks, OutputSpec())
 
     def outdated(self, turn: str | None = None) -> dict[str, str]:
