@@ -12,7 +12,7 @@ from stepwell.loop.requests import Requests
 from stepwell.messages import Message, ToolSpec
 from stepwell.models.base import Request
 from stepwell.prompt import compaction, observation, variables
-from stepwell.prompt.budget import COMPACT_FROM, COMPACT_TO, Gauge
+from stepwell.prompt.budget import COMPACT_FROM, COMPACT_TO, WindowUsage
 from stepwell.prompt.compaction import Line
 from stepwell.prompt.render import paragraphs, render
 from stepwell.prompt.system import is_small
@@ -38,7 +38,7 @@ class Prefix(Protocol):
 
 class ContextWindow:
     def __init__(self, journal: Journal, requests: Requests, mode: Prefix, most_chars: dict[str, int]) -> None:
-        self.demand = ""
+        self.answer_format = ""
         """What the turn's question says of the answer's type; it outlasts any reset."""
         self._journal = journal
         self._mode = mode
@@ -47,8 +47,8 @@ class ContextWindow:
         self._window: int | None = None
 
     @property
-    def gauge(self) -> Gauge:
-        return Gauge(self._journal.view.conversation, self._window)
+    def usage(self) -> WindowUsage:
+        return WindowUsage(self._journal.view.conversation, self._window)
 
     @property
     def has_full_prompt(self) -> bool:
@@ -59,7 +59,7 @@ class ContextWindow:
         return not is_small(self._requests.model("step").name, room)
 
     def result_cap(self, text: str = "") -> int:
-        return self.gauge.result_cap(self._journal.view.options.limits.result_chars, text)
+        return self.usage.result_cap(self._journal.view.options.limits.result_chars, text)
 
     async def prepare(self) -> None:
         """Learn the window, and log the prefix if it is new."""
@@ -80,9 +80,9 @@ class ContextWindow:
         journal = self._journal
         if news := self.news():
             journal.note(Told(text=news, cause="news"))
-        if self.gauge.fullness >= COMPACT_FROM:
+        if self.usage.fullness >= COMPACT_FROM:
             await self._compact()
-        elif notice := self.gauge.notice():
+        elif notice := self.usage.notice():
             journal.note(Told(text=notice, cause="fullness"))
         conversation = journal.view.conversation
         prefix = conversation.prefix
@@ -96,7 +96,7 @@ class ContextWindow:
         That is kept in characters: in estimated tokens, it would be far too low once the estimate is corrected.
         """
         name, before = self._requests.model("step").name, self._window
-        most_chars = int(self.gauge.size * 0.9)
+        most_chars = int(self.usage.size * 0.9)
         refused = self._in_tokens(most_chars)
         self._window = min(refused, before or refused)
         if not await self._compact():
@@ -106,14 +106,14 @@ class ContextWindow:
         return True
 
     def _in_tokens(self, chars: int) -> int:
-        return max(chars * self.gauge.tokens // max(self.gauge.size, 1), 1)
+        return max(chars * self.usage.tokens // max(self.usage.size, 1), 1)
 
     async def enter_frame(self, task: str) -> None:
-        opening = Message(role="user", text=paragraphs(self._standing(), task, self.demand))
+        opening = Message(role="user", text=paragraphs(self._standing(), task, self.answer_format))
         await self._journal.commit(ContextReset(cause="continue_as", messages=(opening,)))
 
     def _table_cap(self, share: float = 0.2) -> int:
-        return min(_TABLE_CHARS, self.gauge.chars(share) or _TABLE_CHARS)
+        return min(_TABLE_CHARS, self.usage.chars(share) or _TABLE_CHARS)
 
     def _standing(self) -> str:
         """The notes, files and variables, which every shortened conversation keeps."""
@@ -125,7 +125,7 @@ class ContextWindow:
         """One logged step. Returns whether the conversation has become shorter."""
         conversation = self._journal.view.conversation
         lines, summary = self._with_handles(), conversation.summary
-        if not self.gauge.fits([line.message for line in lines], COMPACT_TO):
+        if not self.usage.fits([line.message for line in lines], COMPACT_TO):
             lines, summary = await self._with_summary()
         messages = tuple(line.message for line in lines)
         if size_of(messages) >= conversation.chars and not any(message.native for message in conversation.messages):
@@ -148,10 +148,10 @@ class ContextWindow:
     async def _with_summary(self) -> tuple[list[Line], str]:
         view = self._journal.view
         assert view.turn is not None
-        question, tail = paragraphs(view.turn.task, self.demand), self._tail()
-        summary_room = min(_SUMMARY_CHARS, self.gauge.chars(0.1) or _SUMMARY_CHARS)
+        question, tail = paragraphs(view.turn.task, self.answer_format), self._tail()
+        summary_room = min(_SUMMARY_CHARS, self.usage.chars(0.1) or _SUMMARY_CHARS)
         fixed = view.conversation.prefix_chars + len(question) + summary_room + size_of(ln.message for ln in tail)
-        room = (self.gauge.chars(COMPACT_TO + 0.1) or 0) - fixed
+        room = (self.usage.chars(COMPACT_TO + 0.1) or 0) - fixed
         # Steps of earlier turns would stand after this turn's question, so they are summarised too.
         for steps in range(min(compaction.LATEST_STEPS, view.turn.steps), -1, -1):
             older, latest = map(compaction.lasting, compaction.split(view.conversation, steps))
@@ -169,7 +169,9 @@ class ContextWindow:
         earlier = self._journal.view.conversation.summary
         model = self._requests.model("summary")
         window = self._window if model is self._requests.model("step") else await model.window() or self._window
-        record_room = min(_RECORD_CHARS, Gauge(self._journal.view.conversation, window).chars(0.6) or _RECORD_CHARS)
+        record_room = min(
+            _RECORD_CHARS, WindowUsage(self._journal.view.conversation, window).chars(0.6) or _RECORD_CHARS
+        )
         try:
             reply = await self._summary_of(lines, room, record_room)
         except ModelError as error:

@@ -9,6 +9,7 @@ from stepwell.agent import second_look, withholding
 from stepwell.agent.context_window import ContextWindow
 from stepwell.agent.run_scope import RunScope
 from stepwell.cells import fences, history_items, stray_code
+from stepwell.cells.native_values import each
 from stepwell.cells.output_spec import Mismatch
 from stepwell.cells.transfer import encode, load
 from stepwell.errors import ModelError, ToolError
@@ -61,8 +62,8 @@ class BaseMode(ABC):
         self._journal = scope.agent.journal
         self.context = ContextWindow(self._journal, scope.requests, self, scope.agent.models.most_chars)
         if scope.output_spec.schema is not None:
-            self.context.demand = f"{self.answer_with} {scope.output_spec.describe()}"
-            self.last_word += f" If you have the answer: {self.context.demand}"
+            self.context.answer_format = f"{self.answer_with} {scope.output_spec.describe()}"
+            self.last_word += f" If you have the answer: {self.context.answer_format}"
 
     @abstractmethod
     def native_tools(self) -> tuple[ToolSpec, ...]: ...
@@ -141,7 +142,7 @@ class BaseMode(ABC):
     def text_of(self, answer: Blob) -> str:
         value = load(answer, self._journal.chunks)
         try:
-            text = str(_readable(value))
+            text = str(each(value, _python_scalar))
         except ValueError:
             text = f"<a {type(value).__name__} too long to write out>"
         return self._journal.masker.mask(printable(clip(text, _ANSWER_CHARS)))
@@ -190,7 +191,7 @@ class ToolsMode(BaseMode):
         try:
             return Blob.of(encode(output_spec.parse(text), "the answer"), self._journal.chunks)
         except Mismatch as mismatch:
-            return f"That is not what was asked for:\n{mismatch}\n{self.context.demand}"
+            return f"That is not what was asked for:\n{mismatch}\n{self.context.answer_format}"
 
     async def _read_result(self, call: ToolCall) -> str:
         items = self._view.history.items
@@ -228,7 +229,9 @@ class NativeMode(BaseMode):
     def judge(self, text: str) -> Blob | str | None:
         if self._scope.output_spec.schema is None and not self._meant_to_run_code(text):
             return None
-        return f"That reply ran no code, so nothing was submitted. {self.how_to_call} {self.context.demand}".strip()
+        return (
+            f"That reply ran no code, so nothing was submitted. {self.how_to_call} {self.context.answer_format}".strip()
+        )
 
     def _meant_to_run_code(self, text: str) -> bool:
         """Code amid prose may be an example, so it earns one reminder, and none if it quotes a cell that ran."""
@@ -319,11 +322,7 @@ class FencedMode(NativeMode):
 MODES: dict[ModeName, Callable[[RunScope], BaseMode]] = {"fenced": FencedMode, "native": NativeMode, "tools": ToolsMode}
 
 
-def _readable(value: Any) -> Any:
+def _python_scalar(value: Any) -> Any:
     """A dict or list spells its items with `repr`, which would show a number as `np.float64(1.5)`."""
-    if isinstance(value, dict):
-        return {_readable(key): _readable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_readable, value))
     kind = getattr(getattr(value, "dtype", None), "kind", "?")
     return value.item() if kind in "biufU" and getattr(value, "ndim", None) == 0 else value

@@ -90,7 +90,7 @@ class TurnDriver:
             await agent.executor.checkout()
         await context.prepare()
         recalled = await agent.memory.turn_text(prompt, first=agent.view.turn is None)
-        text = paragraphs(self._mode.new_date(), context.news(), recalled, prompt, context.demand)
+        text = paragraphs(self._mode.new_date(), context.news(), recalled, prompt, context.answer_format)
         output_spec = self._scope.output_spec
         started = self._journal.note(
             TurnStarted(prompt=prompt, text=text, output_schema=output_spec.schema, attempts=attempts)

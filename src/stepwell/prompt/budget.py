@@ -18,7 +18,7 @@ _MOST_CHARS_PER_TOKEN = 5.0
 
 
 @dataclass(frozen=True)
-class Gauge:
+class WindowUsage:
     conversation: Conversation
     window: int | None
 

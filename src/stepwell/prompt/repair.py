@@ -6,6 +6,7 @@ from typing import Any
 
 from stepwell.errors import ConfigError
 from stepwell.messages import Message, ToolCall
+from stepwell.models.message_history import alternating
 from stepwell.prompt.render import paragraphs
 
 _NO_RESULT = "No result was recorded for this call."
@@ -18,17 +19,10 @@ def system_text(messages: Iterable[Message | Mapping[str, Any]]) -> str:
 def repair(messages: Iterable[Message | Mapping[str, Any]]) -> list[Message]:
     """Takes `Message`s, or dicts in that shape or in that of Chat Completions. System messages are left out."""
     parsed = [_parse(message, at) for at, message in enumerate(messages) if not _is_system(message)]
-    repaired: list[Message] = []
-    for message in _with_results(parsed):
-        previous = repaired[-1] if repaired else None
-        if previous and previous.role == message.role != "tool":
-            text, images = paragraphs(previous.text, message.text), previous.images + message.images
-            repaired[-1] = message.model_copy(update={"text": text, "images": images})
-        else:
-            repaired.append(message)
+    repaired = list(_with_results(parsed))
     if repaired and repaired[0].role != "user":
         repaired.insert(0, Message(role="user", text="(The start of this conversation was not kept.)"))
-    return repaired
+    return alternating(repaired) if repaired else []
 
 
 def _with_results(messages: list[Message]) -> Iterator[Message]:
