@@ -164,6 +164,7 @@ KILLED = """
 """
 
 
+@pytest.mark.slow
 def test_a_killed_vote_resumes_and_keeps_the_attempts_that_had_ended(new_session):
     in_new_process(KILLED)
     s = new_session([cell("submit(40 + len('ab'))")], resume=open_store().sessions()[0].id)

@@ -60,6 +60,7 @@ class BaseMode(ABC):
     def __init__(self, scope: RunScope) -> None:
         self._scope = scope
         self._journal = scope.agent.journal
+        self._decoded: tuple[Blob, Any] | None = None
         self.context = ContextWindow(self._journal, scope.requests, self, scope.agent.models.most_chars)
         if scope.output_spec.schema is not None:
             self.context.answer_format = f"{self.answer_with} {scope.output_spec.describe()}"
@@ -133,14 +134,20 @@ class BaseMode(ABC):
         return None
 
     def second_look(self, answer: Blob) -> Told | None:
-        return second_look.second_look(load(answer, self._journal.chunks), self._view)
+        return second_look.second_look(self._value_of(answer), self._view)
 
     def flaw(self, answer: Blob) -> str:
-        missing = second_look.not_a_number(load(answer, self._journal.chunks))
+        missing = second_look.not_a_number(self._value_of(answer))
         return self._journal.masker.mask(printable(missing))
 
+    def _value_of(self, answer: Blob) -> Any:
+        """An answer may be a large frame, so it is decoded once for all checks."""
+        if self._decoded is None or self._decoded[0] is not answer:
+            self._decoded = answer, load(answer, self._journal.chunks)
+        return self._decoded[1]
+
     def text_of(self, answer: Blob) -> str:
-        value = load(answer, self._journal.chunks)
+        value = self._value_of(answer)
         try:
             text = str(each(value, _python_scalar))
         except ValueError:

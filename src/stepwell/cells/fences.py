@@ -23,21 +23,20 @@ class Block:
     closed: bool
     """An unclosed block may have been cut anywhere, so it never runs."""
     tag: str = field(default="", compare=False)
-    lines: range = field(default=range(0), compare=False)
-    """Where it lies in the reply, with its fences."""
     before: str = field(default="", compare=False)
-    """For a cell, the text between it and the cell before it."""
+    """The text between it and the block before it; for a cell, the cell before it."""
 
 
 def find_cells(text: str) -> list[Block]:
     """The cells of a reply. One that only echoes an earlier cell of the reply is left out."""
-    lines, end = _LINE_END.split(text), 0
     cells: dict[tuple[str, bool], Block] = {}
+    between: list[str] = []
     for block in blocks(text):
-        if block.tag in LANGUAGES and (block.code or not block.closed):
-            cell = replace(block, before="\n".join(lines[end : block.lines.start]))
-            if cells.setdefault((normal_form(block.code), block.closed), cell) is cell:
-                end = block.lines.stop
+        between.append(block.before)
+        if block.tag not in LANGUAGES:
+            between.append(f"```\n{block.code}\n```")
+        elif (block.code or not block.closed) and (key := (normal_form(block.code), block.closed)) not in cells:
+            cells[key], between = replace(block, before="\n".join(between)), []
     return list(cells.values())
 
 
@@ -68,7 +67,7 @@ def mentions_submit(text: str) -> bool:
 
 def blocks(text: str) -> Iterator[Block]:
     """All fenced blocks, whatever their tag."""
-    lines, at = _LINE_END.split(text), 0
+    lines, at, prose_from = _LINE_END.split(text), 0, 0
     strings_can_close = True
     while at < len(lines):
         opening = _OPENING.fullmatch(lines[at]) or ("```" in lines[at] and _AFTER_PROSE.fullmatch(lines[at]))
@@ -81,10 +80,12 @@ def blocks(text: str) -> Iterator[Block]:
         if end is None and is_python and strings_can_close and _ends_with_fence(lines, at, fence):
             # A string that never ends is a syntax error, and the model should hear it as one.
             strings_can_close, end = False, _closing(lines, at, fence, False)
+        if end is not None and (rest := _text_after(fence, lines[end])):
+            lines[end : end + 1] = fence, rest
         body = lines[at:] if end is None else [*lines[at:end], lines[end].rstrip().rstrip(fence[0])]
-        span = range(at - 1, len(lines) if end is None else end + 1)
-        yield Block(_dedented(body, opening["indent"]), end is not None, tag, span)
-        at = span.stop
+        before = "\n".join([*lines[prose_from : at - 1], lines[at - 1][: opening.start("fence")]])
+        yield Block(_dedented(body, opening["indent"]), end is not None, tag, before)
+        at = prose_from = len(lines) if end is None else end + 1
 
 
 def _closing(lines: list[str], start: int, fence: str, is_python: bool) -> int | None:
@@ -95,10 +96,18 @@ def _closing(lines: list[str], start: int, fence: str, is_python: bool) -> int |
         if not quote and bare.startswith(fence) and not bare.strip(fence[0]):
             return at
         if is_python:
+            if not quote and _text_after(fence, bare):
+                return at
             quote, commented = _open_string(lines[at], quote)
             if not quote and not commented and fence[0] == "`" and bare.endswith(fence):
                 return at
     return None
+
+
+def _text_after(fence: str, line: str) -> str:
+    """What follows a closing fence on its line, where two parts of a reply were joined with nothing between them."""
+    rest = line.strip().removeprefix(fence) if line.lstrip().startswith(fence) else ""
+    return "" if not rest.strip(fence[0]) or rest.strip().lower() in LANGUAGES else rest
 
 
 def _open_string(line: str, quote: str) -> tuple[str, bool]:
