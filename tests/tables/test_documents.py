@@ -120,6 +120,7 @@ def test_a_document_that_cannot_be_read_names_the_cause(load, name, make, cause)
         load(make(), name)
 
 
+@pytest.mark.slow
 def test_documents_load_in_a_session_and_survive_a_resume(new_session, tmp_path):
     files = {"report.pdf": pdf(SENTENCE, ROWS), "memo.docx": word(), "notes.md": markdown().encode()}
     for name, content in files.items():

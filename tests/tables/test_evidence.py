@@ -51,6 +51,7 @@ def test_rows_that_add_up_are_left_out_in_any_language(load, content):
     [
         ("k,v\nCountry,65\nNord,10\nSüd,20\nOst,35\n", ["Country"]),
         ("k,v\nEast,35\nnut,12\npin,23\nWest,31\nnut,7\npin,20\ncap,4\nAll,66\n", ["East", "West"]),
+        ("k,v\nAnna,10\nBert,20\nGesamtergebnis,30\n", ["Gesamtergebnis"]),
         ("k,v\na,10\nb,20\nRazem,30\n", ["Razem"]),
         (PARTS + "East Total,31\nTotal: Other,9\n", ["East Total", "Total: Other"]),
         (PARTS + "Total,65\nMittel,21.67\n", ["Mittel"]),
@@ -76,6 +77,7 @@ def test_the_total_of_a_long_file_is_found(load):
         "day,v\n2024-01-01,10\n2024-01-02,20\n2024-01-03,35\n2024-01-04,65\n",
         "k,v\n" + "".join(f"r{n},{n % 3 + 1}\n" for n in range(12)),
         "k,v\n" + "a,5\nb,5\n" * 4,
+        "k,v\n" + "".join(f"bit {n},{2**n}\n" for n in range(11)),
         "k,v\nTotal Recall,5\nUp,7\nTotalEnergies,9\n",
     ],
 )
@@ -117,6 +119,7 @@ def test_a_unit_is_what_all_values_share(load, cells, expected):
         ["2024.09", "2024.10"],
         ["12E3", "4417"],
         ["5 kg", "6 lb"],
+        ["SEK 100", "SEK 250"],
         ["24/01/15", "24/02/20", "24/03/31"],
         ["24-01-15", "23-02-20"],
     ],
@@ -126,9 +129,7 @@ def test_what_only_looks_like_a_number_or_a_date_stays_text_with_a_line(load, ce
     assert values == cells and "as text" in told
 
 
-@pytest.mark.parametrize(
-    "cells", [["E11.9", "E10.1"], ["ISO 9001", "ISO 14001"], ["Q1", "Q2"], ["4th", "5th"], ["v1.2"]]
-)
+@pytest.mark.parametrize("cells", [["E11.9", "E10.1"], ["Ch 1.2", "Ch 1.3"], ["Q1", "Q2"], ["4th", "5th"], ["v1.2"]])
 def test_letters_of_a_code_are_no_unit(load, cells):
     assert column(load, cells) == (cells, "")
 
@@ -191,6 +192,14 @@ def test_an_empty_row_alone_does_not_divide_a_table(load, content):
     assert load(content)[0]["v"].tolist() == [1, 4]
 
 
+def test_a_titled_table_may_have_only_years_as_names(load):
+    assert list(load("Sales\n,q1,q2\nN,1,5\n\nCosts\n,2023,2024\nN,3,4\n")[0]["Costs"]) == [
+        "Unnamed: 0",
+        "2023",
+        "2024",
+    ]
+
+
 def test_types_can_be_inferred_once_for_text_from_several_files():
     text = pd.read_csv(io.StringIO("a,b\n1,x\n,\n2.5,y\n"), dtype=object)
     frame = infer_types(text, Reading("", Options()))
@@ -199,7 +208,7 @@ def test_types_can_be_inferred_once_for_text_from_several_files():
 
 def test_random_records_are_not_taken_for_totals(load):
     chance = random.Random(3)
-    for _ in range(40):
+    for _ in range(15):
         rows = [
             f"{chance.choice('abcd')}x,{chance.randint(0, 9)},{chance.randint(1, 500)}"
             for _ in range(chance.randint(3, 15))

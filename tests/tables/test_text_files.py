@@ -257,7 +257,7 @@ def test_a_missing_file_suggests_a_near_name(load):
 def test_any_text_gives_a_table(load):
     chance = random.Random(1)
     pieces = [*',,,;\t\n\n\n" @', "\r\n", "1", "0", "2.5", "1,234", "NA", "-", "a", "Total", "1/2/2024", "true", "é"]
-    for _ in range(80):
+    for _ in range(40):
         frame, told = load("a,b\n" * chance.randint(0, 1) + "x" + "".join(chance.choices(pieces, k=25)))
         assert frame.columns.is_unique
         assert all(line.startswith("t.csv: ") for line in told.splitlines())

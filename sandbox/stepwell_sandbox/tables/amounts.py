@@ -50,7 +50,8 @@ class Amounts:
         steps = np.rint(terms[:1000] / self.step).clip(-(2**62), 2**62).astype("int64")
         common = max(int(np.gcd.reduce(steps)), 1)
         proportions = tuple(sorted((steps // common).tolist()))
-        if len(terms) < 2 or proportions in seen:
+        doubling = len(terms) > 3 and np.allclose(terms[2:], 2 * terms[1:-1])  # 1, 2, 4, 8 nearly add up to 16.
+        if len(terms) < 2 or doubling or proportions in seen:
             return 0
         seen.add(proportions)
         exact = math.log2(1 + abs(total) / max(common * self.step, 4 * abs(terms.sum() - total))) - 0.3

@@ -87,6 +87,12 @@ class _ColumnParser:
             return self._plain_numbers(text, floats)
         sample = pc.unique(pc.drop_null(text)[:400]).to_pylist()[:40]
         kinds = ["flag" if cell.lower() in ("true", "false") else kind_of(cell) for cell in sample]
+        if (
+            all_match(text, r"^([A-Z]{3}|[A-Za-z][a-z]\.?) [1-9]\d*$")
+            and len({cell.split()[0] for cell in sample}) == 1
+            and "number" not in kinds
+        ):
+            self.note("kept @ as text: it may hold codes, or amounts in one currency", sample[0])
         if kinds.count("text") > min(_MAX_ODD, len(kinds) // 2) and (
             "number" not in kinds or not all(map(numbers.parse, sample))
         ):

@@ -44,7 +44,7 @@ def _values(name: str, column: Ambiguous, evidence: set[Any], reading: Reading) 
     left = column.conventions if given is None else column.conventions & {given}
     if len(left) > 1 and column.example:
         if column.usual is None:
-            left = left & evidence or left
+            left = left & (evidence | {YEAR_FIRST}) if left & evidence else left
         elif column.usual in evidence or not evidence:
             left = {column.usual}
     if len(left) == 1 or (left and not column.example):

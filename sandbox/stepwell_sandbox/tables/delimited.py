@@ -67,6 +67,8 @@ def is_prose(text: str) -> bool:
         rows = [cells for cells, _ in islice(_Records(text[:200_000], sep, 0), 80) if any(map(str.strip, cells))]
     width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (1, 0)
     lines = [line for line in text[:20_000].splitlines() if line.strip()] or [""]
+    if len(lines) == 1:
+        return width == 1 or f"{sep} " in lines[0]
     if width > 1 and count > 1 and count >= 0.7 * len(rows):
         valued = sum(any(kind_of(cell) in ("number", "date") for cell in cells) for cells in rows)
         if sep in "\t|" or f"{sep} " not in lines[0] + lines[-1] or 2 * valued >= count:

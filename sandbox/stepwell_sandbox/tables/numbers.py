@@ -55,9 +55,14 @@ def parse(cell: str) -> Number | None:
     unit = f"{prefix.strip()} {suffix.strip()}".strip()
     if "." in readings and unit and (unit in _POINT_CURRENCIES or unicodedata.east_asian_width(unit[0]) == "W"):
         readings.pop(",", None)
-    lettered = prefix.strip(" .").isalpha() and prefix.strip() not in _CURRENCY_CODES
-    like_code = (lettered or (len(suffix) == 1 and "A" <= suffix <= "Z")) and not re.search(r"[., ']\d", digits)
-    return Number(readings, unit, like_code) if readings else None
+    return Number(readings, unit, _is_like_code(prefix, digits, suffix)) if readings else None
+
+
+def _is_like_code(prefix: str, digits: str, suffix: str) -> bool:
+    """Letters before a number are a currency if it has cents or thousands, or if they are a known code."""
+    if prefix.strip(" .").isalpha() and prefix.strip() not in _CURRENCY_CODES:
+        return not re.search(r"[.,]\d\d$|[., ']\d{3}", digits)
+    return len(suffix) == 1 and "A" <= suffix <= "Z" and digits.isdigit()
 
 
 def are_quantities(found: Collection[Number]) -> bool:
@@ -71,7 +76,7 @@ def is_currency_sign(unit: str) -> bool:
 
 def _can_precede(prefix: str) -> bool:
     """A currency sign, or an abbreviation. One letter that touches the digits, as in E11.9, starts a code."""
-    return not prefix or is_currency_sign(prefix) or (prefix.strip(" .").isalpha() and len(prefix) > 1)
+    return prefix in ("", "%") or is_currency_sign(prefix) or (prefix.strip(" .").isalpha() and len(prefix) > 1)
 
 
 def _can_follow(suffix: str) -> bool:

@@ -67,7 +67,8 @@ def _filled(cells: Sequence[str]) -> list[str]:
 def _candidate(titles: Run, rows: Run) -> _Candidate | None:
     (start, header), *body = rows
     names = _filled(header)
-    if not body or not all(map(_can_be_name, names[1:])) or kind_of(names[0]) != "text" or names[0].endswith(":"):
+    has_words = kind_of(names[0]) == "text" or (bool(titles) and _can_be_name(names[0]))
+    if not body or not has_words or not all(map(_can_be_name, names[1:])) or names[0].endswith(":"):
         return None
     columns = zip_longest(*([kind_of(cell) for cell in cells[:50]] for _, cells in body), fillvalue="")
     value_rows = max((sum(map(bool, kinds)) for kinds in columns if "text" not in kinds), default=0)

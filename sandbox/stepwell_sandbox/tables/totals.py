@@ -223,7 +223,8 @@ def _sign(own: Sequence[str], others: Sequence[str], *, is_amount: bool) -> floa
     if own[0] in filled:
         return -4 if len(set(filled)) > 1 else 0
     forms = set(map(_form, filled))
-    return 2 if len(forms) == 1 and _form(own[0]) not in forms else 0
+    unlike = len(forms) == 1 and _form(own[0]) not in forms
+    return 2 if unlike or len(own[0]) > 2 * max(map(len, filled)) else 0
 
 
 def _words(label: str) -> set[str]:
