@@ -93,6 +93,20 @@ def test_a_pdf_has_pages_and_a_table_goes_on_across_them(load):
     assert "no text on 1 page (4)" in told
 
 
+def test_the_mark_of_a_footnote_is_no_digit_of_a_number(load):
+    file = FPDF()
+    file.add_page()
+    for row, (name, value) in enumerate([("item", "cost"), ("nut", "2.08"), ("pin", "3.15")]):
+        file.set_font("helvetica", size=12)
+        file.text(20, 20 + 6 * row, name)
+        file.text(60, 20 + 6 * row, value)
+    end = 60 + file.get_string_width(value)
+    file.set_font_size(7)
+    file.text(end, 30, "4")
+    document, told = load(bytes(file.output()), "r.pdf")
+    assert document.tables[0]["cost"].tolist() == [2.08, 3.15] and "footnotes" in told
+
+
 def test_spanning_cells_repeat_labels_but_not_amounts(load):
     page = """<table><tr><th>year<th>item<th>fee
         <tr><td rowspan=2>2024<td>nut<td rowspan=2>5<sup><a href=#n>1</a></sup><tr><td>pin</table>"""

@@ -34,9 +34,9 @@ _MAX_ODD = 3
 _PROSE_BYTES = 200
 
 
-def typed_frame(columns: list[Column], reading: Reading, *, sep: str = "", comma_country: bool = False) -> Any:
+def typed_frame(columns: list[Column], reading: Reading, *, sep: str = "") -> Any:
     """Make a frame of columns of text. The separator `sep` of their file hints at its decimal mark."""
-    found, sep = {}, ";" if comma_country else sep
+    found = {}
     while columns:  # Each column's text is freed once it has been read.
         column = columns.pop(0)
         found[column.name] = _ColumnParser(column, reading, sep).result()

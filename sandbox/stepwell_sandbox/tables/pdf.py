@@ -69,7 +69,10 @@ def _tables(data: bytes, pages: list[int], reading: Reading) -> list[tuple[Rows,
     ended_on = None
     with pdfplumber.open(io.BytesIO(data), pages=[at + 1 for at in pages]) as file:
         for page in file.pages if pages else ():
-            found = _page_tables(page)
+            marks = _settle_raised(page.chars)
+            found = _page_tables(page.filter(lambda part: part.get("text") != "") if marks else page)
+            if found and marks:
+                reading.tell("in tables, left out raised marks after numbers, such as those of footnotes")
             if found and ended_on == page.page_number - 1 and _continues(tables[-1][0], *found[0], page):
                 reading.tell("joined tables that go on over several pages")
                 rows = found.pop(0)[1]
@@ -80,6 +83,29 @@ def _tables(data: bytes, pages: list[int], reading: Reading) -> list[tuple[Rows,
                 ended_on = page.page_number
             page.close()
     return tables
+
+
+def _settle_raised(characters: list[dict[str, Any]]) -> bool:
+    """Keep a raised digit from becoming the last digit of a number, and say whether any was removed.
+
+    After a number it is taken for a footnote's mark and removed. After 10 or a letter, it gets a ^ before it.
+    """
+    removed, before, base = False, "", None
+    for character in characters:
+        raised = (
+            base is not None
+            and character["size"] < 0.85 * base["size"]
+            and base["top"] < character["bottom"] < base["bottom"] - 0.15 * base["size"]
+            and 0 <= character["x0"] - base["x0"] < 4 * base["size"]
+        )
+        if not raised:
+            adjacent = base is not None and abs(character["x0"] - base["x1"]) < 0.2 * base["size"]
+            before, base = (before[-3:] if adjacent else "") + character["text"], character
+        elif re.search(r"[\d%]$", before) and not re.search(r"(?<![\d.,])10$", before):
+            character["text"], removed = "", True
+        elif not before.endswith("^"):
+            character["text"], before = "^" + character["text"], "^"
+    return removed
 
 
 def _continues(earlier: Rows, top: float, rows: Rows, page: Any) -> bool:
