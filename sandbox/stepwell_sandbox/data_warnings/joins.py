@@ -52,6 +52,8 @@ def check_pandas_join(call: Call) -> Callable[[], Finding] | None:
     join, (index, *indexers) = call.arguments[0], call.result
     if type(join).__name__ != "_MergeOperation" or getattr(join, "anti_join", False):
         return None
+    if any(str(name).startswith("_cross_") for name in _names(join.left_on)):  # How pandas 2 makes a cross join.
+        return None
     left, right = (np.arange(len(index)) if rows is None else rows for rows in indexers)
     return _judge(
         _Side("left", join.orig_left, _names(join.left_on), join.left_join_keys or [join.left.index], left),

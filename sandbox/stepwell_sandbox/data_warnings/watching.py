@@ -51,7 +51,7 @@ class Site:
         return before, call, after
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call:
     """One finished call of a watched function."""
 
@@ -70,6 +70,7 @@ Check = Callable[[Call], Callable[[], Finding] | None]
 """Gives `None` if a call is fine, or else a function that describes the fault, which is run once for each site."""
 
 _sites: dict[tuple[int, Any, Check], Site] = {}
+_by_instruction: dict[tuple[int, int, Check], Site] = {}
 
 
 def watch(owner: Any, name: str, check: Check, entries: set[str]) -> None:
@@ -77,13 +78,13 @@ def watch(owner: Any, name: str, check: Check, entries: set[str]) -> None:
     original = getattr(owner, name, None)
     if original is None:  # Private methods can change in a later version, which must still import.
         return
-    inner = original.__code__
+    inner, entries = original.__code__, {name, *entries}
     folder = sys.modules[original.__module__.partition(".")[0]].__path__[0]
 
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
         result = original(*arguments, **keywords)
         try:  # noqa: SIM105
-            _observe(check, folder, {name, *entries}, arguments, keywords, result)
+            _observe(check, folder, entries, arguments, keywords, result)
         except Exception:  # A check must never change what a cell does.
             pass
         return result
@@ -102,13 +103,13 @@ def _observe(check: Check, folder: str, entries: set[str], arguments: Any, keywo
     caller = entry.f_back
     if not caller or not caller.f_code.co_filename.startswith(CELL_PREFIX) or entry.f_code.co_name not in entries:
         return
-    # The instruction that makes a call changes once the interpreter specialises it; its place in the source does not.
-    position = next(islice(caller.f_code.co_positions(), caller.f_lasti // 2, None))
-    key = (id(caller.f_code), position, check)
-    if key not in _sites:
+    instruction = (id(caller.f_code), caller.f_lasti, check)
+    if (site := _by_instruction.get(instruction)) is None:
+        # The instruction that makes a call changes once the interpreter specialises it, but not its position.
+        position = next(islice(caller.f_code.co_positions(), caller.f_lasti // 2, None))
         in_callback = caller.f_back is not None and caller.f_back.f_code.co_filename.startswith(folder)
-        _sites[key] = Site(caller.f_code, position, in_callback)
-    site = _sites[key]
+        site = _sites.setdefault((id(caller.f_code), position, check), Site(caller.f_code, position, in_callback))
+        _by_instruction[instruction] = site
     site.runs += 1
     if describe := check(Call(arguments, keywords, result, site, entry)):
         site.faults += 1
@@ -119,6 +120,7 @@ def take() -> list[dict[str, str]]:
     """The warnings since the last call, in the order of the steps, as the fields of `DataWarning`."""
     sites = list(_sites.values())
     _sites.clear()
+    _by_instruction.clear()
     found = [_warning(site, site.finding) for site in sites if site.finding and not _is_routine(site, site.finding)]
     return found[:_MAX_WARNINGS]
 

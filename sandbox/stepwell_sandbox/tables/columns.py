@@ -291,7 +291,8 @@ class _ColumnParser:
 
 def _short_values(text: Any) -> list[str]:
     """The distinct cells that could be words for no value."""
-    return list(pc.unique(text.filter(matching(text, r"^(\D{1,13}|#.*|-?1\.#.*)$"))).to_pylist())
+    words = text.filter(pc.or_(pc.less(text, "0"), pc.greater_equal(text, ":")))  # No digit comes first.
+    return list(pc.unique(words.filter(matching(words, r"^(\D{1,13}|#.*)$"))).to_pylist())
 
 
 def _booleans(text: Any) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 
 from stepwell_sandbox.summary.value_types import counted, listed
 from stepwell_sandbox.tables.amounts import Amounts, amounts_of
-from stepwell_sandbox.tables.arrow_text import Mask, mask, matching
+from stepwell_sandbox.tables.arrow_text import Mask, among, mask, matching
 from stepwell_sandbox.tables.reading import Reading, row_text, shown
 from stepwell_sandbox.tables.text_cells import Column, kind_of
 
@@ -114,7 +114,9 @@ class _Table:
         found: set[int] = set()
         for column in self.columns[:2]:
             if column.characters().translate(None, b"0123456789 .,:/-"):
-                called = np.flatnonzero(mask(matching(column.text, _CALLED_TOTAL)))
+                labels = column.text.unique()
+                labels = labels.filter(matching(labels, _CALLED_TOTAL)).to_pylist()
+                called = np.flatnonzero(mask(among(column.text, labels)) if labels else [])
                 found.update(called.tolist() if 2 * len(called) <= self.height else ())
         return found
 
