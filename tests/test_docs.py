@@ -19,6 +19,7 @@ WITH_WHOLE_EXAMPLES = [
     "docs/tools.md",
     "docs/large-inputs.md",
     "docs/answers.md",
+    "docs/lineage.md",
 ]
 
 
