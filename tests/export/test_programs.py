@@ -1,8 +1,10 @@
 """One session holds all that a path can; its exports must end with the same values."""
 
+import contextlib
 import os
 import pickle
 import shutil
+import sqlite3
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -13,7 +15,7 @@ import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
-from stepwell import Lazy, ScriptedModel, Session
+from stepwell import Lazy, Sandbox, ScriptedModel, Session
 from stepwell.export import write
 from support.script import cell
 
@@ -46,6 +48,8 @@ OWN_CELLS = [
     "%time timed = math.floor(2.5)\n!pip install numpy",
     "%%time\ntimed += 1\ntimed, 1",
     "last = _\n%timeit -n 1 -r 1 last\nlast?",
+    "queried = [int(sql('SELECT sum(n) FROM months').iloc[0, 0]), open('shared.txt').read()]",
+    "queried += sql('SELECT n FROM shop.orders').n.tolist()",
     "    indented = 'é\\x1b'\r\n    indented += '!'\r\n",
 ]
 KEPT_CELLS = [
@@ -69,7 +73,7 @@ TURNS = [
      """), "said", '{"n": 3}', "A", "B", cell("submit(n * 2)")],
 ]  # fmt: skip
 VALUES = """drawn redrawn read given wide recorded hints lines open_figures awaited text ran_async ticks caught
-timed last seen left versions skill indented kept refused total flow asked notes"""
+queried timed last seen left versions skill indented kept refused total flow asked notes"""
 REPORT = """
 import pickle
 from stepwell.export.runtime import answers
@@ -117,7 +121,14 @@ def rich(tmp_path_factory):
     frame = pd.DataFrame({"x": [1, 2], **{f"column {n}": ["long " * 20, ""] for n in range(30)}})
     model = ScriptedModel([reply for turn in TURNS for reply in turn])
     given = {"bindings": {"frame": frame, "late": Lazy(lambda: (1, 2))}, "variables": {"rate": 0.2, "odd": np.int8(1)}}
-    files = {"data": [folder / "sales.csv"], "files": [folder / "notes.txt", folder / "more"]}
+    for name, text in {"more/jan.csv": "n\n1\n", "more/feb.csv": "n\n2\n", "shared/shared.txt": "shared"}.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    with contextlib.closing(sqlite3.connect(folder / "shop.db")) as shop:
+        shop.executescript("CREATE TABLE orders (n INT); INSERT INTO orders VALUES (7)")
+    data = [folder / "sales.csv", {"months": f"{folder}/more/*.csv"}, f"sqlite:///{folder}/shop.db"]
+    given["sandbox"] = Sandbox(folders=[folder / "shared"])
+    files = {"data": data, "files": [folder / "notes.txt", folder / "more"]}
     with Session(model, store=folder / "store", tools=[tick, fail], skills=[], **given, **files) as s:
         assert [code for code in OWN_CELLS if not s.run(code).ok] == [OWN_CELLS[1]]
         for code in KEPT_CELLS:
@@ -129,6 +140,7 @@ def rich(tmp_path_factory):
         values = {name: s.get(name) for name in [*VALUES.split(), "order"]}
         transcript = s.transcript()
     (folder / "sales.csv").unlink()
+    (folder / "shop.db").unlink()
     (folder / "notes.txt").write_text("changed since")
     return SimpleNamespace(folder=folder, transcript=transcript, values=values, answers=answers)
 

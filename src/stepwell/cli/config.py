@@ -128,8 +128,8 @@ def _anchored(layer: Layer, folder: Path) -> Layer:
         layer["store"] = anchor(layer["store"])
     if "skills" in layer:
         layer["skills"] = list(map(anchor, layer["skills"]))
-    if "read" in layer.get("sandbox", {}):
-        layer["sandbox"]["read"] = list(map(anchor, layer["sandbox"]["read"]))
+    for key in layer.get("sandbox", {}).keys() & {"read", "folders"}:
+        layer["sandbox"][key] = list(map(anchor, layer["sandbox"][key]))
     for server in layer.get("mcp", {}).values():
         if "command" in server:
             server["cwd"] = anchor(server.get("cwd", ""))
@@ -148,7 +148,7 @@ def _merged(below: Layer, above: Layer) -> Layer:
     merged = below | above
     for table in ("limits", "model_settings", "sandbox", "mcp"):
         merged[table] = below.get(table, {}) | above.get(table, {})
-    for key in ("allow_imports", "read"):
+    for key in ("allow_imports", "read", "folders"):
         merged["sandbox"][key] = [entry for layer in (below, above) for entry in layer.get("sandbox", {}).get(key, ())]
     merged["approval"] = _first_wins(above.get("approval", {}), below.get("approval", {}))
     return merged

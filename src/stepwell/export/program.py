@@ -80,7 +80,7 @@ class Program:
         self._readers = self._translator.reaching("history") if "history" in self._stand_ins else set()
         self._callers: dict[int, RanCell] = {}
         self.needs_folder = False
-        self.parts = [part for entry in entries for part in self._parts(entry)]
+        self.parts = [*self._shared_files(), *(part for entry in entries for part in self._parts(entry))]
         self._add_recordings()
         self.setup = self._setup()
 
@@ -132,6 +132,19 @@ class Program:
                 yield Code(self._with_magics("\n".join(self._cell(entry)), entry.cell.code), entry.cell)
             case RanCell():
                 yield _not_run(entry.cell)
+
+    def _shared_files(self) -> Iterator[Text | Code]:
+        """Link the entries of `Sandbox.folders` that cells name, or all of them if a cell lists files."""
+        code = "\n".join(ran.cell.code for ran in self._cells)
+        lists = self._words & {"glob", "rglob", "listdir", "iterdir", "scandir", "walk"} or re.search(
+            r"\*\.\w+[\"']", code
+        )
+        taken = {name.partition("/")[0] for name in (*self._view.namespace.files(), *self._view.namespace.inputs)}
+        folders = reversed(self._view.options.sandbox.folders)
+        found = {path.name: path for folder in folders for path in sorted(Path(folder).glob("[!.]*"))}
+        wanted = (path for name, path in found.items() if name not in taken and (lists or name in code))
+        if lines := [f"{self._recorded}.add_file({quoted(path.name)}, {quoted(str(path))})" for path in wanted]:
+            yield Code("\n".join(lines))
 
     def _input(self, added: InputAdded) -> str:
         where, change = self.data.add_input(added)
@@ -209,7 +222,7 @@ class Program:
         if self._script and self.uses_sets:
             yield f"{self._free('fix_hash_seed')}()"
         folder, show = self.data.folder, self._free("show_figures")
-        inputs = self._view.namespace.inputs
+        inputs = self._view.namespace.inputs or self._view.options.sandbox.folders
         workspace = folder and (inputs or self._changed("file:.*") or "chdir" in self._words)
         figures = self._script and (show in used or "plt" in self._names)
         if workspace or (folder and figures) or self._stand_ins or self._callers or self._recorded in used:
