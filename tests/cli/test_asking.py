@@ -57,6 +57,12 @@ def test_an_answer_that_no_cell_computed_is_flagged_even_when_quiet(model):
     assert "not computed" in result.stderr
 
 
+def test_a_slip_in_the_data_behind_an_answer_is_told_even_when_quiet(model):
+    model(*[cell("submit(len(sales[sales.region == 'west']))")] * 2)
+    result = stepwell("ask", "How many in the west?", "-q", "--json", "--data", SALES)
+    assert "matched none of 24 rows" in result.stderr and len(json.loads(result.stdout)["warnings"]) == 1
+
+
 def test_a_turn_without_an_answer_prints_none_and_exits_3(model):
     model(cell("x = 1"), "I ran out of steps.")
     result = stepwell("ask", "Go on.", "--steps", "1", status=3)

@@ -42,10 +42,12 @@ def test_the_repl_marks_stale_values_and_an_edit_runs_only_what_it_affects():
     typed = [
         "rate = 2", "other = 1", "price = rate * 10", "rate = 3", "/vars", "/why price", "/undo",
         "/edit rate", "rate = 5", "price", "/edit other other = {'it\\'s': 1}['x']", "/edit nothing",
+        "/undo", "other + 10", "/undo", "/undo", "/undo", "price",
     ]  # fmt: skip
     result = stepwell(stdin="\n".join(typed))
     assert result.stderr.count("Now stale: price (it came from an older `rate`).") == 1
     assert "price (stale)" in result.stdout and "price comes from 2 cells.\nIt is stale" in result.stdout
     assert "ran 2 of the 3 cells from there on.\n│ rate = 5\n│ price = rate * 10\n" in result.stdout
     assert "\n50\n" in result.stdout and "error: KeyError" in result.stdout
+    assert result.stdout.count("Undid the edit") == 2 and "\n11\n" in result.stdout and result.stdout.endswith("\n20\n")
     assert "No cell on this path ended at or set nothing." in result.stderr

@@ -95,7 +95,7 @@ def _report(session: Session, result: Result) -> dict[str, Any]:
         "computed": result.computed,
         "unsupported": result.unsupported,
         "stale": result.stale,
-        "warnings": [str(warning) for cell in result.cells if not cell.undone for warning in cell.warnings],
+        "warnings": list(map(str, result.warnings)),
         "agreement": result.agreement,
         "attempts": [{"status": it.status, "text": it.text, "checkpoint": it.checkpoint} for it in result.attempts],
         "checkpoint": result.checkpoint,

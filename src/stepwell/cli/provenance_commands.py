@@ -35,7 +35,7 @@ def why(arguments: tuple[str, ...], script: bool, at: str | None, as_json: bool,
     elif script:
         stdout().write(lineage.script)
     else:
-        show_lineage(lineage, name, stale, stdout())
+        show_lineage(transcript, name, stdout())
 
 
 def _subject(words: tuple[str, ...], store: Store, at: str | None) -> tuple[Transcript, str | None]:

@@ -17,6 +17,7 @@ def caveats(result: "Result") -> list[str]:
         found.append(f"Nothing computed or showed {listed(unnamed, 20)}.")
     if result.stale:
         found.append(f"This answer rests on {listed(result.stale)}, computed from data that had since changed.")
+    found += [f"Check this step. {warning}" for warning in result.warnings[:5]]
     if (count := len(result.attempts)) > 1 and result.agreement < 1:
         found.append(f"Only {round(result.agreement * count)} of {count} attempts gave this answer.")
     return found

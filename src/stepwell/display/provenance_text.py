@@ -2,25 +2,30 @@
 
 from typing import TYPE_CHECKING, Any
 
+from stepwell.display.caveats import caveats
 from stepwell.display.plain_text import counted, one_line, spelled
 from stepwell.display.screen import Screen
 from stepwell.util.text import listed
 
 if TYPE_CHECKING:
-    from stepwell import Lineage, ReplayReport
+    from stepwell import ReplayReport, Transcript
 
 _AUTHORS = {"user": "your cell", "model": "the model's cell", "host": "loads an input"}
 _MOST_CALLS = 20
 
 
-def show_lineage(lineage: "Lineage", name: str | None, stale: str | None, screen: Screen) -> None:
-    """Show the inputs, cells and calls behind `name`, or the latest answer. `stale` says why it is out of date."""
+def show_lineage(transcript: "Transcript", name: str | None, screen: Screen) -> None:
+    """Show the inputs, cells and calls behind a variable, a file or the latest answer, and any reason to doubt it."""
+    lineage = transcript.why(name)
     counts = ((len(lineage.inputs), "input"), (len(lineage.cells), "cell"), (len(lineage.calls), "call"))
     origin = ", ".join(counted(count, noun) for count, noun in counts if count)
     nothing = "no cell: it was given to the session" if name else "no cell: it is only the model's word"
     screen.line(f"{one_line(name) or 'The latest answer'} comes from {origin or nothing}.", "bold")
-    if stale:
+    if stale := transcript.stale().get(name or ""):
         screen.warn(f"It is stale: {stale}.")
+    if name is None and (result := transcript.result()) and result.status == "finished":
+        for sentence in caveats(result):
+            screen.warn(sentence)
     for source, digest in lineage.hashes.items():
         screen.line(f"Input {one_line(source)}" + (f" (hash {digest[:16]})" if digest else ""), "cyan")
     for cell in lineage.cells:

@@ -98,16 +98,18 @@ def _save(shell: Shell, name: str, path: str | None = None) -> None:
     shell.out.line(f"Saved {saved_files.save_named(shell.session, name, path)}")
 
 
-@_command("undo", "Take back the last cell, question or file")
+@_command("undo", "Take back the last cell, question, edit or file")
 def _undo(shell: Shell) -> None:
     left = shell.session.head
-    shell.out.line(f"Undid {history.undo(shell.session)}")
+    if before_edit := shell.edits.get(left):
+        shell.session.rewind(before_edit)
+    shell.out.line(f"Undid {'the edit' if before_edit else history.undo(shell.session)}")
     shell.out.note(f"{shell.prefix}rewind {left[:8]} brings it back.")
 
 
 @_command("why [NAME]", "Show the inputs and cells behind a variable, a file or the latest answer")
 def _why(shell: Shell, name: str | None = None) -> None:
-    show_lineage(shell.session.why(name), name, shell.session.stale().get(name or ""), shell.out)
+    show_lineage(shell.session.transcript(), name, shell.out)
 
 
 @_command("edit [CHECKPOINT|NAME] [CODE]", "Change an earlier cell, and run again what that affects", takes_code=True)
@@ -118,6 +120,7 @@ def _edit(shell: Shell, target: str | None = None, code: str | None = None) -> N
         return
     with shell.quietly():
         report = shell.session.edit(checkpoint, code)
+    shell.edits = {**shell.edits, shell.session.head: report.left}
     shell.out.line(
         f"Edited {checkpoint[:8]}, and ran {len(report.ran):,} of the {counted(report.cells, 'cell')} from there on."
     )

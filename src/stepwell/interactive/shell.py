@@ -1,6 +1,7 @@
 """The state that commands act on."""
 
 import contextlib
+from collections.abc import Mapping
 
 from stepwell import ConfigError, Result, Session
 from stepwell.display.plain_text import spend
@@ -11,6 +12,9 @@ UNFINISHED = ("paused", "interrupted", "failed", "cancelled")
 
 class Shell:
     """The session in use, which a fork replaces, and the screen that commands write to. `prefix` starts a command."""
+
+    edits: Mapping[str, str | None] = {}
+    """For the head after each edit, the head before it."""
 
     def __init__(self, session: Session, out: Screen, prefix: str = "/", default_model: str | None = None) -> None:
         self.session, self.out, self.prefix, self.default_model = session, out, prefix, default_model
