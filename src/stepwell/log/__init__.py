@@ -41,6 +41,16 @@ class View:
                 self._graphed += 1
         return self._graph
 
+    def use_graph(self, graph: Graph) -> None:
+        """Go on with a graph that has caught up with the path."""
+        self._graph, self._graphed = graph, self._applied
+
+    def take_graph(self) -> Graph:
+        """Give up the graph as far as it has come. This view builds another if it is asked for one."""
+        with self._catching_up:
+            graph, self._graph, self._graphed = self._graph, Graph(), 0
+        return graph
+
     @property
     def head(self) -> str | None:
         return self.path[-1].id if self.path else None

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar, cast
 
 from stepwell.errors import StoreError
-from stepwell.events import Event, LoggedEvent, Rewound
+from stepwell.events import CellStarted, Event, LoggedEvent, Rewound
 from stepwell.log import View
+from stepwell.log.saved_views import SavedViews
 from stepwell.log.tree import Tree
 from stepwell.schema.state import Chunks
 from stepwell.util.aio import uninterrupted
@@ -34,6 +35,7 @@ class Journal:
         self.tree = tree
         self.masker = masker
         self.view = View(tree.path(tree.head or start))
+        self._saved = SavedViews()
         self.observers: list[Observer] = []
         self._unwritten: list[LoggedEvent] = []
         self._writing = asyncio.Lock()
@@ -46,7 +48,7 @@ class Journal:
     def branch(self, checkpoint: str) -> "Journal":
         """A journal that writes a branch of the same session beside this one, with its own view and observers."""
         branch = copy.copy(self)  # They share the tree and what is unwritten, which keeps `seq` in order.
-        branch.view, branch.observers = View(self.tree.path(checkpoint)), []
+        branch.view, branch._saved, branch.observers = View(self.tree.path(checkpoint)), SavedViews(), []
         return branch
 
     def note(self, event: E) -> E:
@@ -77,7 +79,7 @@ class Journal:
         if self._fault:
             lost = {event.id for event in self._unwritten}
             self.tree = Tree(self.tree.session, (e for e in self.tree.events.values() if e.id not in lost))
-            self.view = View(self.tree.path(self.tree.head))
+            self.view, self._saved = View(self.tree.path(self.tree.head)), SavedViews()
             self._unwritten, self._fault = [], None
 
     def _add(self, event: E) -> E:
@@ -93,8 +95,10 @@ class Journal:
         self.tree.add(event)
         self._unwritten.append(event)
         if isinstance(event, Rewound):
-            self.view = View(self.tree.path(event.parent))
+            self.view = self._saved.view_at(event.parent, self.tree, self.view)
         elif not event.aside:
+            if isinstance(event, CellStarted):  # A cell needs the graph anyway, which a copy brings up to date.
+                self._saved.offer(self.view)
             self.view.apply(event)
 
     def _scrubbed(self, event: E) -> E:

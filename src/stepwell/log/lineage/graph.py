@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from itertools import takewhile
 
 from stepwell.events import Assigned, CellFinished, InputAdded, LoggedEvent, Noticed
 from stepwell.log.history import CellRecord, PathHistory
@@ -161,6 +162,7 @@ class Graph:
             elif old.dependents or old.earlier:
                 outdated = outdate(old)
                 spare(outdated, version, version.sources())
+                version.node.outdated[key] = list(outdated)
                 marked |= outdated
         for key, version in new.items():
             self._link(version, new)
@@ -192,6 +194,16 @@ class Graph:
             table.pop(key, None)
         if key.startswith(FILE_PREFIX):
             self._files.discard(key.removeprefix(FILE_PREFIX))
+
+    def take_back_to(self, earlier: "Graph") -> None:
+        """Undo what later steps did to the versions that this graph shares with an earlier copy of it."""
+        for node in takewhile(lambda node: node.position >= len(earlier.nodes), reversed(self.nodes.values())):
+            for key, versions in node.outdated.items():
+                for version in versions:
+                    del version.causes[key]
+            for source in node.reads.values():
+                while source.dependents and source.dependents[-1].node is node:
+                    source.dependents.pop()
 
     # What is stale
 

@@ -25,6 +25,8 @@ class Node:
     used_stale: dict[str, str] = field(default_factory=dict)
     """The stale variables that it used, with the reasons."""
     made_stale: dict[str, str] = field(default_factory=dict)
+    outdated: dict[str, list["Version"]] = field(default_factory=dict)
+    """For each key that it changed, the earlier versions that got it as a cause."""
 
     @property
     def cell(self) -> CellRecord | None:
