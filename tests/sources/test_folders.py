@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from stepwell_sandbox.querying import folder_table
+from stepwell_sandbox.querying import folder_table, joining_files
 from stepwell_sandbox.querying.engine import run_query
 from stepwell_sandbox.summary import summarize
 from stepwell_sandbox.tables import TableError, large, load_table
@@ -62,6 +62,13 @@ def test_each_file_loses_its_own_title_and_total_and_all_are_typed_together(caps
     assert all(word in told for word in ("'jan.csv'", "total", "'mar.csv'", "'README.md'"))
 
 
+def test_a_total_or_a_note_is_found_in_a_file_that_was_not_sampled(monkeypatch):
+    monkeypatch.setattr(joining_files, "_SEARCHED_FILES", 2)
+    endings = ["", "Gesamt,65\n", "Source: our own survey,\n", ""]
+    write({f"m/{n}.csv": f"city,qty\nOslo,10\nLima,20\nRome,35\n{ending}" for n, ending in enumerate(endings)})
+    assert load_table("m").qty.tolist() == [10, 20, 35] * 4
+
+
 def test_workbooks_with_the_same_columns_are_one_table():
     write({"w/a.xlsx": {"code": [1], "filename": ["x"]}, "w/b.xlsx": {"code": ["k7"], "filename": ["y"]}})
     assert load_table("w/*.xlsx").to_numpy().tolist() == [["1", "x", "a.xlsx"], ["k7", "y", "b.xlsx"]]
@@ -110,7 +117,7 @@ def test_a_mixed_folder_is_a_catalogue_with_a_bounded_index():
     assert run_query(query, None, {"files": files}).iloc[0].tolist() == ["Lima", 2]
     for text, match in [
         ("LIMA", ["clients.csv", "value", "city"]),
-        ("value_0", ["misc/table_0.csv", "column", "value_0"]),
+        ("value_288", ["misc/table_288.csv", "column", "value_288"]),
     ]:
         assert files.search(text, limit=1).iloc[:, :3].to_numpy().tolist() == [match]
     assert files.search("table_299").file.tolist() == ["misc/table_299.csv"]

@@ -35,6 +35,8 @@ def test_one_query_joins_a_glob_a_frame_and_a_database_and_only_matches_can_be_r
     assert s.run(code).ok and s.get("total") == 80
     assert not s.run(f"open({str(here / 'private.txt')!r})").ok
 
+    assert sorted(s.why("total").inputs) == ["sales", "shop.stepwell-database", "tax.stepwell-frame"]
+
     sqlite("UPDATE items SET price = 104")
     assert s.replay().ok
     s.close()

@@ -3,10 +3,12 @@
 import copy
 import difflib
 import itertools
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -20,6 +22,8 @@ from stepwell_sandbox.tables.reading import TableError, several
 
 _INDEX_ROOM = 2600
 _FILES_WITH_COLUMNS = 40
+_SCANNED_BYTES = 64 << 20
+_NOT_ALPHANUMERIC = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 _SUFFIX = re.compile(r"\.\w+(\.(gz|bz2|xz|zip))?$")
 _Match = tuple[str, str, str]
 
@@ -119,6 +123,8 @@ class Catalogue(Mapping[str, Any]):
     def _search_contents(self, wanted: str) -> Iterator[tuple[str, str, str, str]]:
         unread = []
         for key in self:
+            if not self._entries[key] and _cannot_hold(self.folder.path(key), wanted):
+                continue
             try:
                 yield from ((key, *match) for match in _matches(self._read(key)[0], wanted))
             except TableError:
@@ -142,6 +148,15 @@ def _is_one_table(folder: Folder) -> bool:
     except TableError:
         return False
     return True
+
+
+def _cannot_hold(path: str, wanted: str) -> bool:
+    """A look at a text file's bytes is far quicker than loading it. Letters and digits are alike in every encoding."""
+    with suppress(OSError):
+        if path.lower().endswith((".csv", ".tsv", ".json", ".jsonl")) and os.path.getsize(path) < _SCANNED_BYTES:
+            content = Path(path).read_bytes().lower().translate(None, _NOT_ALPHANUMERIC)
+            return any(run.encode() not in content for run in re.findall(r"[a-z]+|[0-9]+", wanted))
+    return False
 
 
 def _matches(value: Any, wanted: str, prefix: str = "") -> Iterator[_Match]:

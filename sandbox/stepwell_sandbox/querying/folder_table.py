@@ -8,18 +8,17 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
 from stepwell_sandbox.querying import Params, folder_files
 from stepwell_sandbox.querying.described_database import identifier, variable_of
 from stepwell_sandbox.querying.folder_files import ColumnReader, Folder, format_of, partitions_of
+from stepwell_sandbox.querying.joining_files import ColumnsDisagree, read_together, require_same
 from stepwell_sandbox.querying.result_columns import to_frame
 from stepwell_sandbox.querying.schemas import quoted
 from stepwell_sandbox.summary.value_types import counted, listed, sample
 from stepwell_sandbox.tables import large
-from stepwell_sandbox.tables.columns import infer_types
 from stepwell_sandbox.tables.reading import Reading, TableError, several, shown
 
 _LOADED_AT_ONCE = 400
@@ -27,11 +26,6 @@ _LOADED_AT_ONCE = 400
 _PEAK = {"Parquet": 6, "CSV": 8, "JSON": 16, "other": 16}
 """The most memory that loading takes, as a multiple of the bytes of data."""
 _GZIP_RATIO = 8
-_NOTES = 12
-
-
-class ColumnsDisagree(TableError):
-    """The files are not one table."""
 
 
 @dataclass(repr=False)
@@ -137,11 +131,11 @@ def agreed_columns(folder: Folder, reader: ColumnReader) -> tuple[list[str], boo
             raise ColumnsDisagree(f"{shown(name)} is not a single table")
         first = first or (name, columns)
         if not folder.options.union:
-            _require_same(first[0], partitions_of(first[0]), name, partitions_of(name), "partition")
+            require_same(first[0], partitions_of(first[0]), name, partitions_of(name), "partition")
         if columns is first[1] and all_columns:
             continue
         if not folder.options.union:
-            _require_same(*first, name, columns, "column")
+            require_same(*first, name, columns, "column")
         uniform &= list(columns.items()) == list(first[1].items())
         for column, kind in columns.items():
             where, known = all_columns.setdefault(column, (name, kind))
@@ -152,13 +146,6 @@ def agreed_columns(folder: Folder, reader: ColumnReader) -> tuple[list[str], boo
     if damage:
         raise damage if len(set(map(format_of, folder.names))) == 1 else ColumnsDisagree(str(damage).rstrip("."))
     return list(all_columns), uniform
-
-
-def _require_same(first: str, expected: Iterable[str], name: str, found: Iterable[str], noun: str) -> None:
-    extra, absent = [str(c) for c in found if c not in expected], [str(c) for c in expected if c not in found]
-    if extra or absent:
-        parts = [f"{verb} the {noun} {several(names)}" for verb, names in (("has", extra), ("lacks", absent)) if names]
-        raise ColumnsDisagree(f"{shown(name)} {' and '.join(parts)}, unlike {shown(first)}")
 
 
 def _family(kind: Any) -> str:
@@ -235,7 +222,7 @@ def _read(folder: Folder) -> tuple[Any, list[str]]:
         names = [name for name in table.column_names if not name.startswith("__index_level_")]
         frame, lines = to_frame([(name, "", table[name]) for name in names]), list[str]()
     else:
-        frame, parts, lines = _read_each(folder, reading)
+        frame, parts, lines = read_together(folder, reading)
     repeats = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     file_column = _file_column(folder, frame.columns)
     for key, kind in _partition_types(folder, frame.columns).items():
@@ -244,41 +231,6 @@ def _read(folder: Folder) -> tuple[Any, list[str]]:
         frame[key] = to_frame([(key, "", typed.take(repeats))])[key]
     frame[file_column] = pa.array(folder.names).take(repeats).to_pandas()
     return frame, lines + reading.lines()
-
-
-def _read_each(folder: Folder, reading: Reading) -> tuple[Any, list[Any], list[str]]:
-    """Text files are typed together, so that a code with a leading zero in one of them makes text of all."""
-    as_text = all(format_of(name) == "CSV" for name in folder.names)
-    options = replace(folder.options, lazy=False, text=as_text or folder.options.text)
-    parts, notes = list[Any](), dict[str, list[str]]()
-    for name in folder.names:
-        part, lines = folder_files.read_once(folder.path(name), options)
-        if not isinstance(part, pd.DataFrame):
-            raise ColumnsDisagree(f"{shown(name)} is not a single table")
-        parts.append(part)
-        if not options.union:
-            _require_same(folder.names[0], parts[0].columns, name, part.columns, "column")
-        for line in lines:
-            notes.setdefault(line.partition(": ")[2], []).append(name)
-    frame = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
-    frame = frame.reindex(columns=list(dict.fromkeys(name for part in parts for name in part.columns)))
-    if as_text:
-        semicolons = any("semicolons" in note for note in notes) or options.sep == ";"
-        frame = infer_types(frame, reading, sep=";" if semicolons else ",")
-    else:
-        _settle_mixed(frame, reading)
-    lines = [f"{folder.label}: in {listed(map(shown, names), len(names), 40)}, {note}" for note, names in notes.items()]
-    if len(lines) > _NOTES:
-        lines[_NOTES:] = [f"{folder.label}: {len(lines) - _NOTES} more notes on single files; load one to see its own."]
-    return frame, parts, lines
-
-
-def _settle_mixed(frame: Any, reading: Reading) -> None:
-    for name in frame.columns[frame.dtypes == "object"]:
-        values = frame[name].dropna()
-        if (types := set(map(type, values))) > {str} and not types & {list, dict}:
-            frame[name] = values.map(str)
-            reading.about(name, "kept @ as text, since only some of the files hold numbers or dates there")
 
 
 # Reading through DuckDB

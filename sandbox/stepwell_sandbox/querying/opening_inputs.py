@@ -10,7 +10,8 @@ from stepwell_sandbox.querying import DATABASE_SUFFIX, FRAME_SUFFIX
 from stepwell_sandbox.querying.described_database import RemoteDatabase
 from stepwell_sandbox.querying.file_catalogue import Catalogue
 from stepwell_sandbox.querying.folder_files import Folder, format_of, listed_folder, partitions_of
-from stepwell_sandbox.querying.folder_table import ColumnsDisagree, open_table, tell
+from stepwell_sandbox.querying.folder_table import open_table, tell
+from stepwell_sandbox.querying.joining_files import ColumnsDisagree
 from stepwell_sandbox.summary.value_types import counted
 from stepwell_sandbox.tables import files
 from stepwell_sandbox.tables.reading import Options, TableError, several
