@@ -35,7 +35,7 @@ def test_one_query_joins_a_glob_a_frame_and_a_database_and_only_matches_can_be_r
     assert s.run(code).ok and s.get("total") == 80
     assert not s.run(f"open({str(here / 'private.txt')!r})").ok
 
-    assert sorted(s.why("total").inputs) == ["sales", "shop.stepwell-database", "tax.stepwell-frame"]
+    assert sorted(s.why("total").inputs) == ["sales", "shop", "tax"]
 
     sqlite("UPDATE items SET price = 104")
     assert s.replay().ok
@@ -76,7 +76,7 @@ def test_five_hundred_tables_fit_the_prompt_and_values_follow_previews(new_sessi
     )
     assert s.ask("Where is note_498?").value == "table_498"
     prompt = s.messages[0].text
-    assert len(prompt) < 5000 and "500 tables" in prompt and "hub (1 rows)" in prompt and "shop.search(" in prompt
+    assert len(prompt) < 5000 and "500 tables" in prompt and "hub (1 row)" in prompt and "shop.search(" in prompt
     assert ("Oslo" in prompt) == (previews == "values")
 
 

@@ -86,10 +86,11 @@ def test_values_keep_their_exact_types():
     money = pd.DataFrame({"d": [Decimal("1.5")] * 2000 + [Decimal("0.000000001")]})
     assert rows("SELECT sum(d) FROM money", money=money) == [[Decimal("3000.000000001")]]
     big = pd.DataFrame({"n": pd.array([2**60 + 1, None]), "mixed": [1, "a"], "id": [UUID(int=1), None]})
-    found = run_query(
-        "SELECT n, sum(n) OVER () AS s, 1.1 AS f, [1, 2] AS l, mixed, id::UUID AS id FROM big", None, locals()
-    )
+    found = run_query("SELECT n, sum(n) OVER () AS s, 1.1 AS f, [1, 2] AS l, mixed, id FROM big", None, locals())
     assert found.iloc[0].tolist() == [2**60 + 1, 2**60 + 1, 1.1, [1, 2], "1", UUID(int=1)]
+    odd = pd.DataFrame({"j": [{"a": 1}, "x"], "wide": [Decimal("9"), Decimal("1e50")], "none": None})
+    assert rows("FROM odd WHERE none IS DISTINCT FROM 'a' ORDER BY wide LIMIT 1", odd=odd)[0][:2] == [{"a": 1}, 9]
+    assert rows("SELECT count(*), sum(none) IS NULL FROM odd", odd=odd) == [[2, True]]
     assert list(map(str, found.dtypes[:3])) == ["Int64", "int64", "float64"]
 
 
@@ -128,6 +129,7 @@ def test_a_database_file_is_queried_alone_or_joined_to_a_frame(shop):
         ("", None, "one SELECT"),
         ("FROM nothing", None, "no variable nothing; those that hold tables are 't', 'T'"),
         ("FROM n", None, "n is a int"),
+        ("FROM information_schema.tables", None, "name the database first"),
         ("FROM t.x", None, "t is one table"),
         ("FROM t, T other", None, "cannot tell T from t"),
         ("SELECT ?, ?", [1], r"2 \? marks, but params has 1"),

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-__all__ = ["DATABASE_SUFFIX", "FRAME_SUFFIX", "QUERY_CALL", "Params", "ResultColumn", "host", "sql"]
+__all__ = ["DATABASE_SIGNATURE", "QUERY_CALL", "Params", "ResultColumn", "host", "sql"]
 
 QUERY_CALL = "sql.query"
 """The call by which a cell has the host query a database. No Python name is like it, so no tool's is."""
-FRAME_SUFFIX, DATABASE_SUFFIX = ".stepwell-frame", ".stepwell-database"
-"""The endings of the inputs that the host writes itself: a frame, and the description of a database."""
+DATABASE_SIGNATURE = b"stepwell database\0"
+"""Starts the input in which the host describes a database. The schema follows, as JSON."""
 Params = Sequence[Any] | Mapping[str, Any] | None
 ResultColumn = tuple[str, str, Any]
 """A name, a kind and values, as `result_columns` explains."""

@@ -1,11 +1,9 @@
 """What cells can do with any database, and how it is summed up for the model."""
 
-import json
 import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from stepwell_sandbox.querying import QUERY_CALL, Params, ResultColumn, host
@@ -115,7 +113,7 @@ class DescribedDatabase:
 
     def _line(self, table: TableSchema, detail: int) -> str:
         """Detail 3 has everything, 2 no comments, 1 no types, and 0 no columns."""
-        size = "view" if table["view"] else table["rows"] and f"{table['rows']} rows"
+        size = "view" if table["view"] else table["rows"] and f"{table['rows']} row{'s' * (table['rows'] != '1')}"
         if not detail:
             return self._table_name(table) + (f" ({size})" if size else "")
         columns = ", ".join(self._column(column, detail) for column in table["columns"])
@@ -135,10 +133,8 @@ class DescribedDatabase:
 class RemoteDatabase(DescribedDatabase):
     """A database that the host is connected to. It holds no address and no password."""
 
-    def __init__(self, path: str) -> None:
-        self.name = Path(path).name
-        self.schema = json.loads(Path(path).read_bytes())
-        self.tables = column_types(self.schema)
+    def __init__(self, name: str, schema: DatabaseSchema) -> None:
+        self.name, self.schema, self.tables = name, schema, column_types(schema)
 
     def fetch(self, query: str, params: list[Any]) -> list[ResultColumn]:
         return list(host.call(QUERY_CALL, self.name, query, params))

@@ -35,6 +35,8 @@ def run_query(query: str, params: Params, variables: Mapping[str, Any]) -> Any:
         database: Any = first
         own = {table: _own_name(database, table) for table in sources}
         return to_frame(database.fetch(*statement.rewritten(params, database.schema["mark"], own.get)))
+    if not sources:
+        _refuse_empty_catalog(statement, variables)
     with closing(local_duckdb.connect()) as connection:
         views = _Views(connection, statement)
         names = {table: views.add(table, source) for table, source in sources.items()}
@@ -47,6 +49,14 @@ def run_query(query: str, params: Params, variables: Mapping[str, Any]) -> Any:
         except duckdb.CatalogException as error:
             raise _unknown_table(error, variables) from None
         return to_frame(_with_floats(columns, connection, query))
+
+
+def _refuse_empty_catalog(statement: Statement, variables: Mapping[str, Any]) -> None:
+    """DuckDB would answer from its own system tables, which know of no variable."""
+    for table in statement.tables:
+        if re.match(r"(information_schema\.|pg_catalog\.|sqlite_(master|schema)$)", table.word):
+            name = next((name for name, value in variables.items() if _is_database(value)), "database")
+            raise TableError(f"name the database first, as in {name}.{table.text}, or call {name}.describe()")
 
 
 def _is_database(value: Any) -> bool:
@@ -173,7 +183,8 @@ def _arrow(value: Any) -> Any:
     if any(name is not None and name not in frame.columns for name in frame.index.names):  # The keys of a groupby.
         frame = frame.reset_index(allow_duplicates=True)
     names = ["_".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns]
-    return pa.table([to_arrow(frame.iloc[:, at]) for at in range(len(names))], names)
+    columns = [to_arrow(name, frame.iloc[:, at]) for at, name in enumerate(names)]
+    return pa.table([array for _, array in columns], schema=pa.schema([field for field, _ in columns]))
 
 
 def _with_floats(columns: list[ResultColumn], connection: Any, query: str) -> list[ResultColumn]:

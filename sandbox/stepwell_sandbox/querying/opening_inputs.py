@@ -1,12 +1,13 @@
 """What `load_table` makes of a path: a file's table, a folder's table, a catalogue, or what the host stored."""
 
+import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from stepwell_sandbox.querying import DATABASE_SUFFIX, FRAME_SUFFIX
+from stepwell_sandbox.querying import DATABASE_SIGNATURE
 from stepwell_sandbox.querying.described_database import RemoteDatabase
 from stepwell_sandbox.querying.file_catalogue import Catalogue
 from stepwell_sandbox.querying.folder_files import Folder, format_of, listed_folder, partitions_of
@@ -17,16 +18,17 @@ from stepwell_sandbox.tables import files
 from stepwell_sandbox.tables.reading import Options, TableError, several
 from stepwell_sandbox.wire.values import unpack
 
+_WIRE_HEADER = re.compile(rb"(?s)SWV1.{6}\0\0")
 _FILES_BESIDE_A_TABLE = 3
 """So many other files, such as a README, do not make a catalogue of a table's folder."""
 
 
 def open_input(path: str | os.PathLike[str], options: Options) -> Any:
     name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
-    if name.endswith((FRAME_SUFFIX, DATABASE_SUFFIX)) and os.path.isfile(name):
+    if (stored := _from_the_host(name)) is not None:
         if options != Options():
             raise TableError(f"{name}: a frame or a database takes no options of load_table; leave them out.")
-        return unpack(Path(name).read_bytes()) if name.endswith(FRAME_SUFFIX) else RemoteDatabase(name)
+        return stored
     if re.match(r"[a-zA-Z][\w+]+://", name):
         raise TableError("cells have no network; have the user give the session a database's URL with data= or --data.")
     is_glob = bool(re.search(r"[*?\[]", name)) and not os.path.exists(name)
@@ -38,6 +40,17 @@ def open_input(path: str | os.PathLike[str], options: Options) -> Any:
     value, lines = _open_folder(folder, is_glob=is_glob)
     tell(lines)
     return value
+
+
+def _from_the_host(path: str) -> Any:
+    """The frame or the database that the host wrote to this file; `None` for any other file."""
+    with suppress(OSError), open(path, "rb") as file:
+        head = file.read(len(DATABASE_SIGNATURE))
+        if head == DATABASE_SIGNATURE:
+            return RemoteDatabase(os.path.basename(path), json.load(file))
+        if _WIRE_HEADER.match(head):
+            return unpack(head + file.read())
+    return None
 
 
 def _open_folder(folder: Folder, *, is_glob: bool) -> tuple[Any, list[str]]:

@@ -90,7 +90,7 @@ def _series(kind: str, values: Any) -> Any:
             [None if text is None else _FROM_TEXT[kind](text) for text in values.to_pylist()], dtype=object
         )
     if pa.types.is_nested(values.type):
-        return pd.Series(values.to_pylist(maps_as_pydicts="lossy"), dtype=object)
+        return pd.Series(values.to_pylist(), dtype=object)
     if values.type == pa.month_day_nano_interval():
         spans = values.to_pylist()
         if not any(span and span.months for span in spans):
@@ -101,25 +101,25 @@ def _series(kind: str, values: Any) -> Any:
     return values.to_pandas(date_as_object=False, types_mapper=nullable.get if values.null_count else None)
 
 
-def to_arrow(values: Any) -> Any:
-    """A pandas column for DuckDB, whose own reading of Python objects goes by a sample of them."""
+def to_arrow(name: str, values: Any) -> tuple[Any, Any]:
+    """A pandas column's field and array for DuckDB, whose own reading of Python objects goes by a sample of them."""
     import pandas as pd
 
-    if values.dtype == object:
-        types = set(map(type, values.dropna()))
-        if types & {dict, uuid.UUID}:
-            return _as_text(values)
+    def each(convert: Callable[[Any], Any], kind: Any, extension: str = "") -> tuple[Any, Any]:
+        array = pa.array([None if gap else convert(v) for v, gap in zip(values, values.isna(), strict=True)], kind)
+        return pa.field(name, kind, metadata={"ARROW:extension:name": extension} if extension else None), array
+
+    types = set(map(type, values.dropna())) if values.dtype == object else set()
+    if types == {uuid.UUID}:
+        return each(lambda value: value.bytes, pa.binary(16), "arrow.uuid")
+    if dict in types:
+        return each(lambda value: json.dumps(value, default=str), pa.string(), "arrow.json")
     if not isinstance(values.dtype, pd.PeriodDtype | pd.IntervalDtype):
         with suppress(*_ARROW_ERRORS):
             array = pa.array(values, from_pandas=True)
-            return _as_text(values) if pa.types.is_decimal256(array.type) or array.type == pa.null() else array
-    return _as_text(values)
-
-
-def _as_text(values: Any) -> Any:
-    def text(value: Any) -> str:
-        return json.dumps(value, default=str) if isinstance(value, dict | list) else str(value)
-
-    return pa.array(
-        [None if gap else text(value) for value, gap in zip(values, values.isna(), strict=True)], pa.string()
-    )
+            if not pa.types.is_decimal256(array.type):
+                return pa.field(name, array.type), array
+    if types and types <= {Decimal, int, float}:
+        print(f"sql() read {name!r} as floats, since DuckDB has no exact type for its numbers.")
+        return each(float, pa.float64())
+    return each(str, pa.string())

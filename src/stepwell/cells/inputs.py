@@ -13,7 +13,7 @@ from stepwell.events import InputAdded
 from stepwell.schema.settings import Limits
 from stepwell.schema.state import CHUNK_BYTES, Blob, Chunks
 from stepwell.sources import urls
-from stepwell.sources.databases import DatabaseError, with_connection
+from stepwell.sources.databases import DATABASE_SIGNATURE, DatabaseError, with_connection
 from stepwell.sources.folder_listing import files_in, listing_digest
 from stepwell.sources.input_sources import InputSource
 from stepwell.util.aio import call_user
@@ -96,7 +96,9 @@ class Inputs:
         fields |= {"origin": source.origin, "pattern": source.pattern}
         if source.url:
             schema = await self.connect(source, variable, limits, lambda connection: connection.schema())
-            facts = self._stored(json.dumps(schema).encode()) | {"had_password": bool(urls.secrets_in(source.url))}
+            facts = self._stored(DATABASE_SIGNATURE + json.dumps(schema).encode()) | {
+                "had_password": bool(urls.secrets_in(source.url))
+            }
         else:
             facts = await call_user(self._facts, source, limits)
         added = InputAdded.model_validate(fields | facts)

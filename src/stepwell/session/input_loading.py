@@ -30,8 +30,10 @@ def sources(data: Any, files: Any) -> list[InputSource]:
             raise InputError(f"two files are named {source.name}, and cells see files by name; rename one")
     tables: dict[object, InputSource] = {}
     for source in _tables(data):
-        if source.origin == "frame":
-            source = replace(source, name=_free_name(source.name, [other.name for other in tables.values()]))
+        if source.origin == "frame" and not source.variable:
+            source = replace(
+                source, name=_free_name(source.name, [other.variable or other.name for other in tables.values()])
+            )
         tables.setdefault((source.place, source.variable), source)
     return [*plain, *tables.values()]
 
@@ -59,13 +61,15 @@ async def load(runtime: Runtime, wanted: Sequence[InputSource]) -> list[CellReco
 
 async def _add(runtime: Runtime, source: InputSource, variable: str | None, name: str | None = None) -> InputAdded:
     namespace = runtime.view.namespace
+    written = {file.partition("/")[0] for file in namespace.files()}
     if variable and not name:
         # Tables of one name from two places, such as 2024/sales.csv and 2025/sales.csv, both load.
-        name = variable + Path(source.name).suffix if source.origin in ("frame", "database") else source.name
-        place = replace(source, name=name).place
-        name = _free_name(name, [other for other, added in namespace.inputs.items() if place_of(added) != place])
+        place = replace(source, variable=variable).place
+        taken = [other for other, added in namespace.inputs.items() if place_of(added) != place]
+        has_file_name = source.origin in ("path", "folder")
+        name = _free_name(source.name, taken) if has_file_name else _free_name(variable, [*taken, *written])
     source = replace(source, name=name or source.name)
-    if any(file.partition("/")[0] == source.name for file in namespace.files()):
+    if source.name in written:
         raise InputError(f"a cell has already written a file named {source.name}; rename the file that you are adding")
     await runtime.log_options()
     return await runtime.journal.commit(await runtime.executor.inputs.record(source, variable, runtime.options.limits))
@@ -161,7 +165,7 @@ async def swap(runtime: Runtime, old: InputAdded, source: InputSource) -> InputA
     """Add `source` in the place of another session's input, under its name unless that would hide the format."""
     if not old.variable and source.origin in ("frame", "database"):
         raise ConfigError(f"{old.name} was given as a file for cells to read, so only a file can replace it")
-    suffixes = {"" if each.origin == "folder" else Path(each.name).suffix.lower() for each in (old, source)}
+    suffixes = {Path(each.name).suffix.lower() if each.origin == "path" else "" for each in (old, source)}
     return await _add(runtime, source, old.variable, old.name if len(suffixes) == 1 or not old.variable else None)
 
 

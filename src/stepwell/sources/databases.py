@@ -12,12 +12,12 @@ from stepwell.sources import urls
 from stepwell.sources.connection import DatabaseConnection, DatabaseError, QueryLimits
 from stepwell.util.aio import call_user
 from stepwell.util.text import clip
-from stepwell_sandbox.querying import QUERY_CALL
+from stepwell_sandbox.querying import DATABASE_SIGNATURE, QUERY_CALL
 
 if TYPE_CHECKING:
     from sqlalchemy import URL
 
-__all__ = ["QUERY_CALL", "DatabaseError", "with_connection"]
+__all__ = ["DATABASE_SIGNATURE", "QUERY_CALL", "DatabaseError", "with_connection"]
 
 T = TypeVar("T")
 _CANCEL_TRIES = 20

@@ -12,7 +12,6 @@ from stepwell.errors import InputError
 from stepwell.events import InputAdded
 from stepwell.sources import urls
 from stepwell.util.text import printable
-from stepwell_sandbox.querying import DATABASE_SUFFIX, FRAME_SUFFIX
 
 if TYPE_CHECKING:
     from sqlalchemy import URL
@@ -42,8 +41,8 @@ class InputSource:
 
 
 def place_of(source: InputSource | InputAdded) -> tuple[str, str]:
-    """Equal for inputs that come from the same place, whatever is there now. A frame has only its name."""
-    return (printable(source.path), source.pattern) if source.path else ("", source.name)
+    """Equal for inputs that come from the same place, whatever is there now. A frame has only its variable."""
+    return (printable(source.path), source.pattern) if source.path else ("", source.variable or source.name)
 
 
 def locate(given: str | os.PathLike[str]) -> tuple[str, Path]:
@@ -73,13 +72,13 @@ def table(given: Any, variable: str | None = None, options: Mapping[str, Any] | 
     """A file, a folder, a glob, a database's URL or a frame."""
     common: dict[str, Any] = {"is_table": True, "variable": variable, "options": options or {}}
     if is_frame(given):
-        return InputSource(_plain_name(str(variable or "df")) + FRAME_SUFFIX, "", "frame", frame=given, **common)
+        return InputSource("df", "", "frame", frame=given, **common)
     if hasattr(given, "render_as_string"):  # SQLAlchemy's URL.
         given = given.render_as_string(hide_password=False)
     if urls.is_url(given):
         url = urls.parse(given)
         name = _plain_name(Path(url.database or "").stem) or "database"
-        return InputSource(name + DATABASE_SUFFIX, urls.public_form(url), "database", url=url, **common)
+        return InputSource(name, urls.public_form(url), "database", url=url, **common)
     if not isinstance(given, str | os.PathLike):
         raise InputError(
             "data= takes files, folders, globs, database URLs and frames; "
