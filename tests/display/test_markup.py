@@ -64,6 +64,12 @@ def test_no_form_of_output_runs_loads_or_links(text):
             ParsedPage(bundle_html({kind: attack}) + safe.get("text/html", "")).assert_inert()
 
 
+def test_html_that_could_nest_too_deeply_is_refused_and_a_long_table_is_not():
+    for tags in ("<span>" * 300_000, "<span title='</span>'>" * 11_000, "<svg>" + "<td>" * 11_000):
+        assert "too many elements" in clean_html(f"<style>b {{ color: red }}</style>{tags}")
+    assert clean_html("<table>" + "<tr><td>1" * 11_000).count("<td>") == 11_000
+
+
 def test_pictures_are_embedded_and_what_cannot_be_drawn_is_said(monkeypatch):
     png = {"image/png": base64.b64encode(b"\x89PNG").decode(), "text/plain": "<Figure>"}
     assert is_picture(png) and 'src="data:image/png;base64,iVBORw=="' in bundle_html(png)

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 _HOLD_SECONDS = 0.5
 _MODEL_LINES = 40
-_MARKDOWN_CHARS = 50_000
 
 
 class EventPrinter:
@@ -90,7 +89,7 @@ class EventPrinter:
                 self._printed(event)
             case events.CellFinished():
                 self._cell_finished(event)
-            case events.CallStarted() if event.call.name != "llm_query":
+            case events.CallStarted() if event.call.name != "llm_query" and not event.call.name.startswith("sql."):
                 self.flush()
                 self.err.note(f"→ {spelled(event.call, 200)}")
                 self._waiting("running…")
@@ -224,7 +223,7 @@ class EventPrinter:
         elif display.table and screen.is_terminal:
             self.show_table(display.table, screen)
         elif isinstance(data.get("text/markdown"), str) and screen.is_terminal:
-            screen.markdown(data["text/markdown"][:_MARKDOWN_CHARS])
+            screen.markdown(data["text/markdown"])
         else:
             text = TextStream(screen, "", self._most_lines)
             text.feed(f"{data.get('text/plain', '')}\n")

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import Counter
 
 import css_inline
 import nh3
@@ -11,7 +12,11 @@ from markdown_it.token import Token
 from markupsafe import Markup
 
 from stepwell.display.plain_text import plain
+from stepwell.util.text import clip
 
+_MOST_ELEMENTS = 10_000
+_MOST_CELLS = 200_000
+_MARKDOWN_CHARS = 100_000
 _TAGS = nh3.ALLOWED_TAGS - {"a", "area", "map"} | {"tfoot"}
 _ATTRIBUTES = {
     "*": {"style", "title", "align", "hidden", "colspan", "rowspan"},
@@ -39,7 +44,7 @@ def markdown_html(text: str) -> Markup:
 
 def markdown_tokens(text: str) -> list[Token]:
     """Parse Markdown. A single line such as `> 100` or `- 5` is a value, not a quotation or a list."""
-    text = plain(text)
+    text = plain(clip(text, _MARKDOWN_CHARS))
     tokens = _parser(blocks="\n" in text or text.startswith("##")).parse(text)
     for token in tokens:
         token.children = token.children and _without_links(token.children)
@@ -48,6 +53,8 @@ def markdown_tokens(text: str) -> list[Token]:
 
 def clean_html(html: str) -> Markup:
     """Keep structure, colours and embedded images. A style sheet, as pandas writes one, moves into attributes."""
+    if _is_too_large(html):
+        return Markup("<p>This output has too many elements to be drawn; show a part of it.</p>")
     if "<style" in html:
         try:
             html = css_inline.inline(html, load_remote_stylesheets=False)
@@ -63,6 +70,16 @@ def clean_html(html: str) -> Markup:
         filter_style_properties=_STYLES,
     )
     return Markup(plain(cleaned))
+
+
+def _is_too_large(html: str) -> bool:
+    """Deep nesting makes the parsers slow, and then overflows their stack. Only the count of tags bounds it surely."""
+    if html.count("<") > 2 * _MOST_CELLS:
+        return True
+    tags = Counter(re.findall(r"<([a-z]\w*)", html.lower()))
+    # Rows and cells nest only through another table, except inside a drawing or a formula.
+    flat = 0 if tags["svg"] or tags["math"] else tags["tr"] + tags["td"] + tags["th"]
+    return tags.total() - flat + 3 * tags["table"] > _MOST_ELEMENTS
 
 
 def _safe_attribute(tag: str, name: str, value: str) -> str | None:
