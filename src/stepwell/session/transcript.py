@@ -58,10 +58,28 @@ class Transcript:
         self.store = open_store(store)
         self.id = self.store.find_session(session)
         self._tree = Tree(self.id, self.store.lineage(self.id))
-        self._view = View(self._tree.path(checkpoint_in(self._tree, checkpoint) if checkpoint else self._tree.head))
-        self._earlier = View()
+        self._end = checkpoint_in(self._tree, checkpoint) if checkpoint else None
+        self._view, self._earlier = View(), View()
         self._moving = threading.Lock()
-        self._positions = {event.id: at for at, event in enumerate(self._view.path)}
+        self._positions: dict[str, int] = {}
+        self._follow_path()
+
+    def refresh(self) -> bool:
+        """Read the events that were logged since, and tell whether there were any. No other thread may be reading."""
+        added = self.store.events(self.id, after=self._tree.length - 1)
+        for event in added:
+            self._tree.add(event)
+        if added:
+            self._follow_path()
+        return bool(added)
+
+    def _follow_path(self) -> None:
+        path, known = self._tree.path(self._end or self._tree.head), len(self._view.path)
+        if path[known - 1 : known] != self._view.path[-1:]:
+            self._view, self._earlier, self._positions, known = View(), View(), {}, 0
+        for at, event in enumerate(path[known:], known):
+            self._view.apply(event)
+            self._positions[event.id] = at
 
     @property
     def title(self) -> str:
@@ -84,6 +102,11 @@ class Transcript:
     def cells(self) -> dict[str, Cell]:
         """By the id of the event that started each, in order."""
         return {id: cell_of(record, self._view) for id, record in self._view.history.cells.items()}
+
+    def cell(self, id: str) -> Cell | None:
+        """One of `cells`, without the cost of making the others."""
+        record = self._view.history.cells.get(id)
+        return cell_of(record, self._view) if record else None
 
     @property
     def messages(self) -> tuple[Message, ...]:
