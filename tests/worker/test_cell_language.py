@@ -81,6 +81,7 @@ async def test_python_means_what_it_means(bench, program, value):
         ("total = 1; totl", "NameError", "Did you mean: 'total'?"),
         ("[].apend(1)", "AttributeError", "Did you mean: 'append'?"),
         ("print(np)", "NameError", "import numpy as np"),
+        ("%pwd\n" * 201, "SyntaxError", "200 magics"),
         ("Out[1]", "NameError", "only `_`"),
         ("import multiprocessing", "ImportError", "use concurrent.futures"),
         ("%%bash\nls", "SyntaxError", "no magic %%bash"),

@@ -12,6 +12,7 @@ import pytest
 from stepwell.cells.masked_output import masked_output
 from stepwell.schema.state import Output, Table
 from stepwell.util.masking import Masker
+from stepwell.worker.operations import Raise
 from stepwell_sandbox.wire.constants import TIMINGS
 from support.bench_top import BenchTop
 
@@ -210,7 +211,12 @@ async def test_an_error_gives_the_types_and_shapes_in_its_line_and_no_value(benc
 
 async def test_a_process_pool_runs_on_threads(bench):
     code = "from concurrent.futures import ProcessPoolExecutor as P\nsum(P(2).map(abs, [-1, 2], chunksize=2))"
-    assert await bench.ok(code) == "3"
+    assert await bench.ok(code) == await bench.ok(code.replace("futures", "futures.process")) == "3"
+
+
+async def test_a_tools_error_gets_no_advice_on_the_workspace(bench):
+    bench.reset({"fetch": lambda: Raise("PermissionError", "Permission denied")})
+    assert (await bench.run("fetch()")).output.error.traceback.endswith("PermissionError: Permission denied\n")
 
 
 async def test_a_write_into_an_input_folder_says_where_to_write(bench, tmp_path):

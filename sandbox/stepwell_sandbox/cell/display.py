@@ -56,7 +56,7 @@ class Displayer:
 
     def publish(self, data: Mapping[str, Any], metadata: Fields | None = None, *_: object, **__: object) -> None:
         """Show a MIME bundle."""
-        self._send(dict(data), metadata or {}, str(data.get("text/plain", "")))
+        self._send(dict(data), dict(metadata or {}), str(data.get("text/plain", "")))
 
     def last_value(self, value: Any) -> Fields:
         """Show what `value` has beyond its text, and give its text and table."""

@@ -29,6 +29,7 @@ def prepare_on_import(displayer: Displayer) -> None:
         # It would start an IPython shell.
         "matplotlib_inline.backend_inline": lambda module: setattr(module, "set_matplotlib_formats", _ignore),
         "concurrent.futures": _futures,
+        "concurrent.futures.process": _process_pools,
     }
     after_import({name: functools.partial(_if_it_fits, action) for name, action in actions.items()})
 
@@ -103,6 +104,10 @@ def _tqdm(module: Any) -> None:
     """A cell has no widgets, so the bars are text."""
     module.tqdm = module.tqdm_notebook = module.std_tqdm
     module.trange = module.tnrange = sys.modules["tqdm.std"].trange
+
+
+def _process_pools(module: Any) -> None:
+    module.ProcessPoolExecutor = sys.modules["concurrent.futures"].ProcessPoolExecutor
 
 
 def _futures(module: Any) -> None:

@@ -23,6 +23,7 @@ _NOT_GRANTED = (
     "A cell can read only its working folder and the session's inputs. The user can add a file or folder with "
     "`files=`, `add_files()` or `--file`; it then appears in the working folder under its own name."
 )
+_NO_NETWORK = "A cell has no network, and cannot start programs. The user can download a file and add it."
 _READ_ONLY = "Inputs are read-only, and a cell can write only in its working folder; use a plain new file name."
 undone_names: set[str] = set()
 """Names that failed cells have bound, and no cell has committed since. The worker keeps it."""
@@ -111,12 +112,16 @@ def _hint(error: BaseException) -> str:
                 return _install_advice(error)
             case EOFError(args=("EOF when reading a line",)):
                 return "Nobody can type into a cell, so input() has nothing to read; put the value in the code."
+            case _ if traceback.extract_tb(error.__traceback__)[-1].filename == _OURS + "cell/functions.py":
+                return ""  # A tool raised it on the host, where other files and rights apply.
             case OSError(errno=errno.EFBIG):
                 return "A file may not be larger than the workspace: Limits(workspace_mb=...)."
             case OSError(errno=errno.EACCES | errno.EROFS | errno.ENOENT) | FileNotFoundError() | PermissionError():
                 return _file_hint(error)
+            case OSError() if type(error).__name__ == "gaierror":
+                return _NO_NETWORK
             case _ if re.search("Permission denied|No files found that match", _message(error)):
-                return _NOT_GRANTED  # DuckDB has error classes of its own.
+                return f"{_NOT_GRANTED} {_READ_ONLY}"  # DuckDB has error classes of its own.
     except Exception:
         pass
     return ""
@@ -138,8 +143,8 @@ def _file_hint(error: OSError) -> str:
         names = sorted(os.listdir())
         listed = f"{', '.join(names[:20]) or 'nothing'}{', ...' if len(names) > 20 else ''}"
         return f"The working folder holds: {listed}\n{_NOT_GRANTED}"
-    if error.errno == errno.EPERM:
-        return "A cell has no network, and cannot start programs."
+    if error.errno == errno.EPERM or (error.errno and not path):
+        return _NO_NETWORK
     in_workspace = path and os.path.abspath(path).startswith(os.getcwd() + os.sep)
     return _READ_ONLY if in_workspace or error.errno == errno.EROFS else f"{_NOT_GRANTED} {_READ_ONLY}"
 

@@ -13,6 +13,9 @@ _MIME_TYPES = {"html": "text/html", "markdown": "text/markdown", "latex": "text/
 _CELL_MAGICS = ("time", "timeit", "capture", "writefile", *_MIME_TYPES)
 NAMES = (*(f"%{name}" for name in _LINE_MAGICS), *(f"%%{name}" for name in _CELL_MAGICS))
 
+_MOST_MAGICS = 200
+"""Each one has the cell parsed again."""
+_MAGIC_CHARS = 5000
 _LINE = re.compile(r"[^\n]*\n")
 _CELL_MAGIC = re.compile(r"\s*%%(\w+)(.*)")
 _LINE_MAGIC = re.compile(r"(\s*)([\w.,\[\]() ]+= *)?%(\w+)(.*)")
@@ -26,7 +29,7 @@ def parse_cell(text: str, filename: str = "<cell>") -> tuple[ast.Module, list[st
     at = next((at for at, line in enumerate(lines) if line.strip() and not line.lstrip().startswith("#")), 0)
     if magic := _CELL_MAGIC.match(lines[at]):
         lines = _cell_magic(magic[1], magic[2].strip(), lines, at, filename)
-    while True:
+    for _ in range(_MOST_MAGICS + 1):
         try:
             return ast.parse("".join(lines), filename), lines
         except SyntaxError as error:
@@ -35,9 +38,10 @@ def parse_cell(text: str, filename: str = "<cell>") -> tuple[ast.Module, list[st
                 raise
             while lines[at].lstrip().startswith(("%", "!")) and lines[at].endswith("\\\n") and at + 1 < len(lines):
                 lines[at : at + 2] = [lines[at][:-2] + lines[at + 1], "\n"]
-            if (python := _python_line(lines[at].rstrip(), error)) is None:
+            if len(lines[at]) > _MAGIC_CHARS or (python := _python_line(lines[at].rstrip(), error)) is None:
                 raise
             lines[at] = python + "\n"
+    raise SyntaxError(f"a cell can have {_MOST_MAGICS} magics; split it into several")
 
 
 def _python_line(line: str, error: SyntaxError) -> str | None:
