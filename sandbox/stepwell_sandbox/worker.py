@@ -104,7 +104,7 @@ class RequestServer:
             checking=settings.checking,
         )
         self._summaries = Summaries(vars(self._module))
-        self._calls = Calls(channel, stopper, self._value_mb)
+        self._calls = Calls(channel, stopper, self._value_mb, display.note_submitted)
         self._policy = Policy(settings.sandbox["policy"], settings.sandbox["allow_imports"])
         more: Fields = {"display": display.show, "__import__": self._workspace.import_module}
         more["sql"], querying.host.call = querying.sql, self._calls.call

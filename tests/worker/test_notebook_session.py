@@ -66,3 +66,9 @@ def test_an_interrupt_as_a_cell_is_handed_over_undoes_it(new_session, monkeypatc
     with pytest.raises(KeyboardInterrupt):
         s.run("import time; x = 1; time.sleep(5)")
     assert s.run("'x' in globals()").value == "False"
+
+
+def test_a_submitted_frame_keeps_the_number_format_that_a_cell_chose(new_session):
+    s, submit = new_session(), "submit(pd.DataFrame({'a': [1234.5]}))"
+    assert s.run(submit).submitted is None
+    assert s.run(f"pd.options.display.float_format = '{{:,.2f}}'.format; {submit}").submitted.rows[0][-1] == "1,234.50"

@@ -31,6 +31,7 @@ class Displayer:
     def begin(self) -> None:
         self._images = self._displays = self._bytes = self._kept_as_text = 0
         self._shown.clear()
+        self.submitted: Fields | None = None
 
     def notices(self) -> list[str]:
         notices = []
@@ -63,6 +64,12 @@ class Displayer:
         if type(value) in _PLAIN_TYPES or (self._is_shown(rich_forms.figure_of(value))):
             return {"value": self._text(value)}
         return {"value": self._show_value(value, {}, result=True), "table": tabulate(value)}
+
+    def note_submitted(self, *values: Any) -> None:
+        """The host draws an answer itself, unless a cell has set how pandas writes numbers."""
+        pandas = sys.modules.get("pandas")
+        chosen = pandas and (pandas.get_option("display.float_format") or pandas.get_option("display.precision") != 6)
+        self.submitted = tabulate(values[0]) if chosen and values else None
 
     def show_figures(self, *figures: Any) -> None:
         """Show these figures, or else show and close all that are open. None appears twice unchanged."""

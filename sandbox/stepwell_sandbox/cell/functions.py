@@ -16,7 +16,8 @@ from stepwell_sandbox.wire.values import pack, unpack
 
 
 class Calls:
-    def __init__(self, channel: Channel, stopper: CellStopper, value_mb: int) -> None:
+    def __init__(self, channel: Channel, stopper: CellStopper, value_mb: int, on_submit: Callable[..., None]) -> None:
+        self._on_submit = on_submit
         self._channel = channel
         self._stopper = stopper
         self._value_mb = value_mb
@@ -28,6 +29,8 @@ class Calls:
         if len(packed) > self._value_mb << 20:
             limit = f"Limits(value_mb={self._value_mb})"
             raise ValueError(f"the arguments of {name}() take {len(packed):,} bytes, over {limit}; pass less")
+        if name == "submit":
+            self._on_submit(*args)
         with self._stopper.shielded():
             reply = self._channel.ask(CallRequest(name), packed)
             if reply.stop is not None:

@@ -83,6 +83,7 @@ class CellRunner:
             names = ", ".join(thread.name for thread in threads[:5])
             notices.append(f"Threads end with their cell, so {names} was stopped. Join threads in the same cell.")
         report.update(notices=notices, warnings=data_warnings.take())
+        report.update(submitted=self._display.submitted if self._stopper.commit else None)
         self._channel.send(CodeEnded(**report))
         return Ending(commit, restart=bool(threads) and not stop_threads(threads), cut_short=cut_short)
 

@@ -238,4 +238,5 @@ class CodeEnded(WireMessage):
     table: Fields | None = None
     error: Fields | None = None
     notices: tuple[str, ...] = ()
+    submitted: Fields | None = None
     warnings: tuple[Fields, ...] = ()

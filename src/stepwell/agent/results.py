@@ -41,6 +41,8 @@ class Cell:
     """The bounded text that a model would be shown for this cell."""
     warnings: tuple[DataWarning, ...] = field(default=(), repr=False)
     """What happened to the data that may be a slip, such as a filter that matched nothing."""
+    submitted: Table | None = field(default=None, repr=False)
+    """The frame that it submitted, as text, if a cell has set how pandas writes numbers."""
     parts: tuple[str | Display, ...] = field(default=(), repr=False)
     """What it printed and displayed, in order."""
 
@@ -77,6 +79,7 @@ def cell_of(record: CellRecord, view: View) -> Cell:
         children=tuple(child for call in record.calls for child in call.children),
         seconds=finished.seconds,
         warnings=output.warnings,
+        submitted=output.submitted,
         parts=tuple(output.parts()),
         observation=record.observation or observe(record, view, view.options.limits.result_chars),
     )

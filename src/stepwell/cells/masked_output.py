@@ -28,6 +28,7 @@ def masked_output(output: Output, masker: Masker) -> Output:
         "error": error and _masked(error.model_copy(update={"traceback": _short(error.traceback)}), mask),
         "displays": tuple(displays),
         "tables": tuple(tables),
+        "submitted": output.submitted and _masked(output.submitted, mask),
         "warnings": tuple(_masked(warning, mask) for warning in output.warnings),
     }
     return output.model_copy(update=masked)

@@ -149,6 +149,8 @@ class Output(Record):
     error: CellError | None = None
     images: tuple[Image, ...] = ()
     tables: tuple[Table, ...] = ()
+    submitted: Table | None = None
+    """The frame that the cell submitted, if a cell has set how pandas writes numbers."""
     displays: tuple[Display, ...] = ()
     """As they are logged; `parts` gives them whole. A last expression that has only text is just in `value`."""
 

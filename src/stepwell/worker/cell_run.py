@@ -130,7 +130,8 @@ class CellRun:
                 if self._link.header_bytes > 6 * self._limits.output_chars + _REPORT_BYTES:
                     raise ProtocolError("more output than the limit")
                 fields = {"value": message.value, "error": message.error, "warnings": message.warnings}
-                self.ran = validation.record(Output, fields | {"tables": [message.table] if message.table else []})
+                tables = {"tables": [message.table] if message.table else [], "submitted": message.submitted}
+                self.ran = validation.record(Output, fields | tables)
                 self._notices = message.notices
                 self._release_calls()
                 # A cell that finished in time gets as long again to be saved.
