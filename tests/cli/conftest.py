@@ -12,7 +12,7 @@ def folder(isolated, tmp_path, monkeypatch):
     """An empty working folder. Figures are saved beside it."""
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
-    monkeypatch.setattr("stepwell.cli.figures.user_folder", lambda kind: tmp_path / kind)
+    monkeypatch.setattr("stepwell.cli.terminal_images.user_folder", lambda kind: tmp_path / kind)
     return tmp_path / "work"
 
 

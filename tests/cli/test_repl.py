@@ -113,7 +113,8 @@ def test_tables_come_in_and_variables_files_and_figures_go_out():
     Path("my table.csv").write_text("code|n\n7|1\n")
     typed = (
         "/load 'my table.csv' t sep=| text=code\n/save t out/t.json\nopen('a.txt', 'w').write('hi');\n/save a.txt\n"
-        "t.n.plot();\n/files\n/save figure-1 chart.png\n/export report.html\n/help"
+        "t.n.plot();\n/files\n/save figure-1 chart.png\n/export report.html\n/help\n"
+        "display({'application/vnd.plotly.v1+json': {'data': []}}, raw=True)\n/save chart-1"
     )
     result = stepwell(stdin=typed)
     assert '"code": "7"' in Path("out/t.json").read_text()
@@ -122,6 +123,7 @@ def test_tables_come_in_and_variables_files_and_figures_go_out():
     assert "a.txt\nfigure-1.png\n" in result.stdout
     named = Path(re.search("Figure: (.*)", result.stderr)[1])
     assert named.read_bytes() == Path("chart.png").read_bytes() and named.read_bytes().startswith(b"\x89PNG")
+    assert "cannot be drawn here" in result.stderr and "chart" in Path("chart-1.html").read_text()
     assert "<html" in Path("report.html").read_text()
     manual = (SALES.parents[1] / "docs/repl.md").read_text()
     assert all(f"`{command}" in manual for command in re.findall(r"^/\w+", result.stdout, re.MULTILINE))

@@ -16,8 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepwell import Image, InputError
-from stepwell.cli import figures
-from stepwell.cli.streams import ReplyStream, TextStream
+from stepwell.cli import terminal_images
+from stepwell.cli.streams import ReplyPrinter, TextStream
 from stepwell.display.json_values import jsonable
 from stepwell.display.plain_text import visible
 from stepwell.display.screen import Screen
@@ -49,11 +49,11 @@ def streamed(kind, pieces, file=io.StringIO):
         (TextStream, "a\x1b[31mb\x1b]52;c;eA==\x07c\n[b]d[/b] :smile:", "abc\n[b]d[/b] :smile:\n"),
         (TextStream, "\r10%\r50%\r100%\ndone\r\n", "100%\ndone\n"),
         (
-            ReplyStream,
+            ReplyPrinter,
             "So:\n\n```python\nx = 1\n\ny = 2\n```\n\nA `b`\n\nc\x1b[2J.",
             "So:\n│ x = 1\n│ \n│ y = 2\nA `b`\n\nc.\n",
         ),
-        (ReplyStream, "Here ```py\r\nx```\r\n```sql\nSELECT\n```", "Here \n│ x\n```sql\nSELECT\n```\n"),
+        (ReplyPrinter, "Here ```py\r\nx```\r\n```sql\nSELECT\n```", "Here \n│ x\n```sql\nSELECT\n```\n"),
     ],
 )
 def test_text_is_shown_the_same_wherever_it_is_split(kind, text, expected):
@@ -65,22 +65,22 @@ def test_text_is_shown_the_same_wherever_it_is_split(kind, text, expected):
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(st.lists(st.text("\x1b[]\x07\x9b\x08\r\n0;m`py ", max_size=6), max_size=8))
 def test_no_control_character_gets_through(pieces):
-    for kind in (TextStream, ReplyStream):
+    for kind in (TextStream, ReplyPrinter):
         assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", streamed(kind, pieces))
 
 
 def test_prose_breaks_between_words_on_a_terminal_only():
     text = "seventeen elephants " * 6
-    lines = streamed(ReplyStream, text, Tty).splitlines()
+    lines = streamed(ReplyPrinter, text, Tty).splitlines()
     assert max(map(len, lines)) <= 40 and " ".join(lines).split() == text.split()
-    assert streamed(ReplyStream, text) == text + "\n"
+    assert streamed(ReplyPrinter, text) == text + "\n"
 
 
 @pytest.mark.parametrize("height", [5, 40])
 def test_a_reply_is_drafted_as_markdown_and_leaves_only_its_final_form(height, monkeypatch):
     monkeypatch.setenv("LINES", str(height))
     text = "## Total\n\n**650** of <NA>\x1b[2J\n- 2*3*4\n\n```python\nx\n```\n| a | b |\n|-|-|\n| 1 | 2 |\n\n[end](u)"
-    stream = ReplyStream(Screen(out := Tty()))
+    stream = ReplyPrinter(Screen(out := Tty()))
     for word in re.findall(r"\S+|\s", text):
         stream.feed(word)
         stream.prose.draft()
@@ -130,14 +130,16 @@ def test_figures_are_inline_only_where_the_terminal_can(monkeypatch):
     for name in ("TMUX", "TERM_PROGRAM", "LC_TERMINAL"):
         monkeypatch.delenv(name, raising=False)
     image = Image(data=bytes(range(256)) * 40)
-    assert figures.inline(image, 60) is None
+    assert terminal_images.inline(image, 60) is None
     monkeypatch.setenv("TERM_PROGRAM", "iTerm.app")
-    assert base64.b64decode(figures.inline(image, 60).rpartition(":")[2][:-1]) == image.data
+    assert base64.b64decode(terminal_images.inline(image, 60).rpartition(":")[2][:-1]) == image.data
     monkeypatch.setenv("TERM", "xterm-kitty")
-    more, data = zip(*re.findall(r"\x1b_G[^;]*m=(\d);([^\x1b]{1,4096})\x1b\\", figures.inline(image, 60)), strict=True)
+    more, data = zip(
+        *re.findall(r"\x1b_G[^;]*m=(\d);([^\x1b]{1,4096})\x1b\\", terminal_images.inline(image, 60)), strict=True
+    )
     assert "".join(more) == "1110" and base64.b64decode("".join(data)) == image.data
     monkeypatch.setenv("TMUX", "on")
-    assert figures.inline(image, 60) is None
+    assert terminal_images.inline(image, 60) is None
 
 
 def test_a_name_that_a_cell_chose_cannot_lead_out_of_the_folder(folder):

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepwell.display import charts
-from stepwell.display.bundles import bundle_html, bundle_text, is_picture, safe_bundle
+from stepwell.display.bundles import bundle_html, is_picture, safe_bundle, undrawn
 from stepwell.display.markup import clean_html, markdown_html
 from support.pages import ATTACKS, ParsedPage
 
@@ -77,7 +77,7 @@ def test_pictures_are_embedded_and_what_cannot_be_drawn_is_said(monkeypatch):
     scripted = {"text/html": "<script>draw()</script>", "text/plain": "<Map>"}
     assert not is_picture(scripted) and re.search("&lt;Map&gt;.*needs scripts", bundle_html(scripted))
     chart = {PLOTLY: {"data": []}, "text/plain": "<Plotly chart>"}
-    assert bundle_text(chart).startswith("<Plotly chart>\nThis chart cannot be drawn here")
+    assert undrawn(chart).startswith("This chart cannot be drawn here")
     monkeypatch.setitem(charts.RENDERERS, "plotly", "not_installed")
     assert "stepwell[charts]" in bundle_html(chart)
 

@@ -10,7 +10,7 @@ from stepwell.display.screen import Screen
 
 def show_answer(result: Result, printer: EventPrinter) -> None:
     """Draw the answer on a terminal, unless it has just been streamed there. A pipe gets all of its text."""
-    from stepwell.display.values import frame_table
+    from stepwell.display.answer_values import frame_table
 
     out, value = printer.out, result.value
     if not out.is_terminal:

@@ -3,7 +3,7 @@
 import importlib.util
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +78,7 @@ def _turn(work: Callable[[Session], Result], resume: str | None, flags: dict[str
         answers.show_caveats(result, session.pending, stderr())
         if result.status in ("paused", "cancelled"):
             stderr().warn(f"`stepwell proceed {handle}{' --approve' * bool(session.pending)}` goes on.")
-        _save_or_list_files(session, result, flags, printer.err)
+        _save_or_list_files(session, result.cells, flags, printer.err)
         printer.err.note(f"session {session.id[:8]} · {counted(result.usage.steps, 'step')} · {spend(result.usage)}")
     if result.status != "finished":
         sys.exit(NO_ANSWER)
@@ -133,15 +133,15 @@ def run(script: str | None, code: str | None, resume: str | None, **flags: Any) 
             raise ConfigError(f"{cell.error.message}; run this in a terminal, or allow it under [approval]")
         if cell.error and cell.error.type == "Cancelled":
             raise KeyboardInterrupt("Stopped. The cell was undone.")
-        _save_or_list_files(session, cell, flags, printer.err)
+        _save_or_list_files(session, [cell], flags, printer.err)
         printer.err.note(f"session {session.id[:8]}")
     if not cell.ok:
         sys.exit(1)
 
 
-def _save_or_list_files(session: Session, made: Result | Cell, flags: dict[str, Any], screen: Screen) -> None:
+def _save_or_list_files(session: Session, cells: Sequence[Cell], flags: dict[str, Any], screen: Screen) -> None:
     if flags["save"]:
-        saved_files.save_all(session, made.images, flags["save"], screen)
+        saved_files.save_all(session, cells, flags["save"], screen)
     elif names := session.files():
         handle = session_flags.handle(session, flags)
         screen.note(f"Cells wrote {listed(names, 5)}; `stepwell files {handle} --save DIR` copies them.")

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from stepwell import events
-from stepwell.cli import figures
-from stepwell.cli.streams import ReplyStream, TextStream, prose_stream
+from stepwell.cli import terminal_images
+from stepwell.cli.streams import ReplyPrinter, TextStream, prose_stream
 from stepwell.display.bundles import undrawn
 from stepwell.display.changes import changes_text, written_files
 from stepwell.display.plain_text import counted, one_line, spelled
@@ -41,7 +41,7 @@ class EventPrinter:
         self.on_pipe_closed: Callable[[], None] = lambda: None
         self.own_lines = own_lines
         self._live = live
-        self._reply = ReplyStream(err)
+        self._reply = ReplyPrinter(err)
         self._reasoning = prose_stream(err, "dim italic")
         self._requests = self._attempts = 0
         self._draft_due, self._draft_seconds = False, 0.0
@@ -69,7 +69,7 @@ class EventPrinter:
         self._requests += isinstance(event, events.ModelStarted) - isinstance(event, events.ModelFinished)
         match event:
             case events.ModelStarted(purpose="step"):
-                self._reply, self.reply_text = ReplyStream(self.err), ""
+                self._reply, self.reply_text = ReplyPrinter(self.err), ""
                 self._waiting(f"waiting for {event.model}…")
             case events.ReasoningDelta():
                 self._reasoning.feed(event.text)
@@ -134,15 +134,15 @@ class EventPrinter:
     def _retrying(self, event: events.Retrying) -> None:
         self._reply.close()
         self._reasoning.close()
-        self._reply = ReplyStream(self.err)
+        self._reply = ReplyPrinter(self.err)
         if not self._requests:  # Between two requests, it tells that another model takes over.
             self.err.warn(event.error)
         else:  # A server that is down should leave one line, not one for each attempt.
             self._waiting(f"trying again in {event.seconds:.0f} s: {event.error}")
 
     def _replied(self, event: events.ModelFinished) -> None:
+        self._reasoning.close()
         if not self._reply.text:
-            self._reasoning.close()
             self._reply.feed(event.message.text if event.message else "")
         self._reply.close()
         self.reply_text = self._reply.text
@@ -218,8 +218,8 @@ class EventPrinter:
         self._displays += 1
         screen, data = self._results, display.data
         self._streams["stdout"].close()
-        if image := figures.image_of(data):
-            figures.show(image, self.err, self._cell, self._displays)
+        if image := terminal_images.image_of(data):
+            terminal_images.show(image, self.err, self._cell, self._displays)
         elif display.table and screen.is_terminal:
             self.show_table(display.table, screen)
         elif isinstance(data.get("text/markdown"), str) and screen.is_terminal:

@@ -142,10 +142,10 @@ def _show_request(request: Request, screen: Screen) -> None:
 def files(session: str, save: Path | None, store: str | None, unconfined: bool) -> None:
     """List the files and figures that the cells of SESSION made. --save never replaces a file."""
     with session_flags.reopened(session, store, unconfined) as opened:
-        images = saved_files.figures_of(opened)
+        cells = opened.transcript().cells.values()
         if save:
-            saved_files.save_all(opened, images, save, stdout())
-        elif names := [*opened.files(), *saved_files.figure_names(images)]:
+            saved_files.save_all(opened, cells, save, stdout())
+        elif names := [*opened.files(), *saved_files.figures_of(cells)]:
             stdout().line("\n".join(names))
         else:
             stderr().line("No cell has made a file or a figure.")

@@ -6,7 +6,7 @@ from datetime import timedelta
 import click
 from rich.filesize import decimal
 
-from stepwell.cli import figures, session_flags
+from stepwell.cli import session_flags, terminal_images
 from stepwell.display.plain_text import counted
 from stepwell.display.screen import stdout
 from stepwell.interactive.saved_files import file_safe_id
@@ -21,7 +21,7 @@ def rm(sessions: tuple[str, ...], store: str | None) -> None:
     ids = [opened.find_session(session_flags.prefix_of(session)) for session in sessions]
     freed = opened.remove(*ids)
     for session in ids:
-        figures.remove_saved(session)
+        terminal_images.remove_saved(session)
     stdout().line(f"Removed {counted(freed.sessions, 'session')} and freed {decimal(freed.bytes)}.")
 
 

@@ -79,7 +79,7 @@ def prose_stream(screen: Screen, style: str = "") -> MarkdownStream | TextStream
     return MarkdownStream(screen, style) if screen.is_terminal else TextStream(screen, style)
 
 
-class ReplyStream:
+class ReplyPrinter:
     """Shows a model's prose as Markdown, and its Python blocks line by line, as code."""
 
     def __init__(self, screen: Screen) -> None:

@@ -1,4 +1,4 @@
-"""One item of `cell.outputs`, which is untrusted, as safe HTML, as a safe bundle for Jupyter, or as text."""
+"""One item of `cell.outputs`, which is untrusted, as safe HTML or as a safe bundle for Jupyter."""
 
 import base64
 import json
@@ -70,13 +70,6 @@ def safe_bundle(bundle: Bundle, *, chart_json: bool = False) -> dict[str, Any]:
     if isinstance(bundle.get("application/json"), dict | list):
         safe["application/json"] = bundle["application/json"]
     return safe
-
-
-def bundle_text(bundle: Bundle) -> str:
-    """The output for a front end that shows only text, with a sentence about what it cannot draw."""
-    if markdown := _text(bundle, "text/markdown"):
-        return plain(markdown)
-    return "\n".join(filter(None, (_plain_form(bundle), undrawn(bundle))))
 
 
 def undrawn(bundle: Bundle) -> str:

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from stepwell import Session
 
 
-class Match(NamedTuple):
+class Suggestion(NamedTuple):
     """`text` replaces what was typed from the offset `start` to the cursor."""
 
     text: str
@@ -16,21 +16,21 @@ class Match(NamedTuple):
     detail: str = ""
 
 
-def complete_python(session: "Session", code: str) -> list[Match]:
+def complete_python(session: "Session", code: str) -> list[Suggestion]:
     """Complete `code` at its end."""
     found = session.complete(code)
     pairs = zip(found.matches, found.types, strict=True)
-    return [Match(text, found.start, kind) for text, kind in pairs if text.isprintable()]
+    return [Suggestion(text, found.start, kind) for text, kind in pairs if text.isprintable()]
 
 
-def complete_question(session: "Session", text: str) -> list[Match]:
+def complete_question(session: "Session", text: str) -> list[Suggestion]:
     variables = session.variables()
     columns = {column: f"column of {name}" for name, variable in variables.items() for column in variable.columns}
     word = re.split(r"\W", text[-200:])[-1]
     return matching(word, columns | {name: variable.type for name, variable in variables.items()}, len(text))
 
 
-def matching(typed: str, choices: Mapping[str, str], cursor: int) -> list[Match]:
+def matching(typed: str, choices: Mapping[str, str], cursor: int) -> list[Suggestion]:
     """Keep the choices that begin with `typed`, in any case. `choices` maps each to its detail."""
     found = (choice for choice in choices if choice.lower().startswith(typed.lower()) and choice.isprintable())
-    return [Match(choice, cursor - len(typed), choices[choice]) for choice in found]
+    return [Suggestion(choice, cursor - len(typed), choices[choice]) for choice in found]

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 from markupsafe import Markup
 
+from stepwell.display.answer_values import short_text, value_table
 from stepwell.display.bundles import bundle_html, is_picture
 from stepwell.display.caveats import caveats
 from stepwell.display.markup import markdown_html
 from stepwell.display.plain_text import counted, plain, spend
-from stepwell.display.values import short_text, value_table
 from stepwell.messages import Image
 from stepwell.schema.state import Display, Table
 from stepwell.util.text import clip

@@ -89,7 +89,7 @@ def _file(shell: Shell, path: str) -> None:
 
 @_command("files", "List the files and figures that cells made")
 def _files(shell: Shell) -> None:
-    names = [*shell.session.files(), *saved_files.figure_names(saved_files.figures_of(shell.session))]
+    names = [*shell.session.files(), *saved_files.figures_of(shell.session.transcript().cells.values())]
     shell.out.line("\n".join(names) or "No cell has made a file or a figure.")
 
 

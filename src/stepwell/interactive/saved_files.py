@@ -1,11 +1,14 @@
 """Saving the files, figures and variables of a session to the user's disk."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import stepwell
 from stepwell import Image, InputError, NotFound
+from stepwell.display.bundles import Bundle, bundle_html
+from stepwell.display.charts import chart_of
 from stepwell.display.screen import Screen
 from stepwell.interactive import variable_files
 
@@ -19,20 +22,28 @@ def image_suffix(image: Image) -> str:
     return ".png" if image.media_type == "image/png" else ".jpg"
 
 
-def figures_of(session: "stepwell.Session") -> list[Image]:
-    return [image for cell in session.transcript().cells.values() if not cell.undone for image in cell.images]
+def figures_of(cells: Iterable["stepwell.Cell"]) -> dict[str, Callable[[], bytes]]:
+    """A file name for each image and chart of these cells, with the function that gives its content."""
+    kept = [cell for cell in cells if not cell.undone]
+    images = (image for cell in kept for image in cell.images)
+    charts = (output for cell in kept for output in cell.outputs if chart_of(output))
+    return {
+        **{f"figure-{number}{image_suffix(it)}": partial(bytes, it.data) for number, it in enumerate(images, 1)},
+        **{f"chart-{number}.html": partial(_chart_file, it) for number, it in enumerate(charts, 1)},
+    }
 
 
-def figure_names(images: Iterable[Image]) -> dict[str, Image]:
-    return {f"figure-{number}{image_suffix(image)}": image for number, image in enumerate(images, 1)}
+def _chart_file(output: Bundle) -> bytes:
+    return f'<!doctype html><meta charset="utf-8"><title>Chart</title>{bundle_html(output)}'.encode()
 
 
-def save_all(session: "stepwell.Session", images: Iterable[Image], folder: Path, screen: Screen) -> None:
+def save_all(session: "stepwell.Session", cells: Iterable["stepwell.Cell"], folder: Path, screen: Screen) -> None:
+    """Save all of the session's files, and the figures of `cells`."""
     saved = [session.save(name, unused(folder, name)) for name in session.files()]
-    for name, image in figure_names(images).items():
+    for name, content in figures_of(cells).items():
         saved.append(unused(folder, name))
         saved[-1].parent.mkdir(parents=True, exist_ok=True)
-        image.save(saved[-1])
+        saved[-1].write_bytes(content())
     for path in saved:
         screen.line(f"Saved {path}")
     if not saved:
@@ -41,11 +52,11 @@ def save_all(session: "stepwell.Session", images: Iterable[Image], folder: Path,
 
 def save_named(session: "stepwell.Session", name: str, path: str | None = None) -> Path:
     """Save a file, a figure or a variable. An existing file is replaced only if `path` names it."""
-    images = figure_names(figures_of(session))
     if name in session.files():
         return session.save(name, _target(path, Path(name).name))
-    if image := images.get(name) or images.get(f"{name}.png"):
-        image.save(target := _target(path, name if name in images else f"{name}.png"))
+    figures = figures_of(session.transcript().cells.values())
+    if figure := next((known for known in figures if name in (known, Path(known).stem)), None):
+        (target := _target(path, figure)).write_bytes(figures[figure]())
     elif name in session.variables():
         value = session.get(name)
         variable_files.write(value, target := _target(path, name + variable_files.suffix(value)))

@@ -17,7 +17,7 @@ from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.styles import Style
 from pygments.lexers.python import PythonLexer
 
-from stepwell.cli.repl.completer import EntryCompleter
+from stepwell.cli.repl.tab_completion import EntryCompleter
 from stepwell.cli.repl.terminal_shell import TerminalShell
 from stepwell.cli.trust import user_folder
 from stepwell.display.plain_text import one_line, plain
