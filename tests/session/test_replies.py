@@ -154,6 +154,13 @@ def test_a_reply_that_loops_is_stopped_and_counted(ask):
     assert 100 < result.usage.output_tokens < 1000
 
 
+def test_the_model_hears_of_files_and_only_briefly_of_intermediate_frames(ask):
+    code = "step = t.sample(900, replace=True)\nlast = step.assign(w=1)\nopen('a.txt', 'w').write('abc');"
+    [told] = ask([cell(code), "Done."])[1]
+    assert all(part in told for part in ("'a.txt' (3 bytes)", "step: DataFrame, 900 rows", "`last` holds all"))
+    assert "`step` holds all" not in told
+
+
 LONG = "t['v'] *= 2\ntotals = t.groupby('region').v.sum()\nbest = totals.idxmax(); most = totals.max()"
 
 

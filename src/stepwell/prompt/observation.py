@@ -9,6 +9,7 @@ from stepwell.log import CellRecord, View
 from stepwell.prompt import mending, variables
 from stepwell.prompt.cell_syntax import normal_form
 from stepwell.prompt.render import paragraphs
+from stepwell.schema.state import FILE_PREFIX
 from stepwell.util.text import clip, listed
 
 _CELLS_TOLD = 8
@@ -25,12 +26,12 @@ def observe(cell: CellRecord, view: View, cap: int) -> str:
     finished, previews = cell.finished, view.options.previews
     warnings = clip("\n".join(warning_lines(cell, view)), cap // 3)
     lines = (*_remarks(cell), *_hints(cell, view), *_staleness(cell, view), *finished.notices)
-    remarks = paragraphs(warnings, clip("\n".join(lines), cap // 3))
-    changed = variables.changes(finished.commit.variables, previews, cap // 3) if finished.commit else ""
-    shown = output(cell, cap - len(remarks) - len(changed))
+    remarks = clip("\n".join(lines), cap // 3)
+    changed = variables.changed_by_cell(finished.commit.variables, previews, cap // 3) if finished.commit else ""
+    shown = output(cell, cap - len(warnings) - len(remarks) - len(changed))
     if finished.answer:
-        return paragraphs(shown, changed, remarks, "The answer was submitted.")
-    return paragraphs(shown or "The cell ran and printed nothing.", changed, remarks)
+        return paragraphs(shown, warnings, changed, remarks, "The answer was submitted.")
+    return paragraphs(shown or "The cell ran and printed nothing.", warnings, changed, remarks)
 
 
 def warning_lines(cell: CellRecord, view: View) -> list[str]:
@@ -70,7 +71,12 @@ def _remarks(cell: CellRecord) -> list[str]:
     if count := len(finished.output.images):
         remarks.append(f"The cell drew {count} figure{'s' * (count > 1)}, which the user can see.")
     if finished.commit:
-        return remarks
+        written = [
+            f"{key.removeprefix(FILE_PREFIX)!r} ({entry.size:,} bytes)"
+            for key, entry in finished.commit.delta.items()
+            if entry and key.startswith(FILE_PREFIX)
+        ]
+        return [*remarks, f"Files written: {listed(written)}."] if written else remarks
     advice = mending.offer(cell) if cell.started.author == "model" else ""
     if finished.undone:
         remarks.append(f"The whole cell was undone, with its changes to: {listed(finished.undone, 30)}.")

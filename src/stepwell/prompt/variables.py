@@ -23,6 +23,14 @@ def describe(namespace: Namespace, previews: Previews, cap: int, names: Iterable
     return paragraphs(section, changes(ordinary, previews, cap - len(section), heading))
 
 
+def changed_by_cell(variables: Mapping[str, Variable | None], previews: Previews, cap: int) -> str:
+    """Of the large frames that a cell made, all but the last are steps on the way, and show only their columns."""
+    frames = [name for name, now in variables.items() if now and now.profile and now.columns][:-1]
+    blank = {"profile": "", "preview": ""}
+    brief = {name: now.model_copy(update=blank) if now and name in frames else now for name, now in variables.items()}
+    return changes(brief, previews, cap)
+
+
 def changes(
     variables: Mapping[str, Variable | None],
     previews: Previews,
@@ -75,7 +83,8 @@ def _line(name: str, variable: Variable, detail: int) -> str:
         head += f"; {variable.shape}"
     if detail <= _PROFILE and variable.profile:
         head += f"\n{indent(variable.profile, '  ')}"
-    if detail > _VALUES or not variable.preview:
+    says_nothing = variable.type in ("Figure", "Axes") or not variable.preview
+    if detail > _VALUES or says_nothing:
         return head
     label = "" if variable.whole else f"  Preview only; `{name}` holds all of it:\n"
     return f"{head}\n{label}{indent(variable.preview, '  ')}"
