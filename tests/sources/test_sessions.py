@@ -136,7 +136,9 @@ def test_any_driver_of_sqlalchemy_gives_a_schema_and_is_read_only():
         assert (a["columns"][0]["primary"], b["columns"][0]["references"], b["rows"]) == (True, "a.id", "1")
         assert connection.fetch("SELECT a + ? AS n FROM b", [1])[0][2].to_pylist() == [8]
         with pytest.raises(sqlalchemy.exc.OperationalError, match="readonly"):
-            connection.fetch("DELETE FROM b", [])
+            connection.fetch("WITH c AS (SELECT 1) DELETE FROM b", [])
+        with pytest.raises(DatabaseError, match="one SELECT at a time"):
+            connection.fetch("SELECT 1; PRAGMA query_only = false", [])
 
 
 @pytest.mark.parametrize(

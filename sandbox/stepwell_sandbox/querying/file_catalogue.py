@@ -35,11 +35,13 @@ class Catalogue(Mapping[str, Any]):
         self.folder = folder
         self.reason = reason
         """Why the folder is not one table."""
-        self._entries: dict[str, int] = {}
-        for prefix, names in itertools.groupby(folder.names, _subfolder):
-            members = list(names)
-            whole = prefix and _is_one_table(folder.below(prefix))
-            self._entries |= {prefix: len(members)} if whole else dict.fromkeys(members, 0)
+        groups: dict[str, list[str]] = {}
+        for name in folder.names:
+            groups.setdefault(_subfolder(name), []).append(name)
+        self._entries: dict[str, Folder | None] = {}
+        for prefix, names in groups.items():
+            inner = Folder(folder.path(prefix), tuple(name[len(prefix) + 1 :] for name in names), folder.options)
+            self._entries |= {prefix: inner} if prefix and _is_one_table(inner) else dict.fromkeys(names)
         self._index = [self._line(key, at < _FILES_WITH_COLUMNS) for at, key in enumerate(itertools.islice(self, 400))]
 
     def __iter__(self) -> Iterator[str]:
@@ -105,14 +107,15 @@ class Catalogue(Mapping[str, Any]):
         ]
 
     def _read(self, key: str) -> tuple[Any, list[str]]:
-        if self._entries.get(key):
-            return open_table(self.folder.below(key))
+        if subfolder := self._entries.get(key):
+            return open_table(subfolder)
         return read_once(self.folder.path(key), self.folder.options)
 
     def _line(self, key: str, with_columns: bool) -> str:
         """Only formats whose columns stand at the start or end of the file are looked into."""
-        path = next(name for name in self.folder.names if name.startswith(f"{key}/")) if self._entries[key] else key
-        line = repr(key) + (f", {counted(self._entries[key], 'file')}" if self._entries[key] else "")
+        subfolder = self._entries[key]
+        path = f"{key}/{subfolder.names[0]}" if subfolder else key
+        line = repr(key) + (f", {counted(len(subfolder.names), 'file')}" if subfolder else "")
         if with_columns and format_of(path) in ("CSV", "Parquet"):
             with suppress(TableError):
                 columns = [*ColumnReader(self.folder.options).columns(self.folder.path(path)), *partitions_of(path)]
@@ -139,10 +142,12 @@ def _subfolder(name: str) -> str:
 
 
 def _is_one_table(folder: Folder) -> bool:
-    if not all(map(format_of, folder.names)) or len({_subfolder(name) for name in folder.names}) > 1:
+    """Workbooks and JSON would have to be loaded to tell, so they count only if they are partitioned."""
+    kinds, partitioned = set(map(format_of, folder.names)), partitions_of(folder.names[0])
+    if "" in kinds or not (partitioned or (len(folder.names) > 1 and kinds <= {"CSV", "Parquet"})):
         return False
-    if len(folder.names) == 1 and not partitions_of(folder.names[0]):
-        return False
+    if os.path.isdir(folder.path("_delta_log")):
+        return True  # Loading it then says why it is refused.
     try:
         agreed_columns(folder, ColumnReader(folder.options))
     except TableError:

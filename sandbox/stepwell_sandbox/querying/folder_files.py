@@ -42,10 +42,6 @@ class Folder:
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"
 
-    def below(self, prefix: str) -> "Folder":
-        inside = (name[len(prefix) + 1 :] for name in self.names if name.startswith(f"{prefix}/"))
-        return Folder(self.path(prefix), tuple(inside), self.options)
-
     @property
     def label(self) -> str:
         name = os.path.basename(self.root)

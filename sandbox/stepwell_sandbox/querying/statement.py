@@ -89,7 +89,11 @@ class Statement:
         renamed = {token.start: name for token in self.tables if (name := qualify(token))}
         prefixes = {tuple(token.names) for token in self.tables if token.start in renamed}
         marks = dict(self._marks(params))
-        pieces, at, values = [], 0, []
+        pieces, at, values = (
+            [],
+            self._at(0).start,
+            [],
+        )  # Without leading comments, so that the first word tells the kind.
         for token in self._tokens:
             text = self._query[at : token.start] + renamed.get(token.start, token.text)
             if token.start not in renamed and len(token.written) > 2 and tuple(token.names[:-1]) in prefixes:

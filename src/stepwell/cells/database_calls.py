@@ -1,5 +1,6 @@
 """The call by which `sql()` has the host query a database. It goes through the gate, as a tool's call does."""
 
+import asyncio
 from functools import partial
 from typing import Any
 
@@ -13,19 +14,23 @@ from stepwell.sources.databases import QUERY_CALL, DatabaseError, with_connectio
 
 
 def database_callees(journal: Journal, inputs: Inputs) -> dict[str, Callee]:
-    query = partial(_query, journal, inputs)
+    """For one cell, whose threads share `Limits.concurrency` connections."""
+    query = partial(_query, journal, inputs, asyncio.Semaphore(journal.view.options.limits.concurrency))
     target = CallTarget(lambda call: query(**call.arguments), partial(_deliver, journal))
     return {QUERY_CALL: Callee(binder(query), lambda: target)}
 
 
-async def _query(journal: Journal, inputs: Inputs, /, database: Any, query: Any, params: Any) -> Any:
+async def _query(
+    journal: Journal, inputs: Inputs, slots: asyncio.Semaphore, /, database: Any, query: Any, params: Any
+) -> Any:
     added = journal.view.namespace.inputs.get(str(database))
     if not (added and added.origin == "database" and isinstance(query, str) and isinstance(params, list)):
         raise DatabaseError(f"this session has no database {database}; load it with its URL")
     if (url := inputs.url_of(added)) is None:
         raise DatabaseError(inputs.why_locked(added))
     try:
-        return await with_connection(url, journal.view.options.limits, lambda opened: opened.fetch(query, params))
+        async with slots:
+            return await with_connection(url, journal.view.options.limits, lambda opened: opened.fetch(query, params))
     except DatabaseError as error:
         advice = str(error).startswith("cannot connect") and inputs.why_locked(added)
         raise DatabaseError(f"{error}. {advice}" if advice else str(error)) from None

@@ -97,7 +97,7 @@ class Inputs:
         if source.url:
             schema = await self.connect(source, variable, limits, lambda connection: connection.schema())
             facts = self._stored(DATABASE_SIGNATURE + json.dumps(schema).encode()) | {
-                "had_password": bool(urls.secrets_in(source.url))
+                "had_password": bool(urls.secrets_in(self.urls[source.path]))
             }
         else:
             facts = await call_user(self._facts, source, limits)

@@ -1,11 +1,11 @@
 """Doing one piece of work on a database: in a thread, on a connection of its own, and within a time limit."""
 
 import asyncio
+import re
 import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import quote
 
 from stepwell.schema.settings import Limits
 from stepwell.sources import urls
@@ -76,10 +76,8 @@ class _Job:
         if self._connection is None:
             text = " ".join(text.split())
             for secret in urls.secrets_in(self._url):
-                if secret not in (self._url.username, self._url.database, "password"):
-                    text = (
-                        text.replace(secret, "***").replace(quote(secret, safe=""), "***") if len(secret) > 3 else text
-                    )
+                if secret not in urls.public_form(self._url):  # To hide one that is also the user's name would show it.
+                    text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
             return f"cannot connect to {urls.public_form(self._url)}: {clip(text, 600)}"
         if _is_disconnect(error):
             return f"the connection to the server was lost ({text.splitlines()[0]}); the next query connects again"

@@ -1,11 +1,14 @@
 """Any other database for which SQLAlchemy has a driver."""
 
+import re
+from contextlib import closing, suppress
 from typing import Any
 
 import sqlalchemy
 from sqlalchemy.engine.reflection import ObjectKind
 
-from stepwell.sources.connection import DatabaseConnection, DatabaseError, QueryLimits
+from stepwell.sources.connection import ONLY_QUERIES, DatabaseConnection, DatabaseError, QueryLimits
+from stepwell_sandbox.querying import ResultColumn
 from stepwell_sandbox.querying.schemas import DatabaseSchema, add_contents, build_schema
 
 _VOUCHED = "read_only_account"
@@ -20,11 +23,11 @@ _MARKS = {"qmark": "?", "format": "%s", "pyformat": "%s", "numeric": ":{}", "nam
 class DriverConnection(DatabaseConnection):
     def __init__(self, url: sqlalchemy.URL, limits: QueryLimits) -> None:
         self.limits = limits
+        self._result: Any = None
         self._engine = sqlalchemy.create_engine(url.difference_update_query([_VOUCHED]), poolclass=sqlalchemy.NullPool)
         self.dialect = self._engine.dialect.name
         self.connection = self._engine.connect()
         self._driver = self.connection.connection.driver_connection
-        self._id = self.rows("SELECT CONNECTION_ID()")[0][0] if self.dialect in ("mysql", "mariadb") else None
         try:
             self.connection.exec_driver_sql(_READ_ONLY.get(self.dialect, "SET TRANSACTION READ ONLY"))
         except sqlalchemy.exc.DBAPIError:
@@ -35,10 +38,18 @@ class DriverConnection(DatabaseConnection):
                     f"{self.dialect} has no read-only transactions; connect with an account that can only read, "
                     f"and say so by adding ?{_VOUCHED}=true to the URL"
                 ) from None
+        self._id = self.rows("SELECT CONNECTION_ID()")[0][0] if self.dialect in ("mysql", "mariadb") else None
+
+    def fetch(self, query: str, params: list[Any]) -> list[ResultColumn]:
+        """Some drivers run several statements, and in some databases DDL ends the read-only transaction."""
+        if ";" in query or not re.match(r"(?i)[\s(]*(select|with|values|show|describe|explain)\b", query):
+            raise DatabaseError(f"{ONLY_QUERIES}; pass any text that holds a semicolon in params")
+        return super().fetch(query, params)
 
     def execute(self, query: str, params: list[Any]) -> Any:
         options = {"stream_results": True, "no_parameters": not params}
-        return _Cursor(self.connection.exec_driver_sql(query, tuple(params) or None, options))
+        self._result = self.connection.exec_driver_sql(query, tuple(params) or None, options)
+        return _Cursor(self._result)
 
     def cancel(self) -> None:
         if self._id is not None:
@@ -48,8 +59,10 @@ class DriverConnection(DatabaseConnection):
             stop()
 
     def close(self) -> None:
-        self.connection.invalidate()  # An orderly close would first read the rest of a refused result.
-        self.connection.close()
+        with closing(self.connection), suppress(Exception):
+            if self._result is not None and self._result.cursor:  # Closing would read the rest of a refused result.
+                self.cancel()
+                self._result.cursor.close()
 
     def schema(self) -> DatabaseSchema:
         inspector, dialect = sqlalchemy.inspect(self.connection), self._engine.dialect

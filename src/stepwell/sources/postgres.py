@@ -16,6 +16,7 @@ from psycopg.types.json import Jsonb, set_json_loads
 from sqlalchemy import URL
 
 from stepwell.sources.connection import ONLY_QUERIES, DatabaseConnection, DatabaseError, QueryLimits
+from stepwell.sources.urls import query_options
 from stepwell_sandbox.querying import ResultColumn
 from stepwell_sandbox.querying.result_columns import exact_json
 
@@ -47,8 +48,7 @@ class PostgresConnection(DatabaseConnection):
     def __init__(self, url: URL, limits: QueryLimits) -> None:
         self.limits = limits
         given = url.translate_connect_args(username="user", database="dbname")
-        given |= {key: ",".join(values) for key, values in url.normalized_query.items()}
-        options: dict[str, Any] = {**_CONNECTING, **given, "client_encoding": "utf8"}
+        options: dict[str, Any] = {**_CONNECTING, **given, **query_options(url), "client_encoding": "utf8"}
         self.connection = psycopg.connect(autocommit=True, cursor_factory=psycopg.ClientCursor, **options)
         set_json_loads(exact_json, self.connection)
         # The host cancels a query in time. The server's own limit is for a host that has died.

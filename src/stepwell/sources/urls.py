@@ -70,8 +70,12 @@ def _existing_file(url: "URL", backend: str) -> str:
     return str(path)
 
 
+def query_options(url: "URL") -> dict[str, str]:
+    return {key: value if isinstance(value, str) else ",".join(value) for key, value in url.query.items()}
+
+
 def secrets_in(url: "URL") -> list[str]:
-    values = (value for key, many in url.normalized_query.items() if _is_secret(key) for value in many)
+    values = (value for key, value in query_options(url).items() if _is_secret(key))
     return [secret for secret in (url.password, *values) if secret]
 
 
