@@ -4,6 +4,7 @@ import base64
 import json
 import re
 
+import nbformat
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -108,7 +109,8 @@ def test_a_chart_reaches_its_sandboxed_frame_whole():
 )
 def test_only_a_chart_that_names_no_address_keeps_its_json_in_a_notebook(kind, spec, kept, monkeypatch):
     monkeypatch.setattr(charts, "RENDERERS", dict.fromkeys(charts.RENDERERS, "not_installed"))
-    assert (kind in safe_bundle({kind: spec}, chart_json=True)) == kept
+    safe = safe_bundle({kind.replace("+", "."): spec}, chart_json=True)
+    assert (kind in nbformat.v4.new_output("display_data", safe).data) == kept
     assert kind not in safe_bundle({kind: spec})
 
 

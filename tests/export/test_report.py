@@ -131,3 +131,12 @@ def test_in_a_browser_charts_are_drawn_and_nothing_is_requested(new_session, tmp
         page.wait_for_timeout(500)
         assert (requested, dialogs, len(page.context.pages)) == ([path.as_uri()], [], 1)
         assert not listener.received
+
+
+def test_a_submitted_frame_has_short_figures_or_the_format_that_a_cell_set(new_session):
+    thirds = "submit(pd.DataFrame({'third': [n / 3 for n in range(4000, 4000 + rows)]}))"
+    s = new_session([cell(f"rows = 100\n{thirds}"), cell(f"rows = 2\n{thirds}")])
+    html = s.ask("Thirds?")._repr_html_()
+    assert ">1333.333333<" in html and html.partition("<details>")[0].count('<td class="sw-number">') == 100
+    s.run("pd.options.display.float_format = '{:,.1f}'.format")
+    assert '<tr><td class="sw-number">1,333.3</td></tr>' in s.ask("Two of them?")._repr_html_()

@@ -10,7 +10,7 @@ from stepwell.display.screen import Screen
 
 def show_answer(result: Result, printer: EventPrinter) -> None:
     """Draw the answer on a terminal, unless it has just been streamed there. A pipe gets all of its text."""
-    from stepwell.display.answer_values import frame_table
+    from stepwell.display.answer_values import submitted_table
 
     out, value = printer.out, result.value
     if not out.is_terminal:
@@ -19,7 +19,7 @@ def show_answer(result: Result, printer: EventPrinter) -> None:
         return
     elif isinstance(value, str):
         out.markdown(value, "" if "\n" in value else "bold")
-    elif table := frame_table(value):
+    elif table := submitted_table(result):
         printer.show_table(table, out)
     else:
         out.line(result.text, "bold")

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from stepwell import events
 from stepwell.cli import terminal_images
 from stepwell.cli.streams import ReplyPrinter, TextStream, prose_stream
-from stepwell.display.bundles import undrawn
 from stepwell.display.changes import changes_text, written_files
 from stepwell.display.plain_text import counted, one_line, spelled
 from stepwell.display.screen import Screen
@@ -228,8 +227,11 @@ class EventPrinter:
             text = TextStream(screen, "", self._most_lines)
             text.feed(f"{data.get('text/plain', '')}\n")
             text.close()
-            if sentence := None if display.table else undrawn(data):
-                self.err.note(sentence)
+            if len(data) > 1 and not display.table:
+                from stepwell.display.bundles import undrawn  # Its libraries would slow every start.
+
+                if sentence := undrawn(data):
+                    self.err.note(sentence)
 
     def show_table(self, table: "Table", screen: Screen) -> None:
         left_out = screen.frame(table.columns, table.rows, table.index_columns)

@@ -1,11 +1,14 @@
 """An answer's value as something to read: a table where it has rows, and short figures."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stepwell.display.json_values import has_labels, jsonable
 from stepwell.schema.state import Table
 from stepwell_sandbox.summary import tabulate
+
+if TYPE_CHECKING:
+    from stepwell import Result
 
 _ROWS = 600
 _WHOLE_ROWS = 60
@@ -41,6 +44,15 @@ def frame_table(value: Any) -> Table | None:
             "index_columns": 0,
         }
     return Table.model_validate(fields)
+
+
+def submitted_table(result: "Result") -> Table | None:
+    """A frame that a turn submitted, as a table. It follows the session's `display.float_format`, if one is set."""
+    table, formatted = frame_table(result.value), result.cells[-1].submitted if result.cells else None
+    if table and formatted and (formatted.shape, len(formatted.rows)) == (table.shape, len(table.rows)):
+        rows = tuple(row[-len(table.columns) :] for row in formatted.rows)
+        return table.model_copy(update={"rows": rows})
+    return table
 
 
 def value_table(value: Any) -> Table | None:

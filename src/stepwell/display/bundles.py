@@ -55,14 +55,16 @@ def bundle_html(bundle: Bundle, chart_url: str | None = None) -> Markup:
 def safe_bundle(bundle: Bundle, *, chart_json: bool = False) -> dict[str, Any]:
     """Keep the forms that Jupyter may show, since it runs and loads whatever it is given.
 
-    A chart becomes a sandboxed frame. With `chart_json`, one that names no address keeps its JSON instead.
+    A chart becomes a sandboxed frame. With `chart_json`, one that names no address keeps its JSON.
     """
     safe: dict[str, Any] = {"text/plain": _plain_form(bundle)}
     safe |= {kind: data for kind in _RASTER if (data := _text(bundle, kind)) and _BASE64.fullmatch(data)}
     chart, latex = chart_of(bundle), _text(bundle, "text/latex")
     if chart and chart_json and not _names_address(chart.spec):
         safe[chart.mime_type] = chart.spec
-    elif chart or bundle.keys() & {"text/html", "text/markdown", "application/javascript", _SVG}:
+        if chart.renderer == "plotly":  # Its package brings Jupyter a renderer, whereas Jupyter's Vega may be too old.
+            return safe
+    if chart or bundle.keys() & {"text/html", "text/markdown", "application/javascript", _SVG}:
         # These classes keep MathJax from reading dollar signs as formulas.
         safe["text/html"] = f'<div class="tex2jax_ignore mathjax_ignore">{bundle_html(bundle)}</div>'
     if latex and not _ACTIVE_TEX.search(latex):

@@ -36,7 +36,7 @@ class Chart(NamedTuple):
 def chart_of(bundle: Mapping[str, Any]) -> Chart | None:
     for mime_type, content in bundle.items():
         if (known := _MIME_TYPE.fullmatch(mime_type)) and isinstance(content, Mapping):
-            return Chart(known[1], mime_type, content)
+            return Chart(known[1], f"{mime_type[:-5]}+json", content)  # Altair writes `.json`, which nbformat refuses.
     return None
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 from markupsafe import Markup
 
-from stepwell.display.answer_values import short_text, value_table
+from stepwell.display.answer_values import short_text, submitted_table, value_table
 from stepwell.display.bundles import bundle_html, is_picture
 from stepwell.display.caveats import caveats
 from stepwell.display.markup import markdown_html
@@ -49,7 +49,8 @@ def output_html(part: str | Display, chart_url: str | None = None, *, lines: int
 
 def answer_html(result: "Result") -> Markup:
     """The value of a finished turn. Each figure in it that nothing supports is in a `mark` element."""
-    html = value_html(result.value, result.text)
+    table = submitted_table(result)
+    html = table_html(table) if table else value_html(result.value, result.text)
     figures = sorted(result.unsupported, key=len, reverse=True)
     if not figures:
         return html

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import stepwell
 from stepwell import Image, InputError, NotFound
-from stepwell.display.bundles import Bundle, bundle_html
 from stepwell.display.charts import chart_of
 from stepwell.display.screen import Screen
 from stepwell.interactive import variable_files
@@ -33,7 +32,9 @@ def figures_of(cells: Iterable["stepwell.Cell"]) -> dict[str, Callable[[], bytes
     }
 
 
-def _chart_file(output: Bundle) -> bytes:
+def _chart_file(output: dict[str, object]) -> bytes:
+    from stepwell.display.bundles import bundle_html
+
     return f'<!doctype html><meta charset="utf-8"><title>Chart</title>{bundle_html(output)}'.encode()
 
 
