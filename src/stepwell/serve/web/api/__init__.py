@@ -1,0 +1,1 @@
+"""The routes under /api. They are public: a later version keeps each route, parameter and field."""

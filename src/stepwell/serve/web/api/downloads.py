@@ -1,0 +1,48 @@
+"""Files that are made for one response."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from fastapi.responses import FileResponse
+from starlette.background import BackgroundTask
+
+from stepwell.interactive import variable_files
+
+_FORMULA = re.compile(r"(?![-+]?[\d.,]*\Z)\s*[-+=@]|[\t\r]")
+
+
+async def download(write: Callable[[Path], Awaitable[Path]]) -> FileResponse:
+    """Send the file that `write` makes in an empty folder. A browser saves it and never shows it."""
+    folder = Path(tempfile.mkdtemp(prefix="stepwell-download-"))
+    try:
+        path = await write(folder)
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+    return FileResponse(
+        path,
+        filename=path.name,
+        media_type="application/octet-stream",
+        headers={"Content-Security-Policy": "default-src 'none'; sandbox"},
+        background=BackgroundTask(shutil.rmtree, folder),
+    )
+
+
+def write_table(frame: Any, path: Path) -> Path:
+    if path.suffix != ".csv":
+        variable_files.write(frame, path)
+        return path
+    for name, column in list(frame.items()):
+        if column.dtype.kind in "OU":  # `map` would turn integers with gaps into floats.
+            frame[name] = type(column)([_inert(value) for value in column], dtype=object)
+    # Excel reads a CSV as UTF-8 only if it starts with the mark.
+    frame.to_csv(path, index=False, header=list(map(_inert, frame.columns)), encoding="utf-8-sig", errors="replace")
+    return path
+
+
+def _inert(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
