@@ -201,3 +201,8 @@ def test_a_task_goes_on_after_its_folder_of_inputs_has_moved(tmp_path):
     moved = (tmp_path / "old").rename(tmp_path / "new")
     assert bench.run(moved / "own.jsonl", model=model, retry_faults=True).correct == 1
     assert len(open_store().sessions(all=True)) == 1
+
+
+def test_the_attempts_of_a_task_vote_on_one_answer(tmp_path):
+    report = bench.run(squares(tmp_path, 1), model=ScriptedModel(lambda _: "0"), attempts=3, **QUICK)
+    assert (report.total, report.setup.attempts, report.usage.requests) == (1, 3, 2)

@@ -65,6 +65,10 @@ async def test_an_analysis_from_loading_to_saving_and_across_a_restart(tmp_path)
         assert base64.b64decode(chart.content[1].data).startswith(b"\x89PNG")
         assert "undone" in await text(client, "python", code="by = 0; 1 / 0", fails=True)
 
+        lineage = await text(client, "why", name="by")
+        assert "sales.csv" in lineage and "groupby" in lineage and "stamp" not in lineage
+        await text(client, "python", code="sales = sales.head()")
+        assert re.search(r"by: Series.*out of date.*sales", await text(client, "variables"))
         await text(client, "python", code="del by")
         back = re.search(r"rewind\('(\w+)'\)", await text(client, "undo"))[1]
         assert "by: Series" in await text(client, "variables")
@@ -87,7 +91,8 @@ async def test_an_analysis_from_loading_to_saving_and_across_a_restart(tmp_path)
     assert len(open_store().sessions()) == 1
 
 
-@pytest.mark.parametrize("mode", ["auto", pytest.param("legacy", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_roots_decide_what_is_read_and_calls_queue_report_progress_and_cancel(tmp_path, mode):
     root = tmp_path / "my root"
     root.mkdir()
@@ -131,6 +136,7 @@ async def test_roots_decide_what_is_read_and_calls_queue_report_progress_and_can
         assert "[0, 1, 2, 3, 4, 5]" in await text(client, "python", code="seen")
 
 
+@pytest.mark.slow
 async def test_http_needs_the_token_and_a_local_origin(tmp_path):
     with listening(tmp_path) as (url, token):
         allowed = {"Authorization": f"Bearer {token}"}

@@ -77,7 +77,7 @@ def explain(error: BaseException, model: Model | None = None) -> str:
 
 
 def _session(job: AttemptJob, model: Model, store: Store) -> AsyncSession:
-    options: Any = {name: value for name, value in job.setup if name != "model"}
+    options: Any = {name: value for name, value in job.setup if name not in ("model", "attempts")}
     if job.earlier:
         # The store keeps no copy of a folder, and this may be another machine.
         return AsyncSession.resume(
@@ -94,7 +94,7 @@ async def _answer(job: AttemptJob, session: AsyncSession) -> Result:
     if job.earlier:
         return await session.proceed(output=task.output)
     inline = [f"{name}:\n{value}" for name, value in task.variables.items()] if job.setup.mode == "tools" else []
-    return await session.ask("\n\n".join([*inline, task.prompt]), output=task.output)
+    return await session.ask("\n\n".join([*inline, task.prompt]), output=task.output, attempts=job.setup.attempts)
 
 
 def _outcome(result: Result) -> dict[str, Any]:

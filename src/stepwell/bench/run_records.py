@@ -4,7 +4,7 @@ import os
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from stepwell import Limits, ModelSettings, NotFound, Sandbox, Store, Usage
 
@@ -12,6 +12,7 @@ Outcome = Literal["correct", "wrong", "unanswered", "fault"]
 StrPath = str | os.PathLike[str]
 Mode = Literal["fenced", "native", "tools"]
 Previews = Literal["values", "schema", "off"]
+Prompt = Literal["auto", "lean", "full"]
 RUNS = "bench"
 
 
@@ -29,6 +30,9 @@ class Setup(Frozen):
     settings: ModelSettings = ModelSettings()
     sandbox: Sandbox = Sandbox()
     instructions: str | None = None
+    prompt: Prompt = "auto"
+    attempts: PositiveInt = 1
+    """Those of each `ask`, which vote on its one answer."""
 
 
 class Attempt(Frozen):

@@ -20,7 +20,7 @@ from stepwell.bench.attempt import work_on
 from stepwell.bench.cost_cap import CostCap
 from stepwell.bench.progress import progress_display
 from stepwell.bench.reports import Report, report_of
-from stepwell.bench.run_records import RUNS, Attempt, Mode, Previews, Run, Setup, StrPath, find_run
+from stepwell.bench.run_records import RUNS, Attempt, Mode, Previews, Prompt, Run, Setup, StrPath, find_run
 from stepwell.bench.scheduler import Scheduler, each, scored
 from stepwell.bench.suites import NAMES, open_suite, scorers
 from stepwell.bench.suites.scorers import Scorer
@@ -37,6 +37,8 @@ class SessionOptions(TypedDict, total=False):
     settings: ModelSettings | None
     sandbox: Sandbox | None
     instructions: str | None
+    prompt: Prompt | None
+    attempts: int | None
 
 
 def run(

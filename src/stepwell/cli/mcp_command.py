@@ -3,6 +3,7 @@
 import importlib.util
 import io
 import os
+import re
 import secrets
 import signal
 import time
@@ -70,12 +71,13 @@ def _open(flags: dict[str, Any], resume: str | None, screen: Screen) -> Session:
     if settings.mode == "tools":
         raise ConfigError("The mode `tools` has no interpreter to serve; leave it out.")
     # Two servers of one client share a folder, and must not take over each other's data.
-    inputs = [*flags["data"], *flags["file"]]
+    inputs = [re.sub(r"://(.*@)?([^?]*).*", r"://\2", one) for one in (*flags["data"], *flags["file"])]  # No password.
     labels = {"mcp": os.getcwd()} | ({"mcp_inputs": digest(*inputs)} if inputs else {})
     if resume == session_flags.LATEST:
         resume = next((info.id for info in open_store(settings.store).sessions(limit=1, labels=labels)), None)
     if resume is None:
-        limits = Limits(**{"cell_seconds": CELL_SECONDS} | settings.limits.model_dump(exclude_unset=True))
+        given = session_flags.session_arguments(flags, None, lambda _: None)["limits"]
+        limits = Limits(**{"cell_seconds": CELL_SECONDS} | given.model_dump(exclude_unset=True))
         return session_flags.open_session(flags, None, screen.warn, labels=labels, limits=limits)
     # A client that restarts its server may start the new one before the old one has ended.
     deadline = time.monotonic() + _HANDOVER_SECONDS

@@ -41,13 +41,14 @@ def images_for_model(session: Session, cell: Cell) -> tuple[Image, ...]:
 
 def describe_variables(session: Session, most_chars: int, name: str | None = None) -> str:
     """One line for each variable, or all that is known of one. It shows no more than `previews` allows."""
-    previews, stale, lines = session.options.previews, dict[str, str](), []
+    previews, stale, lines = session.options.previews, session.stale(), []
     for key, variable in session.variables().items():
         if key == name or (name is None and variable.type != "module"):
             head = ", ".join(filter(None, (variable.type, variable.size)))
             parts = [f"{key}: {head}", variable.shape if previews != "off" else ""]
-            if previews == "values" and variable.preview and (name or variable.whole):
-                parts.append(variable.preview if name else clip(variable.preview, 200))
+            is_short = variable.whole and len(variable.preview) <= 80 and "\n" not in variable.preview
+            if previews == "values" and (name or is_short):
+                parts.append(variable.preview)
             if key in stale:
                 parts.append(f"out of date: {stale[key]}")
             lines.append(("\n" if name else "; ").join(filter(None, parts)))

@@ -29,7 +29,7 @@ class AskMagic:
     def ask(self, line: str, cell: str) -> None:
         """Ask a model about this notebook's frames. Its code runs on copies, in a sandbox.
 
-        %%ask [--to NAME] [--with A,B] [--model PROVIDER:NAME] [--new]
+        %%ask [--to NAME] [--with A,B] [--model PROVIDER:NAME] [--attempts N] [--new]
 
         --to assigns the answer to a variable. --with copies other variables too. --new starts a new session.
         """
@@ -40,7 +40,7 @@ class AskMagic:
             raise UsageError(str(error)) from None
 
     def _ask(self, text: str) -> None:
-        question = read_question(text, ("to", "with", "model", "new"))
+        question = read_question(text, ("to", "with", "model", "attempts", "new"))
         if self._session and "new" in question.options:
             self._session.close()
             self._session, self._copied = None, {}
@@ -53,7 +53,7 @@ class AskMagic:
                 raise NotFound(f"--with names {name}, but the notebook has no such variable.")
             session.set(name, self._namespace[name])
         with self._output.following(session):
-            result = session.ask(question.text)
+            result = session.ask(question.text, attempts=question.attempts)
         self._output.show_result(result)
         if target := question.options.get("to"):
             self._namespace[target] = result.value

@@ -2,14 +2,16 @@
 
 import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
-from stepwell import Cell, NotFound, Result, Session, Store, Transcript
+from stepwell import Cell, NotFound, Result, Session, StepwellError, Store, Transcript
 from stepwell.display.plain_text import counted
 from stepwell.display.screen import Screen
 from stepwell.interactive.commands import COMMANDS, Command, perform
+from stepwell.interactive.entries import is_unfinished
 from stepwell.interactive.shell import Shell
+from stepwell.models import resolve_model
 from stepwell.serve.jupyter.notebook_output import NotebookOutput
 from stepwell.serve.jupyter.questions import read_question
 
@@ -18,17 +20,18 @@ OpenSession = Callable[[str | None], Session]
 
 _NOTEBOOKS = "notebooks"
 _REMEMBERED = 20
-_MAGIC = re.compile(r"(?:[ \t]*(?:#.*)?\n)*[ \t]*%(%?\w+)(.*)\n?")
+_MAGIC = re.compile(r"^%(?:(%ask|%?edit)\b((?s:.*))|(\w+)(?=\s|$)(.*)\n?)", re.MULTILINE)
 
 
 class KernelShell(Shell):
     """The session of a notebook, which opens on first use. `notebook` is the key under which `%resume` finds it."""
 
+    _session: Session | None
+
     def __init__(self, open_session: OpenSession, open_store: Callable[[], Store], output: NotebookOutput) -> None:
-        self.out, self.prefix, self.default_model = Screen(cast(Any, output)), "%", None
+        super().__init__(cast(Session, None), Screen(cast(Any, output)), "%")
         self.notebook = ""
         self._open_session, self._open_store, self._output = open_session, open_store, output
-        self._session: Session | None = None
         self._resumed = False
         self._remembered: tuple[str, str] | None = None
 
@@ -42,31 +45,27 @@ class KernelShell(Shell):
         self._session = session
 
     def execute(self, source: str) -> Cell | None:
-        """Carry out the magics at the top of a cell, and then run the rest as code."""
-        while (magic := _MAGIC.match(source)) and magic[1] in (*KERNEL_COMMANDS, "%ask"):
-            line, source = magic[2], source[magic.end() :]
-            if magic[1] == "resume":  # It needs no session, and must not start one.
-                perform(self, f"resume {line}", KERNEL_COMMANDS)
+        """Run a cell's magics and the code between them, in order. Returns the code that failed, if some did."""
+        for name, text in _split(source):
+            if name == "resume":  # It needs no session, and must not start one.
+                perform(self, f"resume {text}", KERNEL_COMMANDS)
                 continue
             self._remember()
             with self._output.following(self.session):
-                if magic[1] == "%ask":
-                    line, source = f"{line}\n{source}", ""
-                if magic[1] in ("ask", "%ask"):
-                    self.ask(line)
+                if name is None:
+                    if not (cell := self.session.run(text, on_error="keep")).ok:
+                        return cell
+                elif name == "ask":
+                    self.ask(text)
                 else:
-                    perform(self, f"{magic[1]} {line}", KERNEL_COMMANDS)
-        if not source.strip():
-            return None
-        self._remember()
-        with self._output.following(self.session):
-            return self.session.run(source, on_error="keep")
+                    perform(self, f"{name} {text}", KERNEL_COMMANDS)
+        return None
 
     def ask(self, text: str) -> None:
-        question = read_question(text, ("to", "model"))
+        question = read_question(text, ("to", "model", "attempts"))
         if model := question.options.get("model"):
             self.session.configure(model=model)
-        self.show_result(result := self.session.ask(question.text))
+        self.show_result(result := self.session.ask(question.text, attempts=question.attempts))
         if name := question.options.get("to"):
             self.session.set(name, result.value)
 
@@ -74,6 +73,9 @@ class KernelShell(Shell):
         self._output.show_result(result)
         if self.session.pending:
             self._output.warn("%proceed approve or %proceed deny goes on.")
+
+    def quietly(self) -> contextlib.AbstractContextManager[None]:
+        return self._output.muted()
 
     def switch_to(self, session: Session) -> None:
         self.close()
@@ -89,6 +91,12 @@ class KernelShell(Shell):
         self._resumed = True
         names = [name for name, variable in self.session.variables().items() if variable.type != "module"]
         self.out.line(f"Resumed session {wanted[:8]}, with {counted(len(names), 'variable')}.")
+
+    @property
+    def model(self) -> str | None:
+        with contextlib.suppress(StepwellError):
+            return self.session.options.model or resolve_model().name
+        return None
 
     def show_help(self) -> None:
         self.out.table(("", ""), [(f"%{each.usage}", each.summary) for each in KERNEL_COMMANDS.values()])
@@ -116,6 +124,21 @@ class KernelShell(Shell):
 
             self.session.store.records.update(_NOTEBOOKS, self.notebook, appended)
             self._remembered = key
+
+
+def _split(source: str) -> Iterator[tuple[str | None, str]]:
+    """Yield each of our magics as its name and the rest of its text, and the code between them under `None`."""
+    done = 0
+    # The body of another cell magic, such as %%writefile, is that magic's alone.
+    for magic in () if re.match(r"\s*%%(?!(ask|edit)\b)", source) else _MAGIC.finditer(source):
+        name, code = (magic[1] or magic[3]).removeprefix("%"), source[done : magic.start()]
+        if name in KERNEL_COMMANDS and not is_unfinished(code):
+            if re.search(r"(?m)^\s*[^#\s]", code):
+                yield None, code
+            yield name, magic[2] or magic[4] or ""
+            done = magic.end()
+    if source[done:].strip():
+        yield None, source[done:]
 
 
 KERNEL_COMMANDS = COMMANDS | {

@@ -16,6 +16,7 @@ from markupsafe import Markup
 from stepwell import Result, Session, events
 from stepwell.display.bundles import safe_bundle
 from stepwell.display.caveats import caveats
+from stepwell.display.changes import changes_text
 from stepwell.display.html import answer_card_html, code_html, fragment
 from stepwell.display.plain_text import counted, one_line, plain, spelled, spend
 from stepwell.display.replies import prose
@@ -34,6 +35,7 @@ class NotebookOutput(io.TextIOBase):
         self._send = send
         self._author = "user"
         self._room = 0
+        self._is_muted = False
 
     def write(self, text: str) -> int:
         self._stream("stdout", text)
@@ -59,11 +61,20 @@ class NotebookOutput(io.TextIOBase):
         """Show the session's events during the block."""
         # Events arrive on the session's thread, and a kernel finds the running cell in context variables.
         context = contextvars.copy_context()
-        unsubscribe = session.subscribe(lambda event: context.run(self._show, event))
+        unsubscribe = session.subscribe(lambda event: None if self._is_muted else context.run(self._show, event))
         try:
             yield
         finally:
             unsubscribe()
+
+    @contextlib.contextmanager
+    def muted(self) -> Iterator[None]:
+        """Show no events during the block."""
+        self._is_muted = True
+        try:
+            yield
+        finally:
+            self._is_muted = False
 
     def show_result(self, result: Result) -> None:
         """Show an answer, with every reason to doubt it."""
@@ -80,6 +91,8 @@ class NotebookOutput(io.TextIOBase):
                     self._display(safe_bundle({"text/markdown": text}))
             case events.Retrying():
                 self.warn(f"{event.error} Trying again in {event.seconds:.0f} s.")
+            case events.AttemptStarted():
+                self.write(f"Attempt {event.number}\n")
             case events.CellStarted():
                 self._author, self._room = event.author, _MODEL_CHARS
                 if event.author == "model":
@@ -108,6 +121,8 @@ class NotebookOutput(io.TextIOBase):
                 self._show_display(part, "execute_result" if self._author == "user" else "display_data")
         if (error := event.output.error) and self._author == "model":
             self.warn(clip(error.traceback or f"{error.type}: {error.message}", _MODEL_CHARS).rstrip("\n"))
+        if self._author != "user" and event.commit and (changes := changes_text(event.commit.variables)):
+            self.write(plain(changes) + "\n")
         for notice in (*map(str, event.output.warnings), *event.notices):
             self.warn(notice)
 

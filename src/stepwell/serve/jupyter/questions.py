@@ -15,6 +15,10 @@ class Question:
     text: str
     options: dict[str, str]
 
+    @property
+    def attempts(self) -> int:
+        return int(self.options.get("attempts", 1))
+
 
 def read_question(text: str, known: tuple[str, ...]) -> Question:
     """Split off the leading options: `--new`, or `--NAME VALUE`. The rest is prose, in which quotes mean nothing."""
@@ -28,6 +32,8 @@ def read_question(text: str, known: tuple[str, ...]) -> Question:
         options[name], text = value, text[match.end(1) if name == "new" else match.end() :]
     if "to" in options and (not options["to"].isidentifier() or keyword.iskeyword(options["to"])):
         raise ConfigError(f"--to takes the name of a variable, not {options['to']!r}.")
+    if not re.fullmatch(r"[0-9]{1,6}", options.get("attempts", "1")):
+        raise ConfigError(f"--attempts takes a number, not {options['attempts']!r}.")
     if not text.strip():
         raise ConfigError("Write the question on the lines below %%ask.")
     return Question(text.strip(), options)
