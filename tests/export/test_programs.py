@@ -213,3 +213,15 @@ def test_each_run_starts_clean_and_a_new_call_is_refused_aloud(new_session, tmp_
     shutil.rmtree(tmp_path / "out.py.data")
     with pytest.raises(AssertionError, match="keep it beside the exported file"):
         run_script(script, [])
+
+
+@pytest.mark.slow
+def test_a_script_saves_plotly_charts_and_waits_for_no_browser(new_session, tmp_path):
+    pytest.importorskip("plotly")
+    s = new_session()
+    assert s.run("go.Figure(go.Bar(y=[1])).show()\ngo.Figure(go.Bar(y=[2]))").ok
+    run_script(write(s.transcript(), tmp_path / "out.py")[0], [])
+    assert sorted(path.name for path in (tmp_path / "out.py.data/figures").iterdir()) == [
+        "chart-1.html",
+        "chart-2.html",
+    ]

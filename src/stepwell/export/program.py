@@ -10,6 +10,7 @@ from pathlib import Path
 
 from stepwell.agent.results import Cell, Result
 from stepwell.display.caveats import caveats
+from stepwell.display.charts import chart_of
 from stepwell.display.plain_text import plain
 from stepwell.events import Assigned, CallFinished, InputAdded, OptionsChanged, SessionStarted, TurnStarted
 from stepwell.export import source_edits
@@ -22,7 +23,8 @@ from stepwell.store import Store
 from stepwell.util.text import clip, parse
 
 _FUNCTIONS = ("__magics__", "continue_as", "display", "load_table", "note", "sql", "submit")
-_HELPERS = "CellEnded InlineRecording Recording expected_error fix_hash_seed may_end_early run_async save_figures_in"
+_HELPERS = """CellEnded InlineRecording Recording expected_error fix_hash_seed may_end_early run_async
+save_charts_in save_figures_in"""
 _RECORDED = ("history", "llm_query", "llm_query_batch", "spawn")
 _PANDAS = """\
 import pandas
@@ -225,7 +227,9 @@ class Program:
         inputs = self._view.namespace.inputs or self._view.options.sandbox.folders
         workspace = folder and (inputs or self._changed("file:.*") or "chdir" in self._words)
         figures = self._script and (show in used or "plt" in self._names)
-        if workspace or (folder and figures) or self._stand_ins or self._callers or self._recorded in used:
+        outputs = (output for ran in self._cells for output in ran.cell.outputs)
+        charts = self._script and any(chart and chart.renderer == "plotly" for chart in map(chart_of, outputs))
+        if workspace or (folder and (figures or charts)) or self._stand_ins or self._callers or self._recorded in used:
             self.needs_folder = True
             if folder:
                 beside = ", beside=__file__" if self._script else ""
@@ -235,8 +239,10 @@ class Program:
         if workspace:
             modules = "modules=True" if self._changed(r"file:.*\.py") else ""
             yield f"{self._recorded}.new_workspace({modules})"
+        place = f'{self._recorded}.folder / "figures"' if folder else '"figures"'
+        if charts:
+            yield f"{self._free('save_charts_in')}({place})"
         if figures:
-            place = f'{self._recorded}.folder / "figures"' if folder else '"figures"'
             yield f"{show} = {self._free('save_figures_in')}({place})"
 
     def _settings(self) -> Iterator[str]:

@@ -28,9 +28,23 @@ from stepwell_sandbox.tables import host, load_table, sql
 from stepwell_sandbox.wire.values import pack, unpack
 
 __all__ = [
-    "CellEnded", "InlineRecording", "Recording", "__magics__", "answers", "continue_as", "display",
-    "expected_error", "fix_hash_seed", "load_table", "may_end_early", "note", "run_async", "save_figures_in",
-    "sql", "submit",
+    "CellEnded",
+    "InlineRecording",
+    "Recording",
+    "__magics__",
+    "answers",
+    "continue_as",
+    "display",
+    "expected_error",
+    "fix_hash_seed",
+    "load_table",
+    "may_end_early",
+    "note",
+    "run_async",
+    "save_charts_in",
+    "save_figures_in",
+    "sql",
+    "submit",
 ]  # fmt: skip
 
 answers: list[Any] = []
@@ -164,6 +178,19 @@ def save_figures_in(folder: str | os.PathLike[str]) -> Callable[..., None]:
     pyplot.show = show_figures
     _stand_ins.append(show_figures)
     return show_figures
+
+
+def save_charts_in(folder: str | os.PathLike[str]) -> None:
+    """Make the `show()` of a Plotly figure save a page. Otherwise it would wait for a browser."""
+    plotly_io: Any = importlib.import_module("plotly.io")
+    target, numbers = Path(folder).absolute(), itertools.count(1)
+
+    def show(figure: object, *args: object, **kwargs: object) -> None:
+        target.mkdir(parents=True, exist_ok=True)
+        plotly_io.write_html(figure, path := target / f"chart-{next(numbers)}.html")
+        print(f"Saved {path}", file=sys.stderr)
+
+    plotly_io.show = show
 
 
 # The interpreter

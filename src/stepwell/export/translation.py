@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
+from stepwell.display.charts import chart_of
 from stepwell.errors import InputError
 from stepwell.export import source_edits
 from stepwell.export.timeline import RanCell
@@ -69,7 +70,10 @@ class Translator:
             code = self._portable(ran, code)
             if ran.number in self._read_as_last_value:
                 code = source_edits.wrapping_last_value(code, "(_ := {})")
-            if self._script and ran.cell.value is not None and not ran.cell.images:
+            chart = chart_of(ran.cell.outputs[-1]) if ran.cell.value is not None else None
+            if self._script and chart and chart.renderer == "plotly":
+                code = source_edits.wrapping_last_value(code, "({}).show()")
+            elif self._script and ran.cell.value is not None and not ran.cell.images:
                 code = source_edits.wrapping_last_value(code, "print({})")
             if self._ends_early(ran):
                 code = source_edits.block(f"with {self._free('may_end_early')}():", code)
