@@ -25,6 +25,7 @@ _SECTIONS = {
         "proceed": ("asking", "Go on with a paused or interrupted question."),
     },
     "Serve": {
+        "serve": ("serve_command", "Open a notebook in the browser, with an HTTP API."),
         "mcp": ("mcp_command", "Serve a session to an MCP client."),
         "kernel": ("kernel_command", "Install the Jupyter kernel."),
     },
