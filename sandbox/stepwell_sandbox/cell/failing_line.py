@@ -10,6 +10,7 @@ from typing import Any
 
 from stepwell_sandbox.cell.lookup import is_frame, is_known
 from stepwell_sandbox.cell.namespace import CELL_PREFIX, Fixture
+from stepwell_sandbox.summary.value_types import counted
 
 _MOST_NAMES = 8
 _READS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF", "STORE_FAST_LOAD_FAST")
@@ -48,7 +49,7 @@ def _shape(value: Any) -> str:
     if not is_known(value):
         return ""
     if is_frame(value):
-        return f", {_counted(len(value), 'row')} x {_counted(len(value.columns), 'column')}"
+        return f", {counted(len(value), 'row')} x {counted(len(value.columns), 'column')}"
     if hasattr(value, "dtype") and value.shape:
         return f", shape {value.shape}, dtype {value.dtype}"
     return f", length {len(value):,}" if hasattr(value, "__len__") else ""
@@ -61,7 +62,3 @@ def _columns(name: str, value: Any, source: str) -> dict[str, str]:
     words = (quoted or attribute for _, quoted, attribute in re.findall(r"""(["'])(.*?)\1|\.(\w+)""", source))
     dtypes = dict(zip(value.columns, value.dtypes, strict=True))
     return {f"{name}[{word!r}]": f"dtype {dtypes[word]}" for word in words if word in dtypes}
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,6 +1,5 @@
 """What IPython's magics do in a cell. `wire.magic_syntax` turns each into a call of one of these methods."""
 
-import getopt
 import glob
 import io
 import os
@@ -52,6 +51,7 @@ class Magics(Fixture):
 
     def timeit(self, line: str, body: str | None = None) -> Any:
         """Takes IPython's `-n`, `-r`, `-q` and `-o`. With a `body`, the rest of the line is the set-up."""
+        import getopt
         import statistics
         import timeit
 

@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import html
 import io
 import json
 import re
@@ -159,6 +158,8 @@ def _chart_text(mime_type: str, spec: Any) -> str:
 
 def _visible_text(markup: str) -> str:
     """The words of an HTML page, with a line for each row or paragraph."""
+    import html
+
     markup = " ".join(_INVISIBLE.sub("", markup[:_MARKUP_CHARS]).split())
     lines = html.unescape(re.sub(r"<[^<>]*>", " ", _LINE_END.sub("\n", markup))).split("\n")
     return "\n".join(filter(None, (" ".join(line.split()) for line in lines)))

@@ -31,7 +31,7 @@ class CellStopper:
 
     def __init__(self) -> None:
         self.commit: bool | None = False
-        """`None` while a cell may go on; then the first verdict on it."""
+        """`None` while a cell may go on. Once it must stop, whether it commits."""
         self.exposed = False
         """Whether the main thread is in code that a signal may interrupt."""
         threading.excepthook = _unless_stopped(threading.excepthook)
@@ -47,7 +47,7 @@ class CellStopper:
             self.commit = False
 
     def decide(self, commit: bool) -> None:
-        """Give the verdict from any thread, unless one has been given."""
+        """Stop the cell from any thread, unless it has been stopped already."""
         if self.commit is None:
             self.commit = commit
             if (main := threading.main_thread().ident) and main != threading.get_ident():

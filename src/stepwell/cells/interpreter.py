@@ -7,7 +7,7 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import replace
 
-from stepwell.cells.recovery import Recovery, last_value_for
+from stepwell.cells.recovery import Recovery, last_value_in
 from stepwell.errors import TransferError, WorkerError
 from stepwell.events import OutputDelta
 from stepwell.schema.settings import Limits, OnError, Sandbox
@@ -83,7 +83,7 @@ class Interpreter:
             except WorkerExited:  # A worker that died while idle never starts the cell, which goes to a new one.
                 outcome = await attempt()
             lacks_value = (error := outcome.output.error) and error.message == NO_LAST_VALUE and not outcome.commit
-            if lacks_value and (last_value := last_value_for(code, target.steps())):
+            if lacks_value and (last_value := last_value_in(target.steps())):
                 outcome = await attempt(last_value)
             return self._completed(outcome)
 

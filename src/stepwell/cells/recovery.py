@@ -18,6 +18,8 @@ from stepwell.worker.worker import RequestFailed, Worker, apply, difference
 from stepwell_sandbox.wire.constants import CLASS_PREFIX, FILE_PREFIX
 from stepwell_sandbox.wire.protocol import RestoreReply
 
+_UNDERSCORE = re.compile(r"(?<![\w.])_(?!\w)")
+
 
 class Recovery:
     """After `restore`, the worker is at the target but for `repairs`; `notices` and `lost` are for the user."""
@@ -41,7 +43,7 @@ class Recovery:
         self._strayed: dict[str, list[str]] = {}
         """The variables that came out otherwise than the first time, for each such step."""
         self._fatal: set[str] = set()
-        """The steps that cost the worker when they were run again."""
+        """The steps that killed the worker when they were run again."""
 
     async def restore(self) -> None:
         while True:
@@ -76,7 +78,7 @@ class Recovery:
             self.notices.append(f"The value of `_` was no longer in memory, so its cell ran again.{outcome}")
 
     async def _load(self) -> RestoreReply:
-        """A snapshot that ends a new worker counts as one of which nothing loads."""
+        """Load the snapshot. If that kills a new worker, every variable in it counts as failed."""
         used = self._worker.used
         try:
             loaded = await self._worker.restore(self._wanted)
@@ -223,7 +225,7 @@ class Recovery:
             await self._worker.assign(self._target.id or "", Assign({}, gone))
 
     async def _run_again(self, step: Step) -> bool:
-        """Whether it committed, or else failed as it had the first time."""
+        """Run a step again, and tell whether it committed, or else failed as it had the first time."""
         if step.id in self._fatal:
             return False
         worker, action = self._worker, step.action
@@ -264,9 +266,9 @@ class Recovery:
         self.notices.append(f"{_listed([name])} is lost: {why}, and {source}. Make it again if it is needed.")
 
     def _last_value_before(self, step: Step) -> Step | None:
-        if isinstance(step.action, Assign):
+        if isinstance(step.action, Assign) or not _UNDERSCORE.search(step.action.code):
             return None
-        return last_value_for(step.action.code, self._steps_before(step))
+        return last_value_in(self._steps_before(step))
 
     def _steps_before(self, step: Step) -> Sequence[Step]:
         return list(takewhile(lambda other: other is not step, self._steps))
@@ -296,10 +298,8 @@ class _StartOver(Exception):
     """Recovery needs a new worker. Each restart rules out one more cause, so it cannot go on for ever."""
 
 
-def last_value_for(code: str, earlier: Sequence[Step]) -> Step | None:
-    """The step whose value `_` stands for, if `code` may read it."""
-    if not re.search(r"(?<![\w.])_(?!\w)", code):
-        return None
+def last_value_in(earlier: Sequence[Step]) -> Step | None:
+    """The step whose value `_` stands for after these steps."""
     return next((step for step in reversed(earlier) if step.value is not None), None)
 
 

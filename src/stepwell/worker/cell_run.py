@@ -49,7 +49,7 @@ class CellRun:
         self.ran: Output | None = None
         """The value or error with which the cell's code ended."""
         self.abort: CellError | None = None
-        """Why the host ended the cell. Whatever the worker then says, it is not committed."""
+        """Why the host ended the cell, which then does not commit, whatever the worker replies."""
         self.stop: Stop | None = None
         self.failure: BaseException | None = None
         """What the host raised instead of answering a call."""

@@ -35,7 +35,7 @@ _NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 class WorkerExited(Exception):
-    """The worker is gone. `type` and the message are fit for a cell's error."""
+    """The worker has ended. `type` and the message become the error of its cell."""
 
     def __init__(self, type: str, message: str) -> None:
         super().__init__(message)

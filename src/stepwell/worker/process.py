@@ -102,7 +102,7 @@ class Process:
             return 0
 
     def kill(self) -> int:
-        """Its exit status, negative for a signal. Its last output can still be read."""
+        """Kill the worker and return its exit status, negative for a signal. Its last output can still be read."""
         if self._status is None:
             if self._server:
                 self.signal(signal.SIGKILL)
@@ -133,7 +133,7 @@ class Process:
 
 
 class _ForkServer:
-    """One for each host process. It takes the start of Python out of every worker but the first."""
+    """The process that forks the workers of this host, so that Python starts only once."""
 
     _lock = threading.RLock()
     _current: "_ForkServer | None" = None

@@ -36,7 +36,7 @@ class WorkerFolder:
             part.mkdir()
 
     def copy_inputs(self, inputs: Mapping[str, Path]) -> dict[str, Path] | None:
-        """Bring files that a running worker was not granted within its reach; `None` if that will not do."""
+        """Copy files that a running worker was not granted to where it can read them. `None` if one cannot be."""
         for name in self._copied.keys() - inputs.keys():
             del self._copied[name]
             (self.copies / name).unlink()
