@@ -1,6 +1,9 @@
 """Does ordinary Python just work? Runs the HumanEval and DS-1000 solutions as cells.
 
     python benchmarks/compatibility.py DATA_FOLDER
+    python benchmarks/compatibility.py --libraries
+
+With --libraries, it takes typical objects of each installed library through an undo, a resume and a replay instead.
 
 DATA_FOLDER holds humaneval/HumanEval.jsonl.gz and ds1000/ds1000.jsonl.gz. Each problem that passes under
 plain CPython here must pass as cells, and the incremental snapshot of each cell must miss no change that
@@ -26,6 +29,8 @@ import tempfile
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+
+import library_state
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.bench_top import BenchTop
@@ -184,10 +189,16 @@ async def measure(problems, chosen):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path, metavar="DATA_FOLDER")
+    parser.add_argument("data", type=Path, metavar="DATA_FOLDER", nargs="?")
+    parser.add_argument("--libraries", action="store_true", help="print the table of libraries")
+    parser.add_argument("--verbose", action="store_true", help="with --libraries, show what differs")
     parser.add_argument("--only", default="", help="a regular expression for names, such as 'DS-1000/(7|12)$'")
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "stepwell-compatibility.json")
     options = parser.parse_args()
+    if options.libraries:
+        return library_state.table(options.only, options.verbose)
+    if options.data is None:
+        parser.error("give DATA_FOLDER or --libraries")
     problems = [p for p in (*humaneval(options.data), *ds1000(options.data)) if re.search(options.only, p.name)]
     totals = asyncio.run(measure(problems, baseline(problems, options.cache)))
     for suite, counts in totals.items():

@@ -37,6 +37,8 @@ from stepwell import AsyncSession, Limits, ScriptedModel, Session
 
 SAME, TENFOLD = 1, 10
 TIME_SLACK, BYTES_SLACK = 1.5, 1.1
+TWICE = 2 / TIME_SLACK
+"""The growth whose limit is 2x."""
 NOISE_BYTES = 2 * MB
 NOTES = f"""\
 Times are medians. Where the work stays the same, the limit is {TIME_SLACK}x. Where it grows tenfold, the limit is
@@ -92,7 +94,7 @@ class Frame(Case):
 
 class Cells(Case):
     title = "{:,} and {:,} cells"
-    probes: ClassVar = Case.probes | {"rewind over one cell": ("rewind", TENFOLD), "resume": ("resume", TENFOLD)}
+    probes: ClassVar = Case.probes | {"rewind over one cell": ("rewind", TWICE), "resume": ("resume", TWICE)}
     rounds = 11
 
     def build(self) -> None:

@@ -275,13 +275,13 @@ def test_a_damaged_chunk_is_healed_for_good(new_session):
     assert (last.notices, last.get("noise"), len(last.get("same"))) == (notices, noise, 9999)
 
 
-def test_a_table_that_a_failed_cell_left_in_a_connection_survives_a_resume(new_session):
+def test_what_a_failed_cell_did_to_a_generator_survives_a_resume(new_session):
     s = new_session()
-    s.run("import sqlite3\ncon = sqlite3.connect(':memory:')")
-    assert s.run("con.execute('create table t (n)'); 1 / 0").undone
-    s.run("with con: con.execute('insert into t values (1)')")
+    s.run("numbers = (n for n in range(9))")
+    assert s.run("next(numbers); 1 / 0").undone
+    s.run("next(numbers)")
     s.close()
-    assert new_session(resume=s.id).run("con.execute('select n from t').fetchall()").value == "[(1,)]"
+    assert new_session(resume=s.id).run("next(numbers)").value == "2"
 
 
 def test_cycles_are_collected_in_a_new_worker_and_after_a_restore(new_session):

@@ -1,10 +1,12 @@
 """Cost follows what a cell touched. These count bytes and pickles; times are in the benchmarks."""
 
 import tracemalloc
+from importlib.metadata import version
 
 import pytest
 
 from stepwell_sandbox.snapshot import baseline
+from stepwell_sandbox.snapshot.pickling import ValuePickler
 
 MB = 1 << 20
 FRAME = "import numpy as np, pandas as pd; df = pd.DataFrame(np.random.default_rng(0).random((400_000, 8)){})"
@@ -71,9 +73,55 @@ def test_a_long_list_stores_only_the_part_around_an_edit(session):
     whole = session.stored("rows = [{'n': n, 'text': f'{n:060}'} for n in range(40_000)]")
     assert session.stored("rows.append({})") < whole / 5
     assert session.stored("rows[500]['text'] = 'short'") < whole / 5
+    assert session.stored("rows.insert(7, {})") < whole / 5
+    assert session.stored("del rows[9000]") < whole / 5
 
 
-def test_data_is_not_held_twice(session, monkeypatch):
+@pytest.mark.parametrize("dtype", ["'string[pyarrow]'", "object"])
+def test_a_longer_value_in_a_text_column_stores_only_its_surroundings(session, dtype):
+    whole = session.stored(f"import pandas as pd; s = pd.Series([f'{{n:0200}}' for n in range(30_000)], dtype={dtype})")
+    assert session.stored("s[3] = 'x' * 300") < whole / 5
+    session.restart()
+    assert session.check("len(s[3]), s[29_999][-5:], len(s)") == (300, "29999", 30_000)
+    assert session.run("s.head()").delta == {}
+
+
+@pytest.mark.parametrize(
+    ("code", "most"),
+    [
+        ("len(rows), rows[7]['n'], first['n']", 0),
+        ("s.shape, len(rows)", 0),
+        ("total = 0\nfor row in rows:\n if row['n'] % 2: total += row['n']", 0),
+        ("seen = {}\nfor row in rows: seen[row['n'] % 3] = 1\ndel row", 0),
+        ("import random; rows.extend({'n': random.random()} for _ in range(9))", 1),
+        ("rows += [{'n': 1}]", 1),
+    ],
+)
+def test_a_cell_that_reads_or_appends_pickles_no_other_segment(session, monkeypatch, code, most):
+    session.run(
+        "import pandas as pd; s = pd.Series(map(str, range(9000)), dtype=object)",
+        "rows = [{'n': n, 'text': f'{n:060}'} for n in range(9000)]; first = rows[0]",
+    )
+    written, as_part = [], ValuePickler.as_part
+    monkeypatch.setattr(ValuePickler, "as_part", lambda *arguments: written.append(1) or as_part(*arguments))
+    changed = session.run(code).changed
+    assert len(written) == most and ("rows" in changed) == bool(most)
+
+
+def test_saving_records_takes_little_memory_beside_them(session):
+    session.names["make"] = lambda: [{"n": n + 1000, "name": f"n{n}"} for n in range(60_000)]
+    session.host.put = lambda pieces: ["key"] * len(pieces)
+    session.execute("rows = make(); del make")
+    tracemalloc.start()
+    try:
+        session.tracker.commit()
+        assert tracemalloc.get_traced_memory()[1] < 60_000 * 270 / 3
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.skipif(version("pandas").startswith("2."), reason="pandas 2 copies the frame itself")
+def test_data_is_not_held_twice(session):
     session.run(FRAME.format(""))
     tracemalloc.start()
     try:

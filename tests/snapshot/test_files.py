@@ -114,37 +114,14 @@ def test_a_write_through_a_memory_map_is_saved(session):
     assert session.run("m[1] = 2").delta["file:m"]["inline"] == b"\1\2\0"
 
 
-@pytest.mark.parametrize("ending", ["", "; con.commit()"])
-def test_a_failed_write_to_sqlite_is_taken_back(session, ending):
-    session.run("import sqlite3; con = sqlite3.connect('db'); con.executescript('create table t(n)'); None")
-    session.fail(f"con.execute('insert into t values (1)'){ending}")
-    session.run("con.execute('insert into t values (2)'); con.commit()")
-    assert session.check("con.execute('select n from t').fetchall()") == [(2,)]
-
-
-@pytest.mark.parametrize(
-    "connect",
-    [
-        "import duckdb; con = duckdb.connect('db')",
-        "import sqlite3; con = sqlite3.connect('db'); con.execute('pragma journal_mode=wal')",
-    ],
-)
-def test_an_open_database_with_a_log_is_not_changed_under_its_connection(session, connect):
-    session.run(connect, "con.execute('create table t(n int)'); con.commit()")
-    undone = session.fail("con.execute('insert into t values (1)'); con.commit()")
-    assert "The database db is open, so what the failed cell wrote to it stays." in undone.notices
-    session.run("con.close(); del con")
-    session.restart()
-    session.run(connect)
-    assert session.check("con.execute('select n from t').fetchall()") == [(1,)]
-
-
-@pytest.mark.skipif(os.sysconf("SC_OPEN_MAX") < 1024, reason="too few files may be open")
-def test_a_database_is_known_to_be_open_among_hundreds_of_open_files(session):
+@pytest.mark.parametrize("connect", ["duckdb.connect('db')", "sqlite3.connect('db', isolation_level=None)"])
+def test_a_database_is_not_changed_under_a_connection_that_cannot_be_reopened(session, connect):
     with ExitStack() as stack:
-        for _ in range(300):
+        for _ in range(min(300, os.sysconf("SC_OPEN_MAX") // 2)):
             stack.enter_context(open(os.devnull))
-        session.run("import duckdb; con = duckdb.connect('db')", "con.execute('create table t(n int)')")
+        session.run(f"import duckdb, sqlite3; con = {connect}; holder = (con for _ in [con])")
+    log = "con.execute('pragma journal_mode=wal');" * ("sqlite" in connect)
+    session.run(f"{log}con.execute('create table t(n int)')")
     undone = session.fail("con.execute('insert into t values (1)')")
     assert "The database db is open, so what the failed cell wrote to it stays." in undone.notices
-    session.run("con.close(); del con")
+    session.run("con.close(); del con, holder")

@@ -70,28 +70,3 @@ async def test_equal_duckdb_files_are_no_difference():
         first = top.target.manifest
         await top.ok("import os; os.remove('db')", cell)
         assert await top.interpreter.differing(top.target, {"file:db": first["file:db"]}) == []
-
-
-async def test_tables_of_duckdbs_default_connection_are_never_lost_in_silence():
-    async with BenchTop(checking=True) as top:
-
-        async def told(code):
-            return " ".join((await top.run(code)).notices)
-
-        assert await told("import duckdb; duckdb.sql('select 1').fetchall()") == ""
-        empty = top.target
-        assert "`t` will be gone" in await told("duckdb.sql('create table t as select 1')")
-        assert await told("duckdb.sql('from t').fetchall()") == ""
-        assert "`t`, `u` has not been undone" in await told("duckdb.sql('create table u (n int)'); 1/0")
-        assert "`v` will be gone" in await told("from duckdb import sql as q; q('create view v as from t')")
-        assert "`w` will be gone" in await told("q('create view w as from t')")
-        full, top.target = top.target, empty
-        assert "`w` stays as it is" in await told("1")
-        top.target = full
-        assert "`t`, `u`, `v`, `w` was not restored" in (await top.restart()).notices[0]
-        await top.ok("1")
-        assert (await top.restart()).notices == ()
-
-        for rows in (1, 100_000):
-            await top.ok(f"duckdb.execute('from range({rows})');")
-            assert await top.ok("len(duckdb.fetchall())") == str(rows), "looking spoilt a waiting result"

@@ -7,9 +7,8 @@ import pytest
     "code",
     [
         "x = (i for i in data)",
-        "import threading; x = [threading.Lock(), data]",
-        "import sqlite3; x = sqlite3.connect(':memory:')",
-        "import duckdb; x = duckdb.connect()",
+        "import threading; x = [threading.Lock(), data]; x[0].acquire()",
+        "import duckdb; x = duckdb.connect(); x.begin()",
         "class Bad:\n def __reduce__(self): raise ValueError('no')\nx = Bad(); x.data = data",
     ],
 )
@@ -46,13 +45,6 @@ def test_the_host_can_remove_a_lost_value(session):
 def test_a_replacement_does_not_inherit_steps_but_a_derived_value_does(session):
     session.run("g = (i for i in 'ab')", "g = (i for i in 'cd')", "h = (i for i in g); del g")
     assert session.restart(clean=False).missing == {"h": ["s2", "s3"]}
-
-
-def test_a_connection_remembers_what_its_cursor_did(session):
-    session.run(
-        "import duckdb; con = duckdb.connect()", "cur = con.cursor()", "cur.sql('create table t(n int)')", "del cur"
-    )
-    assert session.restart(clean=False).missing == {"con": ["s1", "s2", "s3"]}
 
 
 def test_a_long_history_is_kept_whole_and_written_in_small_entries(session):

@@ -1,13 +1,12 @@
-"""Random programs that alias and mutate agree with plain CPython running only the committed cells."""
+"""Random programs that alias and mutate plain and library objects agree with CPython running the committed cells."""
 
 import tempfile
 from pathlib import Path
 
-import numpy as np
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.snapshots import InProcessSession
+from support.snapshots import QUICK_AND_SEEDED, InProcessSession, shape
 
 PRELUDE = """
 import numpy as np
@@ -15,6 +14,14 @@ class Box:
     shared = []
     def put(self, item): self.item = item
 a, b, c, d = [], [], [[]], [0]
+import collections, functools, sqlite3, pandas as pd
+class Last(collections.OrderedDict):
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value)
+        if len(self) > 2: self.popitem(last=False)
+last, ids, df = Last(), set(range(0, 64, 8)), pd.DataFrame({'n': [0, 1, 2]})
+size = functools.lru_cache(2)(lambda n: len(a) + n)
+con = sqlite3.connect(':memory:'); con.execute('create table t (n)')
 box, array, view, call = Box(), np.zeros(4), np.zeros(2), lambda: None
 """
 STATEMENTS = [
@@ -27,6 +34,9 @@ STATEMENTS = [
     *("call = (lambda to: lambda: to.append(N))(X)", "def call():\n global X; X = Y", "call()"),
     *("view = array[N:]", "view[0] += 1", "array += 1", "array = array.copy()", "X.append(view)"),
     "globals()['X'].append(N)",
+    *("last[N] = X", "last.note = X", "ids ^= {N, 8 * N, 72}", "ids.add(ids.pop() + 64)", "X.append(size(N))"),
+    *("df.loc[N, 'n'] += 1", "vars(df)['note'] = X", "df = df.copy()", "X.append(last)"),
+    *("con.execute('insert into t values (N)')", "con.commit()", "con.rollback()"),
 ]
 NAMES = ("a", "b", "c", "d", "box", "Box", "array", "view", "call")
 names = st.sampled_from("abcd")
@@ -41,33 +51,14 @@ actions = st.tuples(
 )
 
 
-def shape(value, seen):
-    """The graph of objects, with each object numbered, so that aliases count."""
-    if value is None or type(value) in (int, str):
-        return value
-    if type(value) is tuple:
-        return [shape(item, seen) for item in value]
-    if id(value) in seen:
-        return ("again", seen[id(value)][0])
-    seen[id(value)] = len(seen), value
-    if isinstance(value, np.ndarray):
-        arrays = [other for _, other in seen.values() if isinstance(other, np.ndarray)]
-        return value.tolist(), [np.shares_memory(value, other) for other in arrays]
-    if isinstance(value, list | dict):
-        return [shape(item, seen) for item in (value.items() if isinstance(value, dict) else value)]
-    if isinstance(value, type):
-        return shape(value.shared, seen), value.put.__code__.co_code
-    if hasattr(value, "__code__"):
-        cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
-        return value.__code__.co_names, shape(value.__defaults__, seen), shape(cells, seen)
-    return shape(value.__self__ if callable(value) else (type(value), vars(value)), seen)
-
-
 def state(scope):
-    return shape(tuple(scope[name] for name in NAMES), {})
+    last, df, con = scope["last"], scope["df"], scope["con"]
+    notes = tuple(vars(holder).get("note") for holder in (last, df))
+    contents = list(scope["ids"]), df.n.tolist(), con.in_transaction, con.execute("select n from t").fetchall()
+    return shape((*(scope[name] for name in NAMES), last, notes), {}), contents, scope["size"].cache_info().currsize
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(QUICK_AND_SEEDED, max_examples=20)
 @given(st.lists(actions, min_size=6, max_size=16))
 def test_a_session_agrees_with_plain_python(program):
     with tempfile.TemporaryDirectory() as folder, InProcessSession(Path(folder)) as session:

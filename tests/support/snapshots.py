@@ -9,11 +9,20 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
+from hypothesis import HealthCheck, Phase, settings
+
 from stepwell_sandbox.snapshot import ChunkMissing, Refused, Tracker
+
+# Shrinking a program of sessions takes minutes.
+QUICK_AND_SEEDED = settings(
+    derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck), phases=[Phase.generate]
+)
 
 
 class Host:
-    def __init__(self):
+    def __init__(self, folder):
+        self.folder = folder
         self.chunks = {}
         self.sent = self.read = 0
 
@@ -24,6 +33,12 @@ class Host:
             self.chunks[key] = bytes(piece)
             self.sent += len(piece)
         return keys
+
+    def link(self, keys):
+        for key in self.chunks.keys() & keys:
+            if not (self.folder / key).exists():
+                (self.folder / key).write_bytes(self.chunks[key])
+        return str(self.folder)
 
     def read_into(self, keys, target):
         at = 0
@@ -40,7 +55,7 @@ class InProcessSession:
     """Use it as a context manager: it takes over `__main__` and the working folder."""
 
     def __init__(self, folder: Path, **options):
-        self.host = Host()
+        self.host = Host(folder)
         self.manifest = {}
         self.steps = self.workers = 0
         self._folder = folder
@@ -66,8 +81,9 @@ class InProcessSession:
         self.names = vars(module)
         self.names["__builtins__"] = dict(vars(builtins))
         self.tracker = Tracker(module, self.workspace, self.host, **self._options)
+        self.names["__builtins__"]["__import__"] = self.tracker.import_module
 
-    def _execute(self, code):
+    def execute(self, code):
         os.environ["PYTEST_CURRENT_TEST"] = self._test  # pytest changes it, and that is no cell's doing
         self.steps += 1
         filename = f"<cell s{self.steps}>"
@@ -80,7 +96,7 @@ class InProcessSession:
     def run(self, *cells):
         """Commit each cell, and return what the last one committed."""
         for code in cells:
-            self._execute(code)
+            self.execute(code)
             try:
                 committed = self.record(self.tracker.commit())
             except Refused:
@@ -99,12 +115,12 @@ class InProcessSession:
         return committed
 
     def fail(self, code):
-        self._execute(code)
+        self.execute(code)
         return self.tracker.undo()
 
     def check(self, expression):
         """Evaluate in a cell that is then undone."""
-        self._execute(f"_result = ({expression})")
+        self.execute(f"_result = ({expression})")
         value = self.names["_result"]
         self.tracker.undo()
         return value
@@ -130,3 +146,25 @@ class InProcessSession:
         before = self.host.sent
         delta = self.run(code).delta
         return self.host.sent - before + sum(len(entry["inline"]) for entry in delta.values() if entry)
+
+
+def shape(value, seen):
+    """The graph of objects, with each object numbered, so that aliases count."""
+    if value is None or type(value) in (int, str):
+        return value
+    if type(value) is tuple:
+        return [shape(item, seen) for item in value]
+    if id(value) in seen:
+        return ("again", seen[id(value)][0])
+    seen[id(value)] = len(seen), value
+    if isinstance(value, np.ndarray):
+        arrays = [other for _, other in seen.values() if isinstance(other, np.ndarray)]
+        return value.tolist(), [np.shares_memory(value, other) for other in arrays]
+    if isinstance(value, list | dict):
+        return [shape(item, seen) for item in (value.items() if isinstance(value, dict) else value)]
+    if isinstance(value, type):
+        return shape(value.shared, seen), value.put.__code__.co_code
+    if hasattr(value, "__code__"):
+        cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
+        return value.__code__.co_names, shape(value.__defaults__, seen), shape(cells, seen)
+    return shape(value.__self__ if callable(value) else (type(value), vars(value)), seen)

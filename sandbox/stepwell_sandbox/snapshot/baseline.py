@@ -1,5 +1,6 @@
 """The namespace as it was at the last commit: its groups of variables, and their entries."""
 
+import builtins
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -84,8 +85,12 @@ class Baseline:
         """The steps that made or used each unpicklable value, whether or not the value is in memory."""
         self.undone: dict[str, list[str]] = {}
         """The failed steps that used each unpicklable value. The next commit adds them to `live`."""
+        self.rebuilt: set[str] = set()
+        """The names that a snapshot lists as unpicklable, though this version could save their rebuilt values."""
         self.broken: dict[str, str] = {}
         """The names whose entry did not load, with its key."""
+        self.state: dict[str, Entry] = {}
+        """The entries of modules, patches and DuckDB's default connection, which may need classes too."""
         self.exposed: set[Group] = set()
         self.sharing: set[Group] = set()
         """The groups that may use the same memory as another."""
@@ -95,6 +100,10 @@ class Baseline:
         self._unowned_stale = False
         self.lost_definitions = False
         """Whether a group that held a class or a function has gone since unused ones were last dropped."""
+
+    def built_in(self) -> dict[str, Any]:
+        shared = self.scope.get("__builtins__", builtins)
+        return shared if isinstance(shared, dict) else vars(shared)
 
     def is_bound(self, name: str) -> bool:
         return name in (self.context.registry.by_key if is_class_key(name) else self.scope)
@@ -115,7 +124,7 @@ class Baseline:
 
     def dump(self, names: Sequence[str], traits: Traits, sender: ChunkSender | None = None) -> Pickled:
         values = {name: self.value(name) for name in names}
-        return dump(self.context, values, sender, views=traits.views, namespaces=traits.namespaces)
+        return dump(self.context, values, sender, traits)
 
     def digest(self, names: Sequence[str], traits: Traits) -> str | None:
         try:
@@ -126,11 +135,11 @@ class Baseline:
     def member_digests(self, saved: SavedEntry, traits: Traits, needed: frozenset[str]) -> dict[str, str]:
         """Hash each variable by itself, or only the `needed` ones if that would cost too much."""
         names = saved.names
-        if len(names) == 1 and not traits.views:
+        if len(names) == 1 and not traits.views and not any(traits.shared.values()):
             return {names[0]: saved.digest} if saved.digest else {}
         count = len({id(self.value(name)) for name in names})
         cheap = count <= 4 or count * saved.entry["size"] <= _MEMBER_BUDGET_BYTES
-        alone = Traits(namespaces=traits.namespaces)
+        alone = traits.alone()
         by_value: dict[tuple[int, bool], str | None] = {}
         digests = {}
         for name in names if cheap else needed.intersection(names):
@@ -218,7 +227,7 @@ class Baseline:
         return iter(dict.fromkeys(self.groups.values()))
 
     def find_unowned(self, *, anew: bool) -> None:
-        """CallOnLoad this between steps, when nothing of ours refers to a cell's classes or code."""
+        """Update `unowned`. Call it between steps, when the worker holds no reference to a cell's code."""
         if not (anew or self._unowned_stale):
             return
         unowned = self.context.codes.unowned(self._holds)

@@ -2,12 +2,13 @@
 
 import io
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, islice
 
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
-from stepwell_sandbox.snapshot.contract import CHUNK_BYTES, FORMAT, INLINE_BYTES, ChunkIO, Entry, Piece
+from stepwell_sandbox.snapshot.contract import FORMAT, ChunkIO, Entry, Piece
+from stepwell_sandbox.wire.constants import CHUNK_BYTES, INLINE_BYTES
 
 _BATCH_BYTES = 8 * CHUNK_BYTES
 _HASHED_TOGETHER = 24
@@ -15,6 +16,8 @@ _SHORTEST_CUT = 96 << 10
 _PROTO, _FRAME = 0x80, 0x95
 _BATCH_END = b"e("  # APPENDS, MARK: pickle writes it after every thousandth item of a list
 _DICT_BATCH_END = b"u("
+Pieces = list[tuple[str, int]]
+"""The checksum and the size of each chunk of a part."""
 
 
 class HostFailed(BaseException):
@@ -42,6 +45,9 @@ class ChunkSender:
             if self._waiting_bytes >= _BATCH_BYTES:
                 self._send()
 
+    def has(self, checksum: str) -> bool:
+        return checksum in self._keys or checksum in self._waiting
+
     def keys(self, checksums: list[str]) -> list[str]:
         self._send()
         return [self._keys[checksum] for checksum in checksums]
@@ -60,7 +66,7 @@ class EntryWriter:
 
     def __init__(self, sender: ChunkSender | None) -> None:
         self._sender = sender
-        self._parts: list[list[tuple[str, int]]] = []
+        self._parts: list[Pieces] = []
         self.inline = b""
 
     def start(self) -> int:
@@ -76,9 +82,28 @@ class EntryWriter:
     def add(self, pieces: Iterable[Piece]) -> int:
         part, rest = self.start(), iter(pieces)
         while batch := list(islice(rest, _HASHED_TOGETHER)):
-            for piece, checksum in zip(batch, _checksums(batch), strict=True):
+            for piece, checksum in zip(batch, checksums_of(batch), strict=True):
                 self.extend(part, piece, checksum)
         return part
+
+    def add_bytes(self, data: Piece) -> int:
+        return self.add(slices(memoryview(data)))
+
+    def knows(self, pieces: Pieces) -> bool:
+        """Whether a part can be made of these chunks without their bytes."""
+        return self._sender is None or all(self._sender.has(checksum) for checksum, _ in pieces)
+
+    def add_known(self, pieces: Pieces) -> int | None:
+        if not self.knows(pieces):
+            return None
+        self._parts.append(pieces)
+        return len(self._parts) - 1
+
+    def pieces(self, part: int) -> Pieces:
+        return self._parts[part]
+
+    def size(self) -> int:
+        return len(self.inline) + sum(size for part in self._parts for _, size in part)
 
     def _sums(self) -> list[str]:
         return [checksum for part in self._parts for checksum, _ in part]
@@ -92,14 +117,14 @@ class EntryWriter:
         if sums:
             meta |= {"parts": sizes, "sums": sums}
         return {
-            "size": len(self.inline) + sum(map(sum, sizes)),
+            "size": self.size(),
             "inline": self.inline,
             "chunks": [] if self._sender is None else self._sender.keys(sums),
             "meta": {"format": FORMAT, **meta},
         }
 
 
-def _checksums(pieces: list[Piece]) -> list[str]:
+def checksums_of(pieces: Sequence[Piece]) -> list[str]:
     """One core cannot read memory as fast as it can hash, so a second takes half of a large batch."""
     half = len(pieces) // 2
     later: list[str] = []
@@ -133,7 +158,7 @@ def bytes_entry(data: bytes, host: ChunkIO, **meta: object) -> Entry:
     if len(data) <= INLINE_BYTES:
         return inline_entry(data, **meta)
     writer = EntryWriter(ChunkSender(host))
-    writer.add(slices(memoryview(data)))
+    writer.add_bytes(data)
     return writer.entry(**meta)
 
 
@@ -155,6 +180,11 @@ class PickleSink:
         self._searched = _SHORTEST_CUT
         self._first = True
         self._payload_follows = False
+
+    def start_pickle(self, opcodes: bytes = b"") -> None:
+        """Expect a pickle to begin, and put `opcodes` before it."""
+        self._pending += opcodes
+        self._first, self._payload_follows = True, False
 
     def write(self, data: Piece) -> None:
         view = memoryview(data).cast("B")
@@ -220,14 +250,21 @@ class EntryReader:
         self._host = host
         self._keys: list[str] = list(entry["chunks"])
         self._sizes: list[list[int]] = entry["meta"].get("parts", [])
+        self._sums: list[str] = entry["meta"].get("sums", [])
         self._starts = [0, *accumulate(map(len, self._sizes))]
 
-    def _part_keys(self, part: int) -> list[str]:
+    def sizes(self, part: int) -> list[int]:
+        return self._sizes[part]
+
+    def part_keys(self, part: int) -> list[str]:
         return self._keys[self._starts[part] : self._starts[part + 1]]
+
+    def checksums(self, part: int) -> list[str]:
+        return self._sums[self._starts[part] : self._starts[part + 1]]
 
     def read_into(self, part: int, target: memoryview) -> None:
         if len(target):
-            self._host.read_into(self._part_keys(part), target)
+            self._host.read_into(self.part_keys(part), target)
 
     def read(self, part: int) -> bytearray:
         data = bytearray(sum(self._sizes[part]))
@@ -238,7 +275,7 @@ class EntryReader:
         return io.BufferedReader(_ChunkStream(self._pieces(part)), 1 << 18)
 
     def _pieces(self, part: int) -> Iterator[bytearray]:
-        keys, sizes = self._part_keys(part), self._sizes[part]
+        keys, sizes = self.part_keys(part), self._sizes[part]
         for at in range(0, len(keys), 8):
             data = bytearray(sum(sizes[at : at + 8]))
             self._host.read_into(keys[at : at + 8], memoryview(data))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-PREFIX = "class:"
+from stepwell_sandbox.wire.constants import CLASS_PREFIX
 
 
 class ClassRegistry:
@@ -14,7 +14,7 @@ class ClassRegistry:
     def key(self, cls: type) -> str:
         if id(cls) not in self._keys:
             ordinal = 0
-            while (key := f"{PREFIX}{self.step}:{cls.__name__}:{ordinal}") in self.by_key:
+            while (key := f"{CLASS_PREFIX}{self.step}:{cls.__name__}:{ordinal}") in self.by_key:
                 ordinal += 1
             self.add(key, cls)
         return self._keys[id(cls)]
@@ -30,8 +30,13 @@ class ClassRegistry:
 
 
 def is_class_key(name: str) -> bool:
-    return name.startswith(PREFIX)
+    return name.startswith(CLASS_PREFIX)
 
 
 def class_name(key: str) -> str:
     return key.rsplit(":", 2)[1]
+
+
+def listed(names: Iterable[str]) -> str:
+    """Name variables and classes in a notice."""
+    return ", ".join(f"`{class_name(name) if is_class_key(name) else name}`" for name in names)

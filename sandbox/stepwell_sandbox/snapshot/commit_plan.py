@@ -1,11 +1,11 @@
 """Works out the delta of a step. The baseline changes only when the whole plan has been made."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from stepwell_sandbox.snapshot.baseline import Baseline, SavedEntry, live_entries, variables
 from stepwell_sandbox.snapshot.chunks import ChunkSender
-from stepwell_sandbox.snapshot.class_registry import class_name, is_class_key
+from stepwell_sandbox.snapshot.class_registry import class_name, is_class_key, listed
 from stepwell_sandbox.snapshot.contract import Committed, Entry, Refused, reason
 from stepwell_sandbox.snapshot.entries import Pickled, load
 from stepwell_sandbox.snapshot.equality import EqualityCheck
@@ -13,6 +13,7 @@ from stepwell_sandbox.snapshot.object_graph import find_clusters
 from stepwell_sandbox.snapshot.reducers import handles
 from stepwell_sandbox.snapshot.touched import Touched
 from stepwell_sandbox.snapshot.traits import Cluster, Traits
+from stepwell_sandbox.snapshot.trial_load import DoesNotLoad, try_loading
 
 
 @dataclass
@@ -23,8 +24,10 @@ class _ClusterResult:
 
 
 class CommitPlan:
-    def __init__(self, baseline: Baseline, touched: Touched, given: Mapping[str, Entry | None]) -> None:
-        """`given` has the entries of variables that the host has just assigned; `None` if it removed one."""
+    def __init__(
+        self, baseline: Baseline, touched: Touched, given: Mapping[str, Entry | None], classes: Iterable[str]
+    ) -> None:
+        """`given` has the entries that the host has just assigned or removed. `classes` are saved in any case."""
         self._baseline, self._touched = baseline, touched
         self._given = {name: entry for name, entry in given.items() if entry is not None}
         self._absent = given.keys() - baseline.scope.keys()
@@ -32,16 +35,25 @@ class CommitPlan:
         self._rebound, self.result.removed = touched.rebound()
         self._moved = {*self._rebound, *self.result.removed}
         self._refuse_rebinding()
-        self._groups = touched.suspects(self._moved)
-        self._old = [name for group in self._groups for name in group.names]
+        clusters = self._find_clusters()
+        # An object with a holder that the walk did not meet may be inside a group that the step only read.
+        if touched.unchanged.groups and any(cluster.traits.exposed for cluster in clusters):
+            touched.unchanged.groups.clear()
+            del clusters
+            clusters = self._find_clusters()
         self._sender = ChunkSender(baseline.context.host, [saved.entry for saved in baseline.saved_in(self._old)])
-        names = [name for name in dict.fromkeys(self._rebound + self._old) if baseline.is_bound(name)]
-        names = [name for name in names if name not in self._given]
-        clusters = find_clusters(baseline.context, names, baseline.held, known=baseline.groups.__contains__)
         self._outcomes = [self._save(cluster) for cluster in clusters]
-        self._save_hidden_classes()
+        self._save_hidden_classes(classes)
         self._steps = self._live_steps()
         self._find_changed()
+
+    def _find_clusters(self) -> list[Cluster]:
+        baseline, scans = self._baseline, self._touched.unchanged.scans()
+        self._groups = self._touched.suspects(self._moved)
+        self._old = [name for group in self._groups for name in group.names]
+        names = [name for name in dict.fromkeys(self._rebound + self._old) if baseline.is_bound(name)]
+        names = [name for name in names if name not in self._given]
+        return find_clusters(baseline.context, names, baseline.held, known=baseline.groups.__contains__, scans=scans)
 
     def _refuse_rebinding(self) -> None:
         for name in sorted(self._touched.readonly & self._moved):
@@ -80,12 +92,23 @@ class CommitPlan:
                 outcome.saved = old
                 return True
             pickled = baseline.dump(names, traits, self._sender if keep else None)
+            if old and old.names == names and old.matches(pickled.writer.digest()):
+                outcome.saved = old if keep else outcome.saved
+                return True
+            unequal = try_loading(baseline.context, {name: baseline.value(name) for name in names}, traits, pickled)
         except Exception as error:
-            outcome.unpicklable |= dict.fromkeys(names, reason(error))
+            why = f"it would not load again: {error}" if isinstance(error, DoesNotLoad) else reason(error)
+            outcome.unpicklable |= dict.fromkeys(names, why)
             return False
+        for name in unequal:
+            self.result.notices.append(
+                f"`{name}` is not equal to its saved copy, so check it after an undo or a restart."
+            )
         if keep:
-            unchanged = old and old.names == names and old.matches(pickled.writer.digest())
-            outcome.saved = old if unchanged else self._new_saved(names, pickled, traits)
+            outcome.saved = self._new_saved(names, pickled, traits)
+            if pickled.needs.losses and (bound := [name for name in names if name in self._moved]):
+                losses = "; ".join(sorted(pickled.needs.losses)[:3])
+                self.result.notices.append(f"{listed(bound)} is saved only in part: {losses}.")
         return True
 
     def _unchanged(self, old: SavedEntry, traits: Traits) -> bool:
@@ -96,18 +119,23 @@ class CommitPlan:
         saved.members = self._baseline.member_digests(saved, traits, self._touched.readonly)
         return saved
 
-    def _save_hidden_classes(self) -> None:
+    def _save_hidden_classes(self, others: Iterable[str]) -> None:
         """Pickling can come across a class that the graph walk could not see, as in an annotation."""
         baseline = self._baseline
         done = {name for outcome in self._outcomes for name in outcome.cluster.names}
-        for outcome in self._outcomes:
-            needed = outcome.saved.entry["meta"].get("classes", ()) if outcome.saved else ()
-            outcome.cluster.traits.uses.names.update(needed)
-            if hidden := [key for key in needed if key not in done and key not in baseline.groups]:
+
+        def save(keys: Iterable[str]) -> None:
+            if hidden := [key for key in keys if key not in done and key not in baseline.groups]:
                 known = done | baseline.groups.keys()
                 found = find_clusters(baseline.context, hidden, baseline.held, known=known.__contains__)
                 done.update(name for cluster in found for name in cluster.names)
                 self._outcomes += map(self._save, found)
+
+        save(others)
+        for outcome in self._outcomes:
+            needed = outcome.saved.entry["meta"].get("classes", ()) if outcome.saved else ()
+            outcome.cluster.traits.uses.names.update(needed)
+            save(needed)
 
     def _live_steps(self) -> dict[str, list[str]]:
         """Update the history of each unpicklable value that this step, or a failed one before it, used."""

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 FORMAT = 1
-CHUNK_BYTES = 1 << 20
-INLINE_BYTES = 4096
 MODULE_ATTRIBUTES = frozenset(
     {"__name__", "__doc__", "__package__", "__loader__", "__spec__", "__builtins__", "__annotations__"}
     | {"__warningregistry__", "__annotate__", "__conditional_annotations__"}

@@ -38,7 +38,8 @@ class Definitions:
             return
         groups = list(baseline.all_groups())
         # A class that only a library holds can still be used, and still change.
-        kept = [g for g in groups if variables(g.names) or not baseline.unowned.names.isdisjoint(g.names)]
+        used = baseline.unowned.names.union(*(entry["meta"].get("classes", ()) for entry in baseline.state.values()))
+        kept = [g for g in groups if variables(g.names) or not used.isdisjoint(g.names)]
         reached = set(kept)
         for group in kept:
             keys = [name for name in group.traits.uses.names if is_class_key(name)] if group.traits else []
@@ -57,7 +58,7 @@ class Definitions:
                 baseline.context.registry.drop(group.names)
 
     def _drop_sources(self, delta: Delta) -> None:
-        entries = (saved.entry for saved in self._baseline.saved.values())
+        entries = [*(saved.entry for saved in self._baseline.saved.values()), *self._baseline.state.values()]
         unused = self._sources.difference(*(entry["meta"].get("sources", ()) for entry in entries))
         self._sources -= unused
         delta |= dict.fromkeys(SOURCE + name for name in sorted(unused))

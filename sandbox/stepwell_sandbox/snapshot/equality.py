@@ -1,31 +1,50 @@
 """Whether two values are equal, whatever their pickles look like."""
 
 import functools
+import math
+import sys
 from collections.abc import Callable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from stepwell_sandbox.snapshot.type_checks import ATOMS, is_local_class, mro_names
+from stepwell_sandbox.snapshot.incidental import is_incidental, without_durations
+from stepwell_sandbox.snapshot.type_checks import ATOMS, is_local_class, mro_names, package
 
 Pairs = list[tuple[Any, Any]] | None
 """The parts that must be equal in turn, or `None` if the values already differ."""
 _LARGEST_SET_TO_MATCH = 200
+_MOST_IN_A_SET_ITEM = 200
+_DRAWN = {
+    "matplotlib.Line2D": ("get_xydata", "get_color", "get_linestyle", "get_marker"),
+    "matplotlib.Text": ("get_text",),
+    "matplotlib.Rectangle": ("get_xy", "get_width", "get_height", "get_facecolor"),
+    "matplotlib.Polygon": ("get_xy", "get_facecolor"),
+    "matplotlib.Wedge": ("get_path", "get_facecolor"),
+    "matplotlib.Collection": ("get_offsets", "get_paths", "get_array"),
+    "matplotlib._ImageBase": ("get_array",),
+    "matplotlib.Axes": ("get_xlim", "get_ylim"),
+}
 
 
 class EqualityCheck:
-    """NaN equals NaN, objects are compared by state, functions by code, and classes from cells by name."""
+    """NaN equals NaN, objects are compared by state, functions by code, and classes from cells by name.
 
-    def __init__(self, *, ordered: bool = False) -> None:
-        self._ordered = ordered
+    Unless `ordered`, what a library's object holds of times, durations and random ids is not compared.
+    """
+
+    def __init__(self, *, ordered: bool = False, most: float = math.inf) -> None:
+        """After `most` containers and objects, the rest is not compared."""
+        self._ordered, self._most = ordered, most
         self._seen: dict[tuple[int, int], tuple[Any, Any]] = {}
         self.certain = True
         """False once some part could not be compared. Such a part counts as equal."""
 
     def equal(self, one: object, other: object) -> bool:
-        pending = [(one, other)]
+        pending = [(one, other, False)]
         while pending:
-            a, b = pair = pending.pop()
-            if a is b or (id(a), id(b)) in self._seen:
+            a, b, in_library = pending.pop()
+            pair: tuple[Any, Any] = a, b
+            if a is b or (id(a), id(b)) in self._seen or (in_library and is_incidental(a, b)):
                 continue
             if not _same_class(type(a), type(b)):
                 return False
@@ -33,15 +52,24 @@ class EqualityCheck:
                 if a != b and (a == a or b == b):
                     return False
                 continue
+            if len(self._seen) > self._most:
+                self.certain = False
+                break
             self._seen[id(a), id(b)] = pair
             try:
-                parts = _rule(type(a))(self, a, b)
+                rule = _rule(type(a))
+                parts = rule(self, *map(without_durations, pair) if in_library and type(a) is dict else pair)
             except Exception:
                 self.certain = False
                 continue
             if parts is None:
                 return False
-            pending += parts
+            if rule is EqualityCheck._objects:
+                from_library = package(type(a)) not in sys.stdlib_module_names
+                in_library = (in_library or from_library) and not (self._ordered or is_local_class(type(a)))
+            elif type(a) not in _EXACT:
+                in_library = False
+            pending += [(left, right, in_library) for left, right in parts]
         return True
 
     def _sequences(self, a: Any, b: Any) -> Pairs:
@@ -56,12 +84,13 @@ class EqualityCheck:
         left, right = list(a - b), list(b - a)
         if len(left) != len(right):
             return None
-        if len(left) > _LARGEST_SET_TO_MATCH:
+        # An item may refer back to sets, and matching those in turn would take exponential time.
+        if left and (len(left) > _LARGEST_SET_TO_MATCH or self._most == _MOST_IN_A_SET_ITEM):
             if all(type(item) in ATOMS for item in left):
                 return None
             raise TypeError("too many to match one by one")
         for item in left:
-            at = next((at for at, other in enumerate(right) if EqualityCheck().equal(item, other)), None)
+            at = next((at for at, other in enumerate(right) if _same_item(item, other)), None)
             if at is None:
                 return None
             del right[at]
@@ -129,6 +158,20 @@ class EqualityCheck:
     def _scalars(self, a: Any, b: Any) -> Pairs:
         return [] if a == b or (a != a and b != b) else None
 
+    def _images(self, a: Any, b: Any) -> Pairs:
+        return [*_fields(a, b, "mode", "size"), (a.getpalette(), b.getpalette()), (a.tobytes(), b.tobytes())]
+
+    def _artists(self, a: Any, b: Any) -> Pairs:
+        """Compare what is drawn. The layout, the ticks and the caches depend on whether a figure has been shown."""
+        self.certain = False
+        names = mro_names(type(a))
+        if "matplotlib.Axis" in names:
+            return [(a.get_label_text(), b.get_label_text()), (a.get_scale(), b.get_scale())]
+        if "matplotlib.Legend" in names:
+            return [(a.get_texts(), b.get_texts())]
+        getters = [getter for name, some in _DRAWN.items() if name in names for getter in some]
+        return [(getattr(a, getter)(), getattr(b, getter)()) for getter in (*getters, "get_visible", "get_children")]
+
     def _unknowable(self, a: Any, b: Any) -> Pairs:
         raise TypeError("its state holds addresses and caches")
 
@@ -146,6 +189,8 @@ _RULES: dict[str, Callable[[EqualityCheck, Any, Any], Pairs]] = {
     "builtins.bytearray": EqualityCheck._scalars,
     "functools._lru_cache_wrapper": lambda _, a, b: _fields(a, b, "__wrapped__"),
     "enum.Enum": lambda _, a, b: _fields(a, b, "name", "value"),
+    "zipfile.ZipFile": lambda _, a, b: [(a.namelist(), b.namelist())],  # The rest depends on time stamps.
+    "threading.Thread": lambda _, a, b: [],
     "decimal.Decimal": EqualityCheck._scalars,
     "numpy.ndarray": EqualityCheck._arrays,
     "numpy.generic": EqualityCheck._scalars,
@@ -160,8 +205,12 @@ _RULES: dict[str, Callable[[EqualityCheck, Any, Any], Pairs]] = {
     "pyarrow._Tabular": EqualityCheck._arrow,
     "pyarrow.Array": EqualityCheck._arrow,
     "pyarrow.ChunkedArray": EqualityCheck._arrow,
+    "PIL.Image": EqualityCheck._images,
     "torch.Tensor": EqualityCheck._tensors,
-    "matplotlib.Artist": EqualityCheck._unknowable,
+    "matplotlib.Artist": EqualityCheck._artists,
+    "matplotlib.Container": lambda _, a, b: [(list(a), list(b))],
+    "matplotlib.CallbackRegistry": EqualityCheck._unknowable,
+    "matplotlib.Path": lambda _, a, b: _fields(a, b, "vertices"),
     "matplotlib.TransformNode": EqualityCheck._unknowable,
 }
 _EXACT = {list: EqualityCheck._sequences, tuple: EqualityCheck._sequences, dict: EqualityCheck._mappings}
@@ -182,6 +231,10 @@ def _rule(kind: type) -> Callable[[EqualityCheck, Any, Any], Pairs]:
     return _library_rule.__wrapped__(kind) if kind.__module__ == "__main__" else _library_rule(kind)
 
 
+def _same_item(a: object, b: object) -> bool:
+    return EqualityCheck(most=_MOST_IN_A_SET_ITEM).equal(a, b)
+
+
 def _same_class(a: type, b: type) -> bool:
     return a is b or (a.__qualname__ == b.__qualname__ and is_local_class(a) and is_local_class(b))
 
@@ -191,9 +244,10 @@ def _fields(a: object, b: object, *names: str) -> list[tuple[Any, Any]]:
 
 
 def _state(obj: object) -> object:
-    """What pickling would keep of it."""
+    """Return what pickling would keep of an object. For a cell's class, that includes all its attributes."""
     reduced = obj.__reduce_ex__(4)
     if isinstance(reduced, str):
         return reduced
     maker, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
-    return maker, arguments, state, list(items or ()), dict(pairs or ())
+    own = getattr(obj, "__dict__", None) if is_local_class(type(obj)) else None
+    return maker, arguments, state, list(items or ()), dict(pairs or ()), own

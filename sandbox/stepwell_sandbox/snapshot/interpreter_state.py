@@ -10,9 +10,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stepwell_sandbox.importing import after_import
-from stepwell_sandbox.snapshot.chunks import ChunkSender
-from stepwell_sandbox.snapshot.contract import Delta, Entry, Loaded, reason
-from stepwell_sandbox.snapshot.entries import dump, load
+from stepwell_sandbox.snapshot.contract import Delta, Loaded, reason
+from stepwell_sandbox.snapshot.entries import dump_state, load
 from stepwell_sandbox.snapshot.pickling import SnapshotContext
 
 STATE = "state:"
@@ -87,6 +86,11 @@ _SETTINGS = {
         _read_matplotlib,
         lambda m, name, v: dict.__setitem__(m.rcParams, name, v[:] if type(v) is list else v),
     ),
+    "mpmath": _Settings(lambda m: {"prec": m.mp.prec}, lambda m, name, value: setattr(m.mp, name, value)),
+    "plotly.io._templates": _Settings(
+        lambda m: {"default": m.templates.default}, lambda m, name, value: setattr(m.templates, name, value)
+    ),
+    "csv": _Settings(lambda m: {"limit": m.field_size_limit()}, lambda m, _, limit: m.field_size_limit(limit)),
     "sklearn": _Settings(lambda m: m.get_config(), lambda m, name, value: m.set_config(**{name: value})),
 }
 
@@ -142,21 +146,18 @@ class InterpreterState:
                 changed[name] = now
                 difference = _difference(self._defaults[name], now)
                 try:
-                    delta[STATE + name] = self._entry(difference) if difference else None
+                    delta[STATE + name] = dump_state(self._context, difference) if difference else None
                 except Exception as error:
                     notices.append(f"The settings of {name} cannot be saved ({reason(error)}).")
         imports = self._imports | self._new_imports if self._new_imports else self._imports
         if self._new_imports:
-            delta[_IMPORTS] = self._entry(sorted(imports))
+            delta[_IMPORTS] = dump_state(self._context, sorted(imports))
 
         def apply() -> None:
             self._committed |= changed
             self._imports, self._new_imports = imports, set()
 
         return delta, apply
-
-    def _entry(self, value: object) -> Entry:
-        return dump(self._context, {"": value}, ChunkSender(self._context.host)).entry([])
 
     def put_back(self) -> None:
         for name, committed in list(self._committed.items()):

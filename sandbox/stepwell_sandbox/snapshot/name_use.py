@@ -34,6 +34,7 @@ EVALUATORS = frozenset(
 _OUTWARD_BUILTINS = {"open", "input", "help", "breakpoint", "compile", "exit", "quit"}
 HARMLESS_BUILTINS = frozenset(vars(builtins).keys() - _OUTWARD_BUILTINS - DYNAMIC_NAMES)
 _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
+_STORE_ATTR = dis.opmap["STORE_ATTR"]
 _VARIABLE_READS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS")
 _IDENTIFIER = re.compile(r"[^\W\d]\w*")
 
@@ -45,11 +46,14 @@ class NameUse:
     """Dotted names that the code may import."""
     dynamic: bool = False
     """Whether the code may use variables that it does not name."""
+    stores: set[tuple[str, ...]] = field(default_factory=set)
+    """The attributes that the code assigns through a variable, such as `("np", "linalg", "norm")`."""
 
     def update(self, other: "NameUse") -> None:
         self.names |= other.names
         self.imports |= other.imports
         self.dynamic |= other.dynamic
+        self.stores |= other.stores
 
 
 def _own_name_use(code: CodeType) -> NameUse:
@@ -60,6 +64,8 @@ def _own_name_use(code: CodeType) -> NameUse:
         uses.imports.update(texts)
     if _IMPORT_NAME in code.co_code[::2]:
         uses.imports.update(_imports(code))
+    if _STORE_ATTR in code.co_code[::2]:
+        uses.stores.update(_stores(code))
     opaque = uses.names & EVALUATORS
     if opaque:
         opaque = _read_expressions(code, uses.names)
@@ -87,6 +93,19 @@ def _imports(code: CodeType) -> Iterator[str]:
             yield (module := instruction.argval)
         elif instruction.opname == "IMPORT_FROM":
             yield f"{module}.{instruction.argval}"
+
+
+def _stores(code: CodeType) -> Iterator[tuple[str, ...]]:
+    path: list[str] = []
+    for step in dis.get_instructions(code):
+        if step.opname in _VARIABLE_READS:
+            path = [step.argval]
+        elif path and step.opname == "LOAD_ATTR":
+            path.append(step.argval)
+        elif step.opname != "EXTENDED_ARG":
+            if path and step.opname == "STORE_ATTR":
+                yield (*path, step.argval)
+            path = []
 
 
 def _read_expressions(code: CodeType, names: set[str]) -> set[str]:

@@ -10,15 +10,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
 
-from stepwell_sandbox.snapshot import type_checks
+from stepwell_sandbox.snapshot import databases, type_checks
 from stepwell_sandbox.snapshot.class_registry import is_class_key
+from stepwell_sandbox.snapshot.long_collections import CollectionScan, long_collections, scan
 from stepwell_sandbox.snapshot.name_use import DYNAMIC_MODULES, DYNAMIC_NAMES, reference_counts
 from stepwell_sandbox.snapshot.pickling import SnapshotContext
-from stepwell_sandbox.snapshot.reducers import arrays, classes, handles
+from stepwell_sandbox.snapshot.reducers import arrays, classes, handles, pandas_objects
 from stepwell_sandbox.snapshot.traits import Cluster
 from stepwell_sandbox.snapshot.type_checks import ATOMS, is_immutable, is_importable, is_local_class, package
 
 _CONTAINERS = frozenset({list, dict, set, bytearray})
+_DUCKDB = ("duckdb", "_duckdb")
 _PLAIN_PACKAGES = frozenset({"builtins", "collections", "datetime", "decimal", "fractions", "re"})
 
 
@@ -29,14 +31,17 @@ def find_clusters(
     *,
     known: Callable[[str], bool] = lambda key: True,
     together: Iterable[Sequence[str]] = (),
+    scans: Mapping[int, CollectionScan] | None = None,
 ) -> list[Cluster]:
     """Cluster `names`, and each class that they lead to unless it is `known`.
 
     `held` is what the tracker itself refers to. The names in each of `together` end up in one cluster.
+    `scans` has, by id, the long collections that have at most grown since they were scanned.
     """
     walk = _GraphWalk(context)
     queue = list(names)
     queued = set(queue)
+    walk.scan_collections([name for name in queue if not is_class_key(name)], scans or {})
     for name in queue:
         for key in walk.visit(name, held):
             if key not in queued and not known(key):
@@ -59,14 +64,52 @@ class _GraphWalk:
         self._local: dict[int, str | None] = {}
         self._arrays: dict[int, int] = {}
         self._pinned: list[Any] = []
+        self._scans: dict[int, CollectionScan] = {}
+        self._segmented: dict[int, set[int]] = {}
+        """The collections that are not walked into, each with the ids of its containers that have other holders."""
         self._cluster = Cluster([])
         self._traits = self._cluster.traits
+
+    def scan_collections(self, names: list[str], earlier: Mapping[int, CollectionScan]) -> None:
+        for collection in long_collections({name: self._scope[name] for name in names}):
+            key = id(collection)
+            if scanned := scan(collection, earlier.get(key)):
+                self._scans[key], shared = scanned
+                # Of two collections with the same items, the second is pickled as references into the first.
+                if not any(
+                    self._scans[other].find(shared | {key}) or self._scans[key].find(theirs | {other})
+                    for other, theirs in self._segmented.items()
+                ):
+                    self._segmented[key] = shared
+
+    def _link_collections(self) -> None:
+        """Find the walked nodes that are inside a collection which was not walked into."""
+        for key in self._scans.keys() & self._owners.keys():
+            self._clusters[self._owners[key]].traits.scans[key] = self._scans[key]
+        if not self._segmented:
+            return
+        nodes = [node for cluster in self._clusters.values() for node in cluster.nodes]
+        candidates = {id(node): node for node, count in zip(nodes, reference_counts(nodes), strict=True) if count > 2}
+        for key in self._segmented.keys() & self._owners.keys():
+            name, scanned = self._owners[key], self._scans[key]
+            cluster = self._clusters[name]
+            cluster.traits.shared[key] = scanned.find(candidates.keys() - self._segmented.keys())
+            inside = set().union(*cluster.traits.shared[key].values())
+            cluster.traits.exposed |= not self._segmented[key] <= inside
+            for other in {self._owners[node] for node in inside}:
+                self.join(name, other)
+            # Each is held once from inside. The walk has counted that if it went through the holder.
+            level = [candidates[node] for node in inside]
+            while level := [obj for obj in gc.get_referents(*level) if type(obj) in (list, dict, tuple)]:
+                inside.difference_update(map(id, level))
+            cluster.explained += len(inside)
 
     def visit(self, name: str, held: Mapping[str, object]) -> list[str]:
         """Walk from one name, and return the keys of the classes met."""
         self._cluster = self._clusters[name] = Cluster([name])
         self._traits = traits = self._cluster.traits
         self._parents[name] = name
+        traits.plain = not is_class_key(name)
         try:
             level = self._first_level(name, held)
             while level:
@@ -75,6 +118,7 @@ class _GraphWalk:
             raise
         except Exception:  # an object that misbehaves when looked at: assume the worst of it
             traits.mutable = traits.exposed = traits.uses.dynamic = True
+            traits.plain = False
         return [key for key in traits.uses.names if is_class_key(key)]
 
     def _first_level(self, name: str, held: Mapping[str, object]) -> list[Any]:
@@ -89,6 +133,7 @@ class _GraphWalk:
         self._parents[self._root(one)] = self._root(other)
 
     def finish(self) -> list[Cluster]:
+        self._link_collections()
         merged: dict[str, Cluster] = {}
         for name, part in self._clusters.items():
             whole = merged.setdefault(self._root(name), part)
@@ -120,13 +165,22 @@ class _GraphWalk:
         kinds = set(map(type, found))
         if dict in kinds:
             found = self._without_namespaces(found)
+        self._traits.sets |= any(issubclass(kind, set | frozenset) for kind in kinds)
         if kinds <= _CONTAINERS:
             return found
-        rules = self._rules
+        self._note_types(kinds)
+        return [obj for obj in found if self._rules[type(obj)][0](self, obj)]
+
+    def _note_types(self, kinds: Iterable[type]) -> None:
+        traits = self._traits
         for kind in kinds:
             if library := self._rule(kind)[2]:
-                self._traits.packages.add(library)
-        return [obj for obj in found if rules[type(obj)][0](self, obj)]
+                traits.packages.add(library)
+                if library in _DUCKDB:  # A relation or a cursor writes to tables that a connection saves.
+                    traits.memory.add(id(_DUCKDB))
+            traits.plain = traits.plain and (
+                kind in _CONTAINERS or kind in (tuple, frozenset) or type_checks.is_plain_leaf(kind)
+            )
 
     def _without_namespaces(self, found: list[Any]) -> list[Any]:
         modules = self._context.namespaces.current()
@@ -135,7 +189,7 @@ class _GraphWalk:
         stops = (modules.keys() & ids) | ids.intersection(ours)
         if not stops:
             return found
-        self._traits.namespaces = True
+        self._traits.namespaces, self._traits.plain = True, False
         self._traits.packages.add("sys")
         self._traits.uses.dynamic |= id(self._scope) in stops or id(sys.modules) in stops
         return [obj for obj in found if id(obj) not in stops]
@@ -155,6 +209,9 @@ class _GraphWalk:
         return nodes
 
     def _expand(self, nodes: list[Any]) -> list[Any]:
+        if self._segmented and (skipped := self._segmented.keys() & map(id, nodes)):
+            self._note_types(kind for key in skipped for kind in self._scans[key].leaf_types)
+            nodes = [node for node in nodes if id(node) not in skipped]
         special = {kind: rule for kind in set(map(type, nodes)) if (rule := self._rule(kind)[1])}
         if not special:
             return self._select(gc.get_referents(*nodes))
@@ -203,11 +260,13 @@ class _GraphWalk:
     def _meet_module(self, module: ModuleType) -> bool:
         name = vars(module).get("__name__", "")
         self._traits.packages.add("sys")
+        self._traits.modules.add(name.partition(".")[0])
         self._traits.uses.dynamic |= module is self._context.module or name in DYNAMIC_MODULES
         return sys.modules.get(name) is not module and module is not self._context.module
 
     def _meet_library(self, obj: object) -> bool:
         self._traits.packages.add("sys")
+        self._traits.modules.add(package(obj))
         name = getattr(obj, "__name__", None)
         self._traits.uses.dynamic |= package(obj) in DYNAMIC_MODULES - {"__main__"} or name in DYNAMIC_NAMES
         return False
@@ -221,7 +280,7 @@ class _GraphWalk:
         return not isinstance(function.__self__, ModuleType | type | None) or self._meet_library(function)
 
     def _meet_tuple(self, items: Any) -> bool:
-        return not _is_frozen(items, 0)
+        return not type_checks.is_frozen(items)
 
     def _meet_array(self, array: Any) -> bool:
         owner = id(arrays.memory_owner(array))
@@ -269,7 +328,7 @@ class _GraphWalk:
         return referents
 
     def _frame_referents(self, frame: Any, bases: list[Any]) -> list[Any]:
-        objects, memory = arrays.frame_contents(frame)
+        objects, memory = pandas_objects.frame_contents(self._context, frame)
         self._traits.memory |= memory
         return [type(frame), *objects]
 
@@ -291,7 +350,7 @@ class _GraphWalk:
 
     def _handle_referents(self, handle: Any, bases: list[Any]) -> list[Any]:
         self._cluster.handles.append(handle)
-        return gc.get_referents(handle)
+        return gc.get_referents(handle) + databases.hidden_referents(handle)
 
 
 _EXPANDERS = {
@@ -315,6 +374,7 @@ _NODE_TESTS: dict[str, Callable[[_GraphWalk, Any], bool]] = {
     "weakref.ProxyType": _GraphWalk._meet_proxy,
     "weakref.CallableProxyType": _GraphWalk._meet_proxy,
     "numpy.ndarray": _GraphWalk._meet_array,
+    "stepwell_sandbox.MappedChunks": lambda walk, memory: False,
     "stepwell_sandbox.Fixture": _GraphWalk._meet_library,
 }
 
@@ -331,14 +391,3 @@ def _node_test(kind: type, names: set[str]) -> Callable[[_GraphWalk, Any], bool]
     if kind in _CONTAINERS:
         return lambda walk, obj: True
     return _GraphWalk._meet_callable if "__call__" in dir(kind) else _GraphWalk._meet_instance
-
-
-def _is_frozen(items: Any, depth: int) -> bool:
-    """Whether a tuple holds nothing that can change, however deep."""
-    kinds = set(map(type, items)) - ATOMS
-    if not kinds:
-        return True
-    nested = kinds & {tuple, frozenset}
-    if depth > 4 or not all(map(is_immutable, kinds - nested)):
-        return False
-    return all(_is_frozen(item, depth + 1) for item in items if type(item) in nested)

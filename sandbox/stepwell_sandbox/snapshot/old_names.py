@@ -7,6 +7,7 @@ _MOVED = {
     "snapshot.arrays": "snapshot.reducers.arrays",
     "snapshot.classes": "snapshot.reducers.classes",
     "snapshot.functions": "snapshot.reducers.callables",
+    "snapshot.functions:build_cached": "snapshot.reducers.caches",
     "snapshot.handles": "snapshot.reducers.handles",
 }
 

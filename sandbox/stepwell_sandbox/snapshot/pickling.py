@@ -3,25 +3,28 @@
 import builtins
 import importlib
 import io
+import os
 import pickle
 import sys
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from functools import partial
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from stepwell_sandbox.snapshot.chunks import EntryReader, EntryWriter, PickleSink, slices
 from stepwell_sandbox.snapshot.class_registry import ClassRegistry
 from stepwell_sandbox.snapshot.contract import ChunkIO, Entry
+from stepwell_sandbox.snapshot.mapping import map_part
 from stepwell_sandbox.snapshot.name_use import CellCodeIndex
 from stepwell_sandbox.snapshot.old_names import current_name
-from stepwell_sandbox.snapshot.type_checks import (
-    Namespaces,
-)
+from stepwell_sandbox.snapshot.type_checks import ATOMS, Namespaces
+from stepwell_sandbox.snapshot.written_pages import WrittenPages
 
 OWN_PART_BYTES = 32 << 10
 """A buffer smaller than this stays inside the pickle."""
+_TAKE_GIVEN = pickle.NONE + pickle.BINPERSID + pickle.MEMOIZE + pickle.POP
 _WORKSPACE = "<workspace>"
 
 
@@ -35,6 +38,20 @@ class SnapshotContext:
     registry: ClassRegistry = field(default_factory=ClassRegistry)
     codes: CellCodeIndex = field(default_factory=CellCodeIndex)
     namespaces: Namespaces = field(default_factory=Namespaces)
+    pages: WrittenPages = field(default_factory=WrittenPages)
+    columns: dict[tuple[int, int], Any] = field(default_factory=dict)
+    """What is known of long object columns, by their address and length."""
+    tried_types: WeakKeyDictionary[type, bool] = field(default_factory=WeakKeyDictionary)
+    """The types that have been loaded on trial, and whether every such trial has worked."""
+    notices: list[str] = field(default_factory=list)
+    """What reducers have to tell the user at the end of this commit, undo or restore."""
+    when_restored: list[Callable[[], None]] = field(default_factory=list)
+    """What is left to do once all entries of an undo or a restore have loaded."""
+
+    def follows(self, path: str) -> bool:
+        """Whether a file will be there for the next worker, unlike those in the home and temporary folders."""
+        scratch = [os.environ.get(name) for name in ("HOME", "TMPDIR")]
+        return path.startswith(self.workspace + "/") or not path.startswith(tuple(filter(None, scratch)))
 
     def portable(self, path: str) -> str:
         """Replace the workspace's path, which differs between workers, by a placeholder."""
@@ -46,10 +63,15 @@ class SnapshotContext:
 
 @dataclass
 class PickleNeeds:
-    """The classes and source texts that must be in place before a pickle is loaded."""
+    """What must be in place before a pickle is loaded, and what else pickling has found out."""
 
     classes: set[str] = field(default_factory=set)
     sources: set[str] = field(default_factory=set)
+    types: set[type] = field(default_factory=set)
+    """The types that were pickled in their own way or field by field, which may not load."""
+    losses: set[str] = field(default_factory=set)
+    """What a lenient pickler has left out."""
+    databases: bool = False
 
 
 class CallOnLoad:
@@ -67,13 +89,16 @@ def the_loader() -> None:
 
 
 class ValuePickler(pickle.Pickler):
-    """Pickles each object with the reducer that `choose` gives for its type."""
+    """Pickles each object with the first of the reducers that `choose` gives for its type to accept it."""
 
     loader = staticmethod(the_loader)
 
     def __init__(self, context: SnapshotContext, writer: EntryWriter, needs: PickleNeeds, choose: Any) -> None:
         self.context, self.writer, self.needs, self._choose = context, writer, needs, choose
         self.views: Set[int] = frozenset()
+        self.lenient = False
+        """Whether to leave out what cannot be pickled, where a value is of use without it."""
+        self._probing = False
         self.subject: object = None
         self._outside: list[Any] | None = None
         self._reducers: dict[type, Any] = {}
@@ -85,21 +110,53 @@ class ValuePickler(pickle.Pickler):
     def in_frame(self) -> bool:
         return self._outside is not None
 
-    def run(self, obj: object, keep: int) -> tuple[bytes | int, list[int]]:
+    def write(self, obj: object, given: Sequence[object] = ()) -> None:
+        """Add a pickle to the stream. The loader supplies the `given` objects, so they are only referred to."""
+        if given:
+            self.memo = {id(item): (at, item) for at, item in enumerate(given)}
+        self._sink.start_pickle(_TAKE_GIVEN * len(given))
         self.dump(obj)
+
+    def close(self, keep: int) -> tuple[bytes | int, list[int]]:
+        """Return the stream if it has at most `keep` bytes or else its part, and the parts of its buffers."""
         return self._sink.close(keep), self._buffers
+
+    def _inner(self) -> "ValuePickler":
+        inner = ValuePickler(self.context, self.writer, self.needs, self._choose)
+        inner._reducers, inner.lenient, inner._probing = self._reducers, self.lenient, self._probing
+        return inner
+
+    def as_part(self, obj: object) -> int:
+        """Write plain data as a pickle of its own, and return its part."""
+        inner = self._inner()
+        inner.write(obj)
+        return int(inner.close(0)[0])
+
+    def can_pickle(self, obj: object) -> bool:
+        """Whether `obj` can be pickled with nothing left out."""
+        if self._probing or type(obj) in ATOMS:
+            return True
+        probe = ValuePickler(self.context, EntryWriter(None), PickleNeeds(), self._choose)
+        probe._probing = True
+        try:
+            probe.write(obj)
+        except Exception:
+            return False
+        return True
 
     def apart(self, obj: object) -> CallOnLoad:
         """Put `obj` in a pickle of its own, so that it shares nothing with the rest."""
-        inner = ValuePickler(self.context, self.writer, self.needs, self._choose)
-        inner.subject, inner._reducers = obj, self._reducers
+        inner = self._inner()
+        inner.subject = obj
         inner._outside = [] if self._outside is None else self._outside
-        stream, buffers = inner.run(obj, OWN_PART_BYTES)
+        inner.write(obj)
+        stream, buffers = inner.close(OWN_PART_BYTES)
         return CallOnLoad(load_apart, the_loader, stream, buffers, None if self.in_frame else inner._outside)
 
-    def outside(self, obj: object) -> CallOnLoad:
-        """From within `apart`, put `obj` in the outermost pickle."""
-        assert self._outside is not None
+    def shared(self, obj: object) -> object:
+        """Put `obj` in the outermost pickle, also from within `apart`, so that its aliases hold."""
+        if self._outside is None:
+            return obj
         self._outside.append(obj)
         return CallOnLoad(load_outside, the_loader, len(self._outside) - 1)
 
@@ -110,10 +167,13 @@ class ValuePickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         try:
-            reducer = self._reducers[kind]
+            reducers = self._reducers[kind]
         except KeyError:
-            reducer = self._reducers[kind] = self._choose(kind)
-        return NotImplemented if reducer is None else reducer(self, obj)
+            reducers = self._reducers[kind] = self._choose(self, kind)
+        for reducer in reducers:
+            if (reduced := reducer(self, obj)) is not NotImplemented:
+                return reduced
+        return NotImplemented
 
 
 class NamespacePickler(ValuePickler):
@@ -139,8 +199,22 @@ def _place_buffer(writer: EntryWriter, placed: list[int], buffer: pickle.PickleB
     return False
 
 
+class ValueUnpickler(pickle.Unpickler):
+    def __init__(self, loader: "EntryLoader", file: Any, buffers: Iterator[bytearray]) -> None:
+        super().__init__(file, buffers=buffers)
+        self._loader = loader
+
+    def find_class(self, module: str, name: str) -> Any:
+        return self._loader.resolve(super().find_class, module, name)
+
+    def persistent_load(self, name: str | None) -> Any:
+        return next(self._loader.given) if name is None else load_namespace(self._loader, name)
+
+
 class EntryLoader:
-    """Reads one entry. A `dry` one changes no class that is in use."""
+    """Reads one entry. A `dry` one changes no class that is in use, and opens no database."""
+
+    unpickler: Callable[..., pickle.Unpickler] = ValueUnpickler
 
     def __init__(self, context: SnapshotContext, entry: Entry, dry: bool) -> None:
         self.context, self.dry = context, dry
@@ -148,26 +222,27 @@ class EntryLoader:
         self.parts = EntryReader(entry, context.host)
         self.scratch: dict[str, type] = {}
         self.outside: list[list[Any]] = []
+        self.given: Iterator[object] = iter(())
+        self.when_loaded: list[Callable[[], None]] = []
+
+    def resolve(self, find: Callable[[str, str], Any], module: str, name: str) -> Any:
+        found = find(*current_name(module, name))
+        return self if found is the_loader else found
 
     def may_fill(self, cls: type) -> bool:
         return not self.dry or any(cls is other for other in self.scratch.values())
 
-    def load(self, stream: bytes | int, buffers: list[int]) -> Any:
+    def _buffer(self, part: int) -> Any:
+        size = sum(self.parts.sizes(part))
+        mapped = map_part(self.context.host, self.parts, part, size)
+        return self.parts.read(part) if mapped is None else memoryview(mapped)[:size]
+
+    def open(self, stream: bytes | int, buffers: list[int]) -> pickle.Unpickler:
         file = self.parts.open(stream) if isinstance(stream, int) else io.BytesIO(stream)
-        return _Unpickler(self, file, map(self.parts.read, buffers)).load()
+        return self.unpickler(self, file, map(self._buffer, buffers))
 
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, loader: EntryLoader, file: Any, buffers: Iterator[bytearray]) -> None:
-        super().__init__(file, buffers=buffers)
-        self._loader = loader
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(*current_name(module, name))
-        return self._loader if found is the_loader else found
-
-    def persistent_load(self, name: str) -> Any:
-        return load_namespace(self._loader, name)
+    def load(self, stream: bytes | int, buffers: list[int]) -> Any:
+        return self.open(stream, buffers).load()
 
 
 def load_apart(loader: EntryLoader, stream: bytes | int, buffers: list[int], outside: list[Any] | None) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from stepwell_sandbox.snapshot.baseline import LIVE, Baseline, Group, SavedEntry, live_entries, variables
-from stepwell_sandbox.snapshot.class_registry import class_name, is_class_key
+from stepwell_sandbox.snapshot.class_registry import class_name, is_class_key, listed
 from stepwell_sandbox.snapshot.commit_plan import shown_names
 from stepwell_sandbox.snapshot.contract import Delta, Entry, Loaded, Undone, reason
 from stepwell_sandbox.snapshot.entries import load
@@ -64,7 +64,7 @@ class _Reload:
         saved = SavedEntry(entry)
         baseline.scope.update((name, values[name]) for name in variables(values))
         baseline.saved |= dict.fromkeys(values, saved)
-        if "classes" in meta or "sources" in meta:
+        if "classes" in meta or "sources" in meta or "databases" in meta:
             self._kept += values
         else:
             baseline.add_loaded(saved)
@@ -74,7 +74,7 @@ class _Reload:
         live = [name for name in variables(group.names) if name in self._baseline.live and name not in reloaded]
         parted = [name for name in variables(group.names) if name in reloaded and name in self._baseline.saved]
         if live and parted:
-            self._result.notices.append(f"{_listed(live)} still refers to the {how} value of {_listed(parted)}.")
+            self._result.notices.append(f"{listed(live)} still refers to the {how} value of {listed(parted)}.")
 
 
 class Undo(_Reload):
@@ -90,7 +90,7 @@ class Undo(_Reload):
                 baseline.scope[name] = baseline.held[name]
             elif name not in baseline.ids:
                 del baseline.scope[name]
-        stale = self._stale([group for group in groups if touched.groups[group].mutable], went)
+        stale = self._stale([group for group in groups if touched.groups[group].mutable], went, touched)
         self._wanted = {saved.key: saved.entry for saved in stale}
         names = {name for saved in stale for name in saved.names}
         for group in groups:
@@ -101,18 +101,18 @@ class Undo(_Reload):
             self.result.partial = True
         if live:
             self.result.notices.append(
-                f"{_listed(live)} cannot be saved, so whatever the failed cell did to it has not been undone."
+                f"{listed(live)} cannot be saved, so whatever the failed cell did to it has not been undone."
             )
         self.result.names = shown_names(baseline, went)
         self._unbind(groups, names)
 
-    def _stale(self, groups: list[Group], went: list[str]) -> list[SavedEntry]:
+    def _stale(self, groups: list[Group], went: list[str], touched: Touched) -> list[SavedEntry]:
         """List the entries that no longer match their variables, and add those that differ to `went`."""
         baseline = self._baseline
         names = [name for group in groups for name in group.names if baseline.is_bound(name)]
         entries = baseline.saved_in(name for group in groups for name in group.names)
         try:
-            clusters = find_clusters(baseline.context, names, baseline.held)
+            clusters = find_clusters(baseline.context, names, baseline.held, scans=touched.unchanged.scans())
         except MemoryError:
             went += [name for saved in entries for name in saved.names]
             return entries
@@ -135,7 +135,7 @@ class Undo(_Reload):
             traits.update(cluster.traits)
         if present == saved.names and saved.matches(baseline.digest(present, traits) or ""):
             return False
-        alone = Traits(namespaces=traits.namespaces)
+        alone = traits.alone()
         for name in present:
             unknown = len(saved.names) == 1 or name not in saved.members
             if unknown or saved.members[name] != baseline.digest([name], alone):
@@ -144,15 +144,31 @@ class Undo(_Reload):
 
 
 class Restore(_Reload):
-    def __init__(self, baseline: Baseline, delta: Delta, result: Loaded, keep_live: bool) -> None:
+    def __init__(
+        self, baseline: Baseline, delta: Delta, result: Loaded, keep_live: bool, stale: Iterable[Group]
+    ) -> None:
+        """The `stale` groups are loaded again even if their entries stay the same."""
         super().__init__(baseline, result)
         baseline.broken = {name: key for name, key in baseline.broken.items() if key not in delta}
+        rebuilt: list[Group] = []
         names = self._replaced(delta) | self._outdated_live(delta, keep_live)
+        for saved in baseline.saved_in(name for group in stale for name in group.names):
+            if saved.key not in delta:
+                self._wanted[saved.key] = saved.entry
+                names.update(saved.names)
         self._add_instances(names, delta)
+        # A value that an earlier version could not save has just been rebuilt, and may be one that this version saves.
+        for name in variables(names & baseline.live.keys() & baseline.saved.keys()) if keep_live else ():
+            if baseline.context.registry.step in baseline.live[name] or name in baseline.rebuilt:
+                baseline.rebuilt.add(name)
+                names.remove(name)
+                del baseline.saved[name]
+                baseline.held[name] = baseline.scope[name]
+                rebuilt.append(baseline.groups[name])
         groups = list(dict.fromkeys(baseline.groups[name] for name in names if name in baseline.groups))
         for group in groups:
             self._notice_parted(group, names, "earlier")
-        self._unbind(groups, names)
+        self._unbind(dict.fromkeys(groups + rebuilt), names)
 
     def _replaced(self, delta: Delta) -> set[str]:
         """Note the entries to load, and give the names whose saved value they replace or remove."""
@@ -185,6 +201,7 @@ class Restore(_Reload):
             if steps:
                 baseline.live[name] = steps
         if not keep_live:
+            baseline.rebuilt.clear()
             names.update(baseline.undone)  # No snapshot holds what a failed step did to them.
         baseline.undone = {}
         return names
@@ -214,7 +231,3 @@ class Restore(_Reload):
         super().finish()
         baseline = self._baseline
         self._result.missing = {name: steps for name, steps in baseline.live.items() if name not in baseline.groups}
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(f"`{class_name(name) if is_class_key(name) else name}`" for name in names)

@@ -1,7 +1,6 @@
 """Finds the groups that one step may have changed. All others are skipped, so it must err towards more."""
 
-import builtins
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from itertools import compress
 from operator import ne
 from types import CodeType
@@ -10,6 +9,7 @@ from stepwell_sandbox.snapshot.baseline import Baseline, Group
 from stepwell_sandbox.snapshot.contract import MODULE_ATTRIBUTES
 from stepwell_sandbox.snapshot.name_use import HARMLESS_BUILTINS, NameUse, unread_names
 from stepwell_sandbox.snapshot.traits import Traits
+from stepwell_sandbox.snapshot.unchanged import Unchanged, find_unchanged
 
 
 class Touched:
@@ -26,7 +26,10 @@ class Touched:
         """Whether the step can use more than plain data: a library's state, or a file."""
         self.thorough = False
         """Whether immutable values are checked too."""
+        self.stores: set[tuple[str, ...]] = set()
+        self.unchanged = Unchanged()
         self._everything = False
+        self._files: set[str] = set()
 
     def run(self, code: CodeType) -> None:
         """Note what this code can use, before it runs."""
@@ -41,6 +44,19 @@ class Touched:
         if self.outward:
             self._follow(self._baseline.unowned, named=False)
             self.include(list(self._baseline.exposed))
+        self.stores |= uses.stores
+        self._files.add(code.co_filename)
+        self.unchanged = Unchanged()
+        if len(self._files) == 1 and not self._everything:
+            indirect = baseline.unowned.names.union(*(traits.uses.names for traits in self.groups.values()))
+            named = {group: self.groups[group] for group in self.named}
+            self.unchanged = find_unchanged(baseline, code.co_filename, named, indirect)
+
+    def may_use(self, libraries: Set[str]) -> bool:
+        """Whether the step imports one of these top-level modules, or names a variable that refers to one."""
+        imported = {name.partition(".")[0] for name in self.imports}
+        referred = (self.groups[group].modules for group in self.named)
+        return self.thorough or self._everything or not libraries.isdisjoint(imported.union(*referred))
 
     def include(self, groups: Iterable[Group]) -> None:
         names = {group.names[0] for group in groups if group not in self.groups}
@@ -53,13 +69,13 @@ class Touched:
 
     def _follow(self, first: NameUse, *, named: bool) -> None:
         baseline = self._baseline
-        shared = baseline.scope.get("__builtins__", builtins)
-        built_in = shared if isinstance(shared, dict) else vars(shared)
+        built_in = baseline.built_in()
         queue = [first]
         while queue:
             uses = queue.pop()
             self.names |= uses.names
             self.imports |= uses.imports
+            self.stores |= uses.stores
             if uses.imports or uses.dynamic or (built_in.keys() & uses.names) - HARMLESS_BUILTINS:
                 self.outward = True
             if uses.dynamic and not self._everything:
@@ -112,5 +128,7 @@ class Touched:
         return [
             group
             for group, traits in self.groups.items()
-            if traits.mutable or self.thorough or not moved.isdisjoint(group.names)
+            if (traits.mutable and group not in self.unchanged.groups)
+            or self.thorough
+            or not moved.isdisjoint(group.names)
         ]

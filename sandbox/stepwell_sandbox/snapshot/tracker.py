@@ -3,23 +3,39 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import CodeType, ModuleType
+from typing import Any
 
-from stepwell_sandbox.snapshot import contract, default_connection
+from stepwell_sandbox.snapshot import contract, databases
 from stepwell_sandbox.snapshot import workspace_files as files
-from stepwell_sandbox.snapshot.baseline import LIVE, VARIABLE, Baseline, variables
+from stepwell_sandbox.snapshot.baseline import LIVE, VARIABLE, Baseline, Group, variables
 from stepwell_sandbox.snapshot.chunks import HostFailed
-from stepwell_sandbox.snapshot.class_registry import PREFIX as CLASS
+from stepwell_sandbox.snapshot.class_registry import listed
 from stepwell_sandbox.snapshot.commit_plan import CommitPlan
-from stepwell_sandbox.snapshot.contract import MODULE_ATTRIBUTES, ChunkIO, Committed, Delta, Entry, Loaded, Undone
+from stepwell_sandbox.snapshot.contract import (
+    MODULE_ATTRIBUTES,
+    ChunkIO,
+    Committed,
+    Delta,
+    Entry,
+    Loaded,
+    Undone,
+    reason,
+)
+from stepwell_sandbox.snapshot.databases import default_connection
 from stepwell_sandbox.snapshot.definitions import SOURCE, Definitions
 from stepwell_sandbox.snapshot.entries import load
 from stepwell_sandbox.snapshot.equality import EqualityCheck
-from stepwell_sandbox.snapshot.interpreter_state import STATE, InterpreterState
+from stepwell_sandbox.snapshot.interpreter_state import STATE
+from stepwell_sandbox.snapshot.outside_state import OutsideState
 from stepwell_sandbox.snapshot.pickling import SnapshotContext
 from stepwell_sandbox.snapshot.reloading import Restore, Undo
+from stepwell_sandbox.snapshot.salvage import salvage
 from stepwell_sandbox.snapshot.touched import Touched
+from stepwell_sandbox.snapshot.workspace_modules import affects_modules
+from stepwell_sandbox.wire.constants import CLASS_PREFIX as CLASS
 
 
 class Tracker:
@@ -44,9 +60,9 @@ class Tracker:
         self._checking = checking
         self._baseline = Baseline(self._context)
         self._definitions = Definitions(self._baseline)
-        self._settings = InterpreterState(self._context, seed)
+        self._outside = OutsideState(self._baseline, seed)
         self._files = files.WorkspaceFiles(self._context.workspace, io, workspace_mb, workspace_files)
-        self._duckdb = default_connection.DefaultConnection(self._baseline.scope)
+        databases.record_connections(self._context)
         self._touched = Touched(self._baseline, "", frozenset())
         self._new_code = False
         self.readonly: frozenset[str] = frozenset()
@@ -78,6 +94,12 @@ class Tracker:
     def will_run(self, code: CodeType) -> None:
         self._new_code |= any(isinstance(constant, CodeType) for constant in code.co_consts)
         self._touched.run(code)
+        self._outside.patches.watch(self._touched.stores, before=True)
+
+    def import_module(self, name: str, *arguments: Any, **options: Any) -> ModuleType:
+        """The `__import__` of cells. A module of the workspace whose file has changed is read again."""
+        with self._outside.importing(name, self._touched):
+            return __import__(name, *arguments, **options)
 
     def keep_only(self, values: dict[str, object]) -> None:
         """Within a step, make `values` the whole namespace. A read-only name that does not stay may go."""
@@ -91,32 +113,53 @@ class Tracker:
         scope.update(values)
 
     def commit(self) -> Committed:
-        result = self._commit(self._touched, {})
+        try:
+            result = self._commit(self._touched, {})
+        except MemoryError:
+            named = listed(sorted(self._touched.names & self._baseline.scope.keys())[:5]) or "its variables"
+            raise MemoryError(f"the cell ran, but no memory was left to save {named}") from None
         if self._checking:
             self._check(result)
         return result
 
     def _commit(self, touched: Touched, given: Delta) -> Committed:
         with _host_errors():
-            plan = CommitPlan(self._baseline, touched, given)
-            others = [self._duckdb.plan(touched, plan.result.notices)]
+            others = [self._outside.plan(touched)] if touched.outward else []
+            metas = [entry["meta"] for delta, _ in others for entry in delta.values() if entry]
+            plan = CommitPlan(self._baseline, touched, given, [key for m in metas for key in m.get("classes", ())])
             if touched.outward:
-                self._settings.note_imports(touched.imports)
+                self._outside.settings.note_imports(touched.imports)
                 others.append(self._files.plan(reread=_writes_unseen(touched)))
-                others.append(self._settings.plan(plan.result.notices))
-            sources = self._definitions.new_sources(plan.sources())
+                others.append(self._outside.settings.plan(plan.result.notices))
+            sources = self._definitions.new_sources(plan.sources().union(*(m.get("sources", ()) for m in metas)))
         result = plan.apply()
-        self._definitions.drop_unused(result.delta, sources)
         for delta, apply in others:
             apply()
             result.delta |= delta
+        self._definitions.drop_unused(result.delta, sources)
+        self._finish(result)
         return result
+
+    def _finish(self, result: Committed | Loaded) -> None:
+        context = self._context
+        while context.when_restored:
+            try:
+                context.when_restored.pop(0)()
+            except Exception as error:
+                context.notices.append(f"A database connection was restored only in part ({reason(error)}).")
+        result.notices[:] = dict.fromkeys([*result.notices, *context.notices])
+        context.notices.clear()
 
     def _check(self, result: Committed) -> None:
         """Commit again, checking every value, and report what the incremental commit missed."""
         everything = Touched(self._baseline, self._touched.step, frozenset())
         everything.include_all()
-        full = self._commit(everything, {})
+        self._context.pages.trusted = False
+        self._context.columns.clear()
+        try:
+            full = self._commit(everything, {})
+        finally:
+            self._context.pages.trusted = True
         if missed := sorted(full.delta.keys() - result.delta.keys()):
             result.notices.append(f"Missed change in {', '.join(missed)}: only the full check found it.")
         result.delta |= full.delta
@@ -124,28 +167,59 @@ class Tracker:
         result.removed += full.removed
 
     def undo(self) -> Undone:
-        touched = self._touched
-        notices = self._duckdb.undo(touched)
-        undo = Undo(self._baseline, touched)
-        undo.result.notices += notices
+        touched, default_closed = self._touched, False
         if touched.outward:
-            self._settings.note_imports(touched.imports)
+            self._outside.undo_modules(touched)
+            if databases.in_use():
+                _, default_closed = self._close_databases(self._files.changes(reread=False), touched)
+        undo = Undo(self._baseline, touched)
+        if touched.outward:
             self._files.undo(undo.result, reread=_writes_unseen(touched))
         undo.finish()
+        if touched.outward:
+            self._outside.undo(touched, undo.result, default_closed=default_closed)
         registry = self._context.registry
         registry.drop(key for key in registry.by_key if key not in self._baseline.groups)
-        self._settings.put_back()
+        self._finish(undo.result)
+        self._outside.settings.put_back()
         return undo.result
+
+    def _close_databases(self, delta: Delta, touched: Touched | None = None) -> tuple[list[Group], bool]:
+        """Close the connections whose files are about to be written, where loading a variable will open them again.
+
+        Returns the groups that held one, and whether DuckDB's default connection was among them.
+        """
+        baseline, default = self._baseline, False
+        closed: list[Group] = []
+        for connection in databases.connections_to(self._files.database_paths(delta)):
+            holders = [group for group in baseline.all_groups() if id(connection) in group.marks]
+            if any(name in baseline.live for group in holders for name in group.names):
+                continue
+            if touched:
+                touched.include(holders)
+            if (is_default := default_connection.is_default(connection)) or holders:
+                connection.close()
+                closed, default = closed + holders, default or is_default
+        return closed, default
 
     def assign(self, step: str, blobs: dict[str, Entry], removed: list[str]) -> Committed:
         meta = {"format": contract.FORMAT, "codec": "wire"}
-        given = {name: {**blob, "meta": {**meta, "names": [name]}} for name, blob in blobs.items()}
+        given: dict[str, Any] = {name: {**blob, "meta": {**meta, "names": [name]}} for name, blob in blobs.items()}
         values = {name: load(self._context, entry)[name] for name, entry in given.items()}
+        return self._bind(step, values, removed, given)
+
+    def salvage(self, step: str, entries: dict[str, Entry]) -> Committed:
+        """Commit the stored values of those variables in `entries` that load. All of them count as changed."""
+        values = {name: value for entry in entries.values() for name, value in salvage(self._context, entry).items()}
+        self._outside.settings.put_back()
+        return replace(self._bind(step, values, [], {}), changed=list(values))
+
+    def _bind(self, step: str, values: dict[str, object], removed: list[str], given: Delta) -> Committed:
         self.begin(step)
         self._touched.readonly = frozenset()
         groups = self._baseline.groups
-        self._touched.names.update(given, removed)
-        self._touched.include(groups[name] for name in (*given, *removed) if name in groups)
+        self._touched.names.update(values, removed)
+        self._touched.include(groups[name] for name in (*values, *removed) if name in groups)
         for name in removed:
             self._baseline.scope.pop(name, None)
         self._baseline.scope.update(values)
@@ -161,17 +235,19 @@ class Tracker:
         for key, entry in delta.items():
             if entry is not None and not key.startswith(known):
                 result.failed[key] = "this version does not know such an entry"
-        restore = Restore(self._baseline, _only(delta, VARIABLE, CLASS, LIVE), result, keep_live)
+        stale, default_closed = self._close_databases(delta)
+        modules = affects_modules(delta)
+        stale += self._outside.module_users() if modules else []
+        restore = Restore(self._baseline, _only(delta, VARIABLE, CLASS, LIVE), result, keep_live, stale)
         self._files.restore(_only(delta, *files.PREFIXES), result, keep_live=keep_live)
         self._definitions.restore(_only(delta, SOURCE), result)
-        settings = _only(delta, STATE)
-        if default_connection.KEY in settings:
-            notices = self._duckdb.restore(settings.pop(default_connection.KEY))
-            result.notices += [] if keep_live else notices  # A rebuild follows a restore that has told of them.
-        self._settings.restore(settings, result)
-        restore.finish()
+        with self._outside.patches.importing():
+            self._outside.restore_settings(_only(delta, STATE), result, modules=modules)
+            restore.finish()
+        self._outside.restore_rest(delta, result, default_closed=default_closed)
+        self._finish(result)
         self._new_code |= any(entry and "sources" in entry["meta"] for entry in delta.values())
-        self._settings.put_back()
+        self._outside.settings.put_back()
         return result
 
     def differing(self, entries: dict[str, Entry]) -> list[str]:
@@ -181,7 +257,7 @@ class Tracker:
                 names += [] if self._files.is_equivalent(key, entry) else [files.path_of(key)]
             elif key.startswith((VARIABLE, CLASS, LIVE)):
                 names += self._differing_variables(entry)
-        self._settings.put_back()
+        self._outside.settings.put_back()
         return sorted(set(names))
 
     def _differing_variables(self, entry: Entry) -> list[str]:
@@ -193,9 +269,13 @@ class Tracker:
             return absent
         try:
             recorded = load(self._context, entry, dry=True)
+            now = {name: scope[name] for name in names if name in scope}
+            # A trial load describes a connection and does not open it, so compare it with another description.
+            for saved in self._baseline.saved_in(names) if "databases" in entry["meta"] else ():
+                now |= load(self._context, saved.entry, dry=True)
         except Exception:
             return absent
-        return [name for name in names if name in absent or not EqualityCheck().equal(recorded[name], scope[name])]
+        return [name for name in names if name in absent or not EqualityCheck().equal(recorded[name], now[name])]
 
 
 def _only(delta: Delta, *prefixes: str) -> Delta:

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from stepwell_sandbox.snapshot.long_collections import CollectionScan
 from stepwell_sandbox.snapshot.name_use import NameUse
 
 # Objects of these libraries can use an array's memory without the walk seeing it.
@@ -22,7 +23,16 @@ class Traits:
     """Ids of arrays whose memory several of the group's arrays use."""
     packages: set[str] = field(default_factory=set)
     """The libraries whose objects the group holds, other than plain data."""
+    modules: set[str] = field(default_factory=set)
+    """The top-level modules whose functions, classes or submodules the group refers to."""
+    scans: dict[int, CollectionScan] = field(default_factory=dict)
+    """The group's long collections of plain data, by id."""
+    shared: dict[int, dict[int, set[int]]] = field(default_factory=dict)
+    """For each of those that is saved in segments, the ids of its containers that other values hold, by block."""
     mutable: bool = False
+    plain: bool = False
+    """Whether the group is only built-in containers and immutable values."""
+    sets: bool = False
     exposed: bool = False
     namespaces: bool = False
     """Whether the group holds the dictionary of a module."""
@@ -35,13 +45,23 @@ class Traits:
     def lends(self) -> bool:
         return (self.exposed and bool(self.memory)) or "torch" in self.packages
 
+    def alone(self) -> "Traits":
+        """The traits with which to hash one variable, so that its aliases make no difference."""
+        shared: dict[int, dict[int, set[int]]] = {key: {} for key in self.scans}
+        return Traits(scans=self.scans, shared=shared, sets=self.sets, namespaces=self.namespaces)
+
     def update(self, other: "Traits") -> None:
         self.uses.update(other.uses)
         self.holds.update(other.holds)
         self.memory |= other.memory
         self.views |= other.views
         self.packages |= other.packages
+        self.modules |= other.modules
+        self.scans |= other.scans
+        self.shared |= other.shared
         self.mutable |= other.mutable
+        self.plain &= other.plain
+        self.sets |= other.sets
         self.exposed |= other.exposed
         self.namespaces |= other.namespaces
 

@@ -1,11 +1,13 @@
 """Tells the session's own objects from those that belong to a library and are saved by name."""
 
+import re
 import sys
-from functools import cache
-from types import BuiltinFunctionType, WrapperDescriptorType
+from functools import lru_cache
+from types import BuiltinFunctionType, MethodDescriptorType, ModuleType, WrapperDescriptorType
 from typing import Any
 
 ATOMS = frozenset({int, float, complex, bool, str, bytes, range, type(None), type(...)})
+_LEAF_PACKAGES = frozenset({"datetime", "decimal", "fractions", "uuid", "zoneinfo", "pathlib", "numpy", "pandas"})
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 # Values that cannot change, so that it does not matter who else holds them.
@@ -46,6 +48,12 @@ def is_immutable(kind: type) -> bool:
     return known and not is_local_class(kind)
 
 
+def is_plain_leaf(kind: type) -> bool:
+    """Whether the type is an immutable value, such as a date, that cannot call a cell's code."""
+    callable_ = any("__call__" in vars(base) for base in kind.__mro__)
+    return (package(kind) in _LEAF_PACKAGES or kind is re.Pattern) and is_immutable(kind) and not callable_
+
+
 def imported(obj: Any) -> Any:
     """Look an object up by its module and qualified name."""
     module, name = getattr(obj, "__module__", None), getattr(obj, "__qualname__", None)
@@ -82,27 +90,51 @@ def is_local_class(kind: type) -> bool:
         return True
     if is_importable(kind) or other_name(kind):
         return False
+    return is_written_in_python(kind)
+
+
+def is_written_in_python(kind: type) -> bool:
     members = vars(kind)
-    written_in_c = isinstance(members.get("__new__"), BuiltinFunctionType) or any(
-        isinstance(member, WrapperDescriptorType) and member.__objclass__ is kind for member in members.values()
+    if kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
+        return False
+    return not isinstance(members.get("__new__"), BuiltinFunctionType) and not any(
+        isinstance(member, WrapperDescriptorType | MethodDescriptorType) and member.__objclass__ is kind
+        for member in members.values()
     )
-    return not written_in_c
 
 
-@cache
+def is_frozen(items: Any, depth: int = 0) -> bool:
+    """Whether a tuple holds nothing that can change, however deep."""
+    kinds = set(map(type, items)) - ATOMS
+    if not kinds:
+        return True
+    nested = kinds & {tuple, frozenset}
+    if depth > 4 or not all(map(is_immutable, kinds - nested)):
+        return False
+    return all(is_frozen(item, depth + 1) for item in items if type(item) in nested)
+
+
 def singletons(kind: type) -> dict[int, tuple[str, str, object]]:
-    """The instances that a library type's own module holds, such as `os.environ`, by id."""
+    """The instances that a library type's own module holds, such as `os.environ`, by id.
+
+    A bare `object()` is a marker that any module may hold, and that is compared by identity.
+    """
+    return _held_by_modules(kind, len(sys.modules) if kind is object else 0)
+
+
+@lru_cache(maxsize=1024)
+def _held_by_modules(kind: type, module_count: int) -> dict[int, tuple[str, str, object]]:
     found: dict[int, tuple[str, str, object]] = {}
-    for name in (kind.__module__, package(kind)):
+    for name in sorted(sys.modules, reverse=True) if module_count else (kind.__module__, package(kind)):
         module = sys.modules.get(name)
-        if module is not None and _is_installed(name, module):
-            members = list(vars(module).items())
+        if issubclass(type(module), ModuleType) and _is_installed(name, module):
+            members = list(object.__getattribute__(module, "__dict__").items())
             found |= {id(value): (name, key, value) for key, value in members if type(value) is kind}
     return found
 
 
 def _is_installed(name: str, module: object) -> bool:
-    path = getattr(module, "__file__", None) or ""
+    path = object.__getattribute__(module, "__dict__").get("__file__") or ""
     return name.partition(".")[0] in sys.stdlib_module_names or "-packages" in path
 
 

@@ -10,12 +10,12 @@ from functools import cache
 from typing import NamedTuple
 
 from stepwell_sandbox.confine.limits import OPEN_FILES
-from stepwell_sandbox.snapshot import contract
 from stepwell_sandbox.snapshot.chunks import ChunkSender, EntryReader, EntryWriter, digest_of, inline_entry, read_whole
 from stepwell_sandbox.snapshot.contract import ChunkIO, Delta, Entry, Loaded, Refused, Undone, reason
 from stepwell_sandbox.snapshot.file_formats import may_hold_timestamps, without_timestamps
+from stepwell_sandbox.wire.constants import CHUNK_BYTES, FILE_PREFIX, INLINE_BYTES
 
-FILE, FOLDER, LINK = "file:", "folder:", "link:"
+FILE, FOLDER, LINK = FILE_PREFIX, "folder:", "link:"
 PREFIXES = (FILE, FOLDER, LINK)
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
 _CLOCK_TICK_NS = 20_000_000
@@ -121,10 +121,10 @@ class WorkspaceFiles:
         if key.startswith(FOLDER):
             return inline_entry(mode=mode)
         with _permitted(path, stat.S_IRUSR), open(path, "rb", opener=_no_links) as file:
-            if stamp.size <= contract.INLINE_BYTES:
+            if stamp.size <= INLINE_BYTES:
                 return inline_entry(file.read(), mode=mode)
             writer = EntryWriter(sender)
-            writer.add(iter(lambda: file.read(contract.CHUNK_BYTES), b""))
+            writer.add(iter(lambda: file.read(CHUNK_BYTES), b""))
         return writer.entry(mode=mode)
 
     def differs(self, key: str, entry: Entry) -> bool:
@@ -151,13 +151,22 @@ class WorkspaceFiles:
         except Exception:
             return False
 
-    def undo(self, result: Undone, *, reread: bool) -> None:
+    def changes(self, *, reread: bool) -> Delta:
+        """Return what must be written to put the workspace back to the last commit."""
         found = dict(self._scan())
         delta: Delta = {key: None for key in found if key not in self._entries}
         for key, entry in self._entries.items():
             unmoved = not reread and key in found and self._stamps.get(key) == found[key]
             if not unmoved and (key not in found or self.differs(key, entry)):
                 delta[key] = entry
+        return delta
+
+    def database_paths(self, delta: Delta) -> set[str]:
+        """List the files that `delta` writes, with a database's own file in the place of its log."""
+        return {self._full(_main_file(key)) for key in delta if key.startswith(FILE)}
+
+    def undo(self, result: Undone, *, reread: bool) -> None:
+        delta = self.changes(reread=reread)
         for database in self._spare_databases(delta):
             result.notices.append(f"The database {database} is open, so what the failed cell wrote to it stays.")
         self._write(delta, result)
@@ -187,6 +196,11 @@ class WorkspaceFiles:
 
     def restore(self, delta: Delta, result: Loaded, *, keep_live: bool) -> None:
         writes = dict(delta)
+        # Closing a database moves its log into its file, so the two are written together.
+        for main in {_main_file(key) for key in delta if key.startswith(FILE)}:
+            sides = [main + side for side in _SIDE_FILES]
+            if any(side in delta or side in self._entries for side in sides):
+                writes = {key: self._entries.get(key) for key in (main, *sides)} | writes
         for database in self._spare_databases(writes):
             if not keep_live:  # or else the steps that wrote it have just been run again
                 result.notices.append(f"The database {database} is open, so it has been left as it is.")
@@ -242,7 +256,7 @@ class WorkspaceFiles:
             with _permitted(path, stat.S_IWUSR), open(path, "wb", opener=_no_links) as file:
                 file.write(entry["inline"])
                 if entry["chunks"]:
-                    shutil.copyfileobj(EntryReader(entry, self._host).open(0), file, contract.CHUNK_BYTES)
+                    shutil.copyfileobj(EntryReader(entry, self._host).open(0), file, CHUNK_BYTES)
         except Exception:
             with suppress(OSError):
                 os.unlink(path)  # half a file would pass for the whole

@@ -3,9 +3,10 @@
 import os
 import re
 import secrets
-from collections.abc import Collection, Container, Iterator
+import shutil
+from collections.abc import Collection, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from blake3 import blake3
@@ -14,6 +15,7 @@ from stepwell.errors import ChunkError, StoreError
 from stepwell.store import layout, private_files
 
 KEY = re.compile(r"[0-9a-f]{64}")
+_LINKS = "links"
 Buffer = bytes | bytearray | memoryview
 
 
@@ -31,7 +33,7 @@ class ChunkFolder:
     def get(self, key: str) -> bytes:
         """The bytes under `key`, verified. Raises `ChunkError`."""
         try:
-            data = self._file(key).read_bytes()
+            data = self.file(key).read_bytes()
         except FileNotFoundError:
             raise ChunkError(
                 f"Chunk {key[:12]} is missing from the store {self.store}; gc may have dropped its snapshot."
@@ -46,7 +48,7 @@ class ChunkFolder:
         raise StoreError("A store's chunks are read-only; put new ones through the writer of a session.")
 
     def has(self, key: str) -> bool:
-        return self._file(key).exists()
+        return self.file(key).exists()
 
     @contextmanager
     def steady(self) -> Iterator[None]:
@@ -62,7 +64,7 @@ class ChunkFolder:
 
     def write(self, key: str, data: Buffer) -> None:
         """Store `data` unless it is there intact. Call it while `steady`."""
-        path = self._file(key)
+        path = self.file(key)
         try:
             if key_of(path.read_bytes()) == key:
                 return
@@ -83,7 +85,7 @@ class ChunkFolder:
 
     def sync(self, keys: Collection[str]) -> None:
         """Make chunks durable. File systems serve concurrent syncs with one flush, so they run together."""
-        paths = [*map(self._file, keys), self._path]
+        paths = [*map(self.file, keys), self._path]
         if len(keys) > 4:
             try:
                 with ThreadPoolExecutor(16, "stepwell-sync") as pool:
@@ -104,7 +106,42 @@ class ChunkFolder:
                 (self._path / name).unlink()
         return count, size
 
-    def _file(self, key: str) -> Path:
+    def file(self, key: str) -> Path:
         if not KEY.fullmatch(key):
             raise ChunkError(f"{key[:80]!r} is not the key of a chunk.")
         return self._path / key
+
+
+class ChunkLinks:
+    """A folder of hard links, through which one worker maps its own chunks and cannot see any other.
+
+    The worker may only read it. It is in the store, since a hard link cannot leave its file system.
+    """
+
+    def __init__(self, chunks: ChunkFolder, claim: str) -> None:
+        self._chunks = chunks
+        self.path = chunks.store / _LINKS / f"{claim}-{secrets.token_hex(4)}"
+        self._linked: list[str] = []
+        with suppress(OSError):  # Without the folder, the worker is sent the bytes.
+            self.path.parent.mkdir(0o700, exist_ok=True)
+            self.path.mkdir(0o700)
+
+    def offer(self, keys: Iterable[str]) -> None:
+        """Replace the links. A mapping outlives its link, and gc's removal of the chunk too."""
+        while self._linked:
+            with suppress(OSError):
+                os.unlink(self.path / self._linked.pop())
+        with suppress(OSError):  # The worker finds a link missing, and asks for the bytes.
+            for key in dict.fromkeys(keys):
+                os.link(self._chunks.file(key), self.path / key)
+                self._linked.append(key)
+
+    def close(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+
+
+def remove_abandoned_links(store: Path) -> None:
+    """Remove the link folders of writers that died. Call it once the claims of those have been cleared."""
+    for path in (store / _LINKS).glob("*"):
+        if not (store / layout.WRITERS / path.name.partition("-")[0]).exists():
+            shutil.rmtree(path, ignore_errors=True)

@@ -8,15 +8,16 @@ a claim fail.
 import json
 import os
 import threading
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepwell.errors import SessionBusy, StoreError
 from stepwell.events import new_id
 from stepwell.store import layout, private_files
-from stepwell.store.chunk_folder import Buffer, ChunkFolder, key_of
+from stepwell.store.chunk_folder import Buffer, ChunkFolder, ChunkLinks, key_of
 
 _CLAIM = os.O_RDWR | os.O_CREAT | os.O_APPEND
 
@@ -63,7 +64,7 @@ class Stage:
         self._folder = folder
         self._mutex = threading.Lock()
         self._header = json.dumps([] if session is None else [session]).encode() + b"\n"
-        self._pins: set[str] = set()
+        self._pins: Counter[str] = Counter()
         self._unsynced: set[str] = set()
         writers = folder.store / layout.WRITERS
         with folder.steady(), private_files.locked(writers):
@@ -84,9 +85,13 @@ class Stage:
         view = memoryview(data)
         view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
         key = key_of(view)
-        with self._folder.steady():
-            self._pin(key)
-            self._folder.write(key, view)
+        try:
+            with self._folder.steady():
+                self._pin(key)
+                self._folder.write(key, view)
+        except StoreError:
+            self.release([key])
+            raise
         with self._mutex:
             self._unsynced.add(key)
         return key
@@ -106,9 +111,24 @@ class Stage:
         """Committed events name these chunks, and protect them from now on."""
         with self._mutex:
             if self._pins and not self._lock.closed:
-                self._pins.difference_update(named)
+                for key in named:
+                    self._pins.pop(key, None)
                 if not self._pins:
                     os.ftruncate(self._lock.descriptor, len(self._header))
+
+    def release(self, keys: Iterable[str]) -> None:
+        """Take back one `put` of each key. No event will name those chunks, so gc may free them."""
+        with suppress(OSError, StoreError), self._folder.steady(), self._mutex:
+            pinned = len(self._pins)
+            self._pins -= Counter(keys)
+            self._unsynced &= self._pins.keys()
+            if len(self._pins) < pinned and not self._lock.closed:
+                os.ftruncate(self._lock.descriptor, len(self._header))
+                self._add("".join(f"{key}\n" for key in self._pins).encode())
+
+    def new_links(self) -> ChunkLinks:
+        """Make a folder through which one worker can map chunks."""
+        return ChunkLinks(self._folder, self._lock.path.name)
 
     @property
     def closed(self) -> bool:
@@ -142,10 +162,10 @@ class Stage:
     def _pin(self, key: str) -> None:
         self.check_open()
         with self._mutex:
-            if key not in self._pins:
+            self._pins[key] += 1
+            if self._pins[key] == 1:
                 # The first line end closes what a write to a full disk may have left.
                 self._add(f"\n{key}\n".encode())
-                self._pins.add(key)
 
     def _add(self, line: bytes) -> None:
         while line:

@@ -10,6 +10,7 @@ from stepwell.errors import ChunkError, ConfigError, SessionBusy
 from stepwell.events import LoggedEvent, Rewound
 from stepwell.schema.state import Commit, Entry
 from stepwell.store import claims, layout, private_files, rows, views
+from stepwell.store.chunk_folder import remove_abandoned_links
 from stepwell.store.duckdb_setup import literal, literals
 from stepwell.store.log import Log
 
@@ -101,6 +102,7 @@ def _free(log: Log, snapshots: "_Snapshots | None", *, sessions: int = 0, events
     with log.chunks.sweeping():
         # Pins first: a writer drops a pin only after the event that names the chunk is committed.
         live = claims.live(log.folder)
+        remove_abandoned_links(log.folder)
         keep = live.pins | _keys(log, "spill || chunks" if snapshots else "spill || chunks || snapshot")
         if snapshots:
             keep |= snapshots.needed(live.sessions)

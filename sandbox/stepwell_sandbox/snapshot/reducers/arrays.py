@@ -1,13 +1,15 @@
-"""Reducers for numpy, pandas and Arrow data, which is hashed and loaded without a copy."""
+"""Reducers for numpy and Arrow data, which is hashed and loaded without a copy."""
 
-import copyreg
+import math
 import sys
 from collections.abc import Iterator
 from typing import Any
 
-from stepwell_sandbox.snapshot.contract import CHUNK_BYTES
+from stepwell_sandbox.snapshot import mapping, written_pages
+from stepwell_sandbox.snapshot.chunks import slices
 from stepwell_sandbox.snapshot.pickling import OWN_PART_BYTES, EntryLoader, ValuePickler
-from stepwell_sandbox.snapshot.type_checks import is_immutable
+from stepwell_sandbox.snapshot.reducers import object_columns
+from stepwell_sandbox.wire.constants import CHUNK_BYTES
 
 _OWN_CHUNKS_BYTES = 64 << 10
 
@@ -46,7 +48,8 @@ def reduce_array(pickler: ValuePickler, array: Any) -> Any:
     if type(array) is not sys.modules["numpy"].ndarray:
         return NotImplemented
     if pickler.in_frame and array.dtype == object:
-        return _reduce_objects(pickler, array)
+        columns = array if array.ndim == 2 else [array.reshape(-1)]
+        return build_objects, (array.shape, [object_columns.save(pickler, column) for column in columns])
     shared = False
     if pickler.views and not pickler.in_frame and id(owner := memory_owner(array)) in pickler.views:
         shared = _can_lend(owner)
@@ -61,8 +64,39 @@ def reduce_array(pickler: ValuePickler, array: Any) -> Any:
     by_column = pickler.in_frame and array.nbytes // len(array) >= _OWN_CHUNKS_BYTES
     order = list(range(array.ndim)) if by_column else _memory_order(array)
     laid = array.transpose(order)
-    part = pickler.writer.add(_pieces(laid))
+    part = _write(pickler, laid, by_column)
     return build_array, (pickler.loader, part, laid.shape, array.dtype, order, array.flags.writeable)
+
+
+def _write(pickler: ValuePickler, array: Any, by_column: bool) -> int:
+    """Write an array's bytes in C order, hashing only those that may have changed."""
+    owner = memory_owner(array)
+    known = None
+    if array.nbytes >= written_pages.WATCHED_BYTES:
+        bounds = _bounds(owner)
+        known = pickler.context.pages.checksums(*bounds, mapped=type(owner.base) is mapping.MappedChunks)
+    rows = list(array) if by_column and array.ndim > 1 else [array]
+    if not all(row.flags.c_contiguous for row in rows):
+        layout = (*_bounds(array), array.strides, array.shape)
+        part = pickler.writer.add_known(known[layout]) if known and layout in known else None
+        if part is None:
+            part = pickler.writer.add(_pieces(array))
+        if known is not None:
+            known[layout] = pickler.writer.pieces(part)
+        return part
+    raws = [memoryview(row.reshape(-1).view("u1")) for row in rows]
+    if known is None:
+        return pickler.writer.add(piece for raw in raws for piece in slices(raw))
+    return written_pages.write(
+        pickler.writer, [(_bounds(row)[0], raw) for row, raw in zip(rows, raws, strict=True)], known
+    )
+
+
+def _bounds(array: Any) -> tuple[int, int]:
+    """Return the first address that an array uses, and the one after its last."""
+    start = array.__array_interface__["data"][0]
+    extents = [stride * (length - 1) for stride, length in zip(array.strides, array.shape, strict=True)]
+    return start + sum(min(0, it) for it in extents), start + sum(max(0, it) for it in extents) + array.itemsize
 
 
 def _can_lend(owner: Any) -> bool:
@@ -78,8 +112,17 @@ def build_array(
 ) -> Any:
     import numpy
 
-    array = numpy.empty(shape, dtype)
-    loader.parts.read_into(part, array.reshape(-1).view("u1").data)
+    # Each column of a frame starts a chunk, and so a page. Other arrays must stay contiguous.
+    size = math.prod(shape) * dtype.itemsize
+    row_bytes = (
+        size // shape[0] if loader.outside and len(shape) == 2 and size // shape[0] >= _OWN_CHUNKS_BYTES else size
+    )
+    if (mapped := mapping.map_part(loader.context.host, loader.parts, part, row_bytes)) is not None:
+        strides = None if row_bytes == size else (mapping.whole_pages(row_bytes), dtype.itemsize)
+        array = numpy.ndarray(shape, dtype, mapped, 0, strides)
+    else:
+        array = numpy.empty(shape, dtype)
+        loader.parts.read_into(part, array.reshape(-1).view("u1").data)
     if order != sorted(order):
         array = array.transpose(numpy.argsort(order))
     array.flags.writeable = writable
@@ -97,16 +140,6 @@ def build_view(
     return view
 
 
-def _reduce_objects(pickler: ValuePickler, array: Any) -> Any:
-    """Each column of plain values is a pickle of its own. Other objects may have aliases outside the frame."""
-    columns = []
-    for column in array if array.ndim == 2 else [array.reshape(-1)]:
-        items = column.tolist()
-        plain = all(map(is_immutable, set(map(type, items))))
-        columns.append(pickler.apart(items) if plain else pickler.outside(items))
-    return build_objects, (array.shape, columns)
-
-
 def build_objects(shape: tuple[int, ...], columns: list[list[Any]]) -> Any:
     import numpy
 
@@ -114,41 +147,6 @@ def build_objects(shape: tuple[int, ...], columns: list[list[Any]]) -> Any:
     for target, items in zip(array if array.ndim == 2 else [array.reshape(-1)], columns, strict=True):
         target[:] = numpy.fromiter(items, object, len(items))
     return array
-
-
-def reduce_frame(pickler: ValuePickler, frame: Any) -> Any:
-    """Pickle a frame by itself: copy-on-write does not survive a pickle, so shared memory must not either."""
-    return NotImplemented if frame is pickler.subject else pickler.apart(frame).__reduce__()
-
-
-def reduce_frame_part(pickler: ValuePickler, part: Any) -> Any:
-    return reduce_frame(pickler, part) if pickler.in_frame else NotImplemented
-
-
-def reduce_without_cache(pickler: ValuePickler, obj: Any) -> Any:
-    """pandas pickles what it has cached, so a frame that was only read, or summarised, would look changed."""
-    reduced = obj.__reduce_ex__(5)
-    if isinstance(reduced, str) or len(reduced) < 3:
-        return reduced
-    return *reduced[:2], _uncached(reduced[2]), *reduced[3:]
-
-
-def _uncached(state: Any) -> Any:
-    """Remove `_cache` from a pickled state. In a tuple, attributes come last, and only if there are any."""
-    if type(state) is dict and "_cache" in state:
-        return {name: value for name, value in state.items() if name != "_cache"} or None
-    if type(state) is tuple and state and type(state[-1]) is dict:
-        attributes = _uncached(state[-1])
-        return state[:-1] if attributes is None else (*state[:-1], attributes)
-    return state
-
-
-def reduce_arrow_column(pickler: ValuePickler, column: Any) -> Any:
-    """Avoid the copy of the whole column that pandas' own reducer makes."""
-    if "_pa_array" not in vars(column):
-        return NotImplemented
-    state = vars(column) | {"_cache": {}}
-    return copyreg.__newobj__, (type(column),), state, None, None, update_dict  # type: ignore[attr-defined]
 
 
 def update_dict(obj: object, state: dict[str, Any]) -> None:
@@ -162,30 +160,7 @@ def reduce_arrow_array(pickler: ValuePickler, array: Any) -> Any:
     return sys.modules["pyarrow"].concat_arrays([array]).__reduce__()
 
 
-def frame_contents(frame: Any) -> tuple[list[Any], set[int]]:
-    """The objects in a frame that cells can also hold, and the ids of the memory that it may share."""
-    manager = frame._mgr
-    objects = [value for name, value in vars(frame).items() if name not in ("_mgr", "_flags")]
-    memory = {id(axis) for axis in manager.axes}
-    ndarray = sys.modules["numpy"].ndarray
-    for values in (block.values for block in manager.blocks):
-        memory.add(id(values))
-        inner = (getattr(values, name, None) for name in ("_ndarray", "_data", "_mask"))
-        for array in [values] if isinstance(values, ndarray) else inner:
-            if isinstance(array, ndarray):
-                memory.add(id(memory_owner(array)))
-                if array.dtype == object and not all(map(is_immutable, set(map(type, array.flat)))):
-                    objects.extend(array.flat)
-    return objects, memory
-
-
 REDUCERS = {
     "numpy.ndarray": reduce_array,
-    "pandas.NDFrame": reduce_frame,
-    "pandas.Block": reduce_frame_part,
-    "pandas.Index": reduce_frame_part,
-    "pandas.ArrowExtensionArray": reduce_arrow_column,
-    "pandas.ExtensionArray": reduce_without_cache,
-    "pandas.ExtensionDtype": reduce_without_cache,
     "pyarrow.Array": reduce_arrow_array,
 }

@@ -104,17 +104,6 @@ def reduce_method(pickler: ValuePickler, method: MethodType) -> Any:
     return NotImplemented
 
 
-def reduce_cached(pickler: ValuePickler, wrapper: Any) -> Any:
-    if is_importable(wrapper):
-        return NotImplemented
-    state = {name: value for name, value in vars(wrapper).items() if name != "cache_parameters"}
-    return build_cached, (wrapper.__wrapped__, wrapper.cache_parameters()), state, None, None, set_attributes
-
-
-def build_cached(function: Any, parameters: dict[str, Any]) -> Any:
-    return functools.lru_cache(**parameters)(function)
-
-
 def reduce_module(pickler: ValuePickler, module: ModuleType) -> Any:
     if module is pickler.context.module:
         return getattr, (pickler.loader, "module")
@@ -199,9 +188,12 @@ def reduce_forward_reference(pickler: ValuePickler, reference: Any) -> Any:
 def reduce_exception(pickler: ValuePickler, error: BaseException) -> Any:
     """The default calls `__init__` with `args`, which fails for most classes that define their own."""
     cls = type(error)
-    if cls.__reduce__ is not BaseException.__reduce__ or not isinstance(cls.__init__, FunctionType):
+    if cls.__reduce__ is not BaseException.__reduce__:
         return NotImplemented
-    return build_exception, (cls, error.args), vars(error) or None
+    causes = {name: getattr(error, name) for name in ("__cause__", "__context__") if getattr(error, name) is not None}
+    state = vars(error) if pickler.lenient or not causes else vars(error) | causes
+    maker = (build_exception, (cls, error.args)) if isinstance(cls.__init__, FunctionType) else (cls, error.args)
+    return *maker, state or None
 
 
 def build_exception(cls: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:
@@ -251,7 +243,6 @@ REDUCERS = {
     "builtins.BaseException": reduce_exception,
     "builtins.getset_descriptor": reduce_descriptor,
     "builtins.classmethod_descriptor": reduce_descriptor,
-    "functools._lru_cache_wrapper": reduce_cached,
     "functools.cached_property": reduce_cached_property,
     "weakref.ReferenceType": reduce_weak_reference,
     "weakref.WeakKeyDictionary": reduce_weak_mapping,

@@ -1,5 +1,6 @@
 """Reducers for objects that stand for something outside the namespace: files, paths and figures."""
 
+import gc
 import io
 import itertools
 import os
@@ -10,7 +11,8 @@ from typing import Any
 from stepwell_sandbox.snapshot.pickling import EntryLoader, ValuePickler
 
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
-KINDS = {f"_io.{kind.__name__}" for kind in _FILES} | {"sqlite3.Connection"}
+KINDS = {f"_io.{kind.__name__}" for kind in _FILES} | {"sqlite3.Connection", "_duckdb.DuckDBPyConnection"}
+_NEWLINES = ("", "\n", "\r", "\r\n")
 
 
 def reduce_file(pickler: ValuePickler, file: Any) -> Any:
@@ -18,14 +20,32 @@ def reduce_file(pickler: ValuePickler, file: Any) -> Any:
     name, mode = getattr(file, "name", None), getattr(file, "mode", None)
     if type(file) not in _FILES or not isinstance(mode, str):
         return NotImplemented
-    options = {"buffering": 0} if type(file) is io.FileIO else {}
+    options: dict[str, Any] = {"buffering": 0} if type(file) is io.FileIO else {}
     if type(file) is io.TextIOWrapper:
-        options |= {"encoding": file.encoding, "errors": file.errors}  # type: ignore[dict-item]
+        options |= {"encoding": file.encoding, "errors": file.errors}
     if file.closed:
         return build_closed_file, (name, mode, options)
-    if file.writable() or not isinstance(name, str) or "b" not in mode:
+    if file.writable() or not isinstance(name, str) or not os.path.samestat(os.stat(name), os.fstat(file.fileno())):
         return NotImplemented
-    return build_reader, (pickler.loader, pickler.context.portable(name), options, file.tell())
+    position = file.tell()  # This fails for a text file in the middle of a `for` loop.
+    if type(file) is io.TextIOWrapper:
+        options |= {"mode": "r", "newline": _newline(file, position)}
+    return build_reader, (pickler.loader, pickler.context.portable(name), options, position)
+
+
+def _newline(file: io.TextIOWrapper, position: int) -> str | None:
+    """Find the `newline` that a file was opened with, which only the garbage collector is shown."""
+    file.seek(position)  # This drops the text that was read ahead.
+    return next((part for part in gc.get_referents(file) if type(part) is str and part in _NEWLINES), None)
+
+
+def reduce_memory_file(pickler: ValuePickler, file: Any) -> Any:
+    return (build_closed_memory_file, (type(file),)) if file.closed else NotImplemented
+
+
+def build_closed_memory_file(kind: type[io.IOBase]) -> Any:
+    with kind() as file:
+        return file
 
 
 def build_closed_file(name: Any, mode: str, options: dict[str, Any]) -> Any:
@@ -36,7 +56,7 @@ def build_closed_file(name: Any, mode: str, options: dict[str, Any]) -> Any:
 
 
 def build_reader(loader: EntryLoader, name: str, options: dict[str, Any], position: int) -> Any:
-    file = open(loader.context.local(name), "rb", **options)  # noqa: SIM115
+    file = open(loader.context.local(name), **{"mode": "rb", **options})  # noqa: SIM115
     file.seek(position)
     return file
 
@@ -63,6 +83,7 @@ def mark_positions(handles: Iterable[Any]) -> dict[int, int]:
     """Flush open files, and return what `put_back` needs: positions, and whether a transaction is open."""
     marks = {}
     for handle in handles:
+        marks[id(handle)] = -1
         with suppress(Exception):  # it may be closed, or belong to another thread
             if isinstance(handle, _FILES):
                 handle.flush()
@@ -85,6 +106,8 @@ def put_back(handles: Iterable[Any], marks: dict[int, int]) -> None:
 
 REDUCERS = {
     **{f"_io.{kind.__name__}": reduce_file for kind in _FILES},
+    "_io.StringIO": reduce_memory_file,
+    "_io.BytesIO": reduce_memory_file,
     "pathlib.PurePath": reduce_path,
     "matplotlib.CallbackRegistry": reduce_callbacks,
 }

@@ -1,0 +1,162 @@
+"""Asks the kernel which pages of a large array were written, so that the others need not be hashed again.
+
+It uses userfaultfd's asynchronous write protection, from Linux 6.7: the kernel notes a page's first write and carries
+on. Where that is missing or forbidden, or fails its test, every byte is hashed.
+"""
+
+import ctypes
+import fcntl
+import mmap
+import os
+import struct
+import sys
+from bisect import bisect_right
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from stepwell_sandbox.snapshot.chunks import EntryWriter, checksums_of
+from stepwell_sandbox.wire.constants import CHUNK_BYTES
+
+WATCHED_BYTES = 4 << 20
+_USERFAULTFD = {"x86_64": 323, "aarch64": 282}
+_USER_MODE_ONLY, _API, _WP_UNPOPULATED, _WP_ASYNC, _MODE_WP = 1, 0xAA, 1 << 13, 1 << 15, 2
+_UFFDIO_API, _UFFDIO_REGISTER, _PAGEMAP_SCAN = 0xC018AA3F, 0xC020AA00, 0xC0606610
+_PROTECT, _MUST_BE_REGISTERED = 1, 2
+_WRITTEN, _FILE, _PRESENT = 2, 4, 8
+_MOST_REGIONS = 4096
+_MOST_WATCHES = 512
+_LOOKS_AT_REST = 8
+
+Checksums = dict[tuple[Any, ...], Any]
+"""What has been hashed, by keys that start with the first address that it covers and the one after its last."""
+_faults: int | None = None
+
+
+def prepare() -> None:
+    """Open the userfaultfd. It can only ever act on this process's own memory, and not on the kernel's accesses."""
+    global _faults
+    if sys.platform == "linux" and _faults is None and (number := _USERFAULTFD.get(os.uname().machine)):
+        descriptor = ctypes.CDLL(None).syscall(ctypes.c_long(number), ctypes.c_long(os.O_CLOEXEC | _USER_MODE_ONLY))
+        if descriptor >= 0:
+            try:
+                fcntl.ioctl(descriptor, _UFFDIO_API, struct.pack("3Q", _API, _WP_ASYNC | _WP_UNPOPULATED, 0))
+                _faults = descriptor
+            except OSError:
+                os.close(descriptor)
+
+
+def _register(start: int, end: int) -> None:
+    assert _faults is not None
+    fcntl.ioctl(_faults, _UFFDIO_REGISTER, struct.pack("4Q", start, end - start, _MODE_WP, 0))
+
+
+def _scan(pagemap: int, start: int, end: int, *, protect: bool, doubtful: int = 0) -> list[tuple[int, int]]:
+    """List the ranges that were written since they were protected. A page that is absent may have been discarded."""
+    regions = (ctypes.c_uint64 * (3 * _MOST_REGIONS))()
+    found: list[tuple[int, int]] = []
+    while start < end:
+        flags, wanted = _MUST_BE_REGISTERED | (_PROTECT if protect else 0), _WRITTEN | _PRESENT | doubtful
+        fields = (96, flags, start, end, 0, ctypes.addressof(regions), _MOST_REGIONS, 0, _PRESENT, 0, wanted, 0)
+        request = bytearray(struct.pack("12Q", *fields))
+        count = fcntl.ioctl(pagemap, _PAGEMAP_SCAN, request)
+        found += zip(regions[0 : 3 * count : 3], regions[1 : 3 * count : 3], strict=True)
+        start = struct.unpack("12Q", request)[4]
+    return found
+
+
+@cache
+def _pagemap() -> int | None:
+    """Open the page map, if it reports exactly the pages that this process, and the kernel for it, write."""
+    if _faults is None:
+        return None
+    page = mmap.PAGESIZE
+    with suppress(OSError), mmap.mmap(-1, 4 * page, flags=mmap.MAP_PRIVATE) as memory:
+        pagemap = os.open("/proc/self/pagemap", os.O_RDONLY)
+        memory.write(b"x" * 4 * page)
+        start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        _register(start, start + 4 * page)
+        _scan(pagemap, start, start + 4 * page, protect=True)
+        memory[0] = 0
+        with open("/dev/urandom", "rb", buffering=0) as source, memoryview(memory) as view:
+            source.readinto(view[2 * page : 2 * page + 8])
+        expected = [(start, start + page), (start + 2 * page, start + 3 * page)]
+        if _scan(pagemap, start, start + 4 * page, protect=False) == expected:
+            return pagemap
+    return None
+
+
+@dataclass
+class _Watch:
+    checksums: Checksums = field(default_factory=dict)
+    edges: bytes = b""
+    """The bytes in the first and last page, which other allocations share."""
+    rest: int = 0
+
+
+class WrittenPages:
+    """Checksums are kept by address, so they hold whichever array uses that memory."""
+
+    def __init__(self) -> None:
+        self._watches: dict[tuple[int, int], _Watch] = {}
+        self.trusted = True
+        """Turned off while a full snapshot checks the incremental one."""
+
+    def checksums(self, start: int, end: int, *, mapped: bool) -> Checksums | None:
+        """Return those checksums of this memory that still hold, for the caller to add to. `None` if unwatched."""
+        if not self.trusted or (pagemap := _pagemap()) is None:
+            return None
+        watch = self._watches.pop((start, end), None)
+        if watch is None:
+            # A scan takes the news of a write away from every other watch of those pages.
+            apart = [item for item in self._watches.items() if item[0][1] <= start or item[0][0] >= end]
+            self._watches, watch = dict(apart[-_MOST_WATCHES:]), _Watch()
+        self._watches[start, end] = watch
+        if watch.rest:
+            watch.rest -= 1
+            return None
+        try:
+            self._forget_written(pagemap, watch, start, end, mapped)
+        except OSError:  # The memory was freed and allocated again, or is of a kind that cannot be watched.
+            del self._watches[start, end]
+            return None
+        return None if watch.rest else watch.checksums
+
+    def _forget_written(self, pagemap: int, watch: _Watch, start: int, end: int, mapped: bool) -> None:
+        low, high = -(-start // mmap.PAGESIZE) * mmap.PAGESIZE, end // mmap.PAGESIZE * mmap.PAGESIZE
+        edges = ctypes.string_at(start, low - start) + ctypes.string_at(high, end - high)
+        if not watch.checksums:
+            _register(low, high)
+            _scan(pagemap, low, high, protect=True)
+            watch.edges = edges
+            return
+        # A file can change under its mapping with no write by this process. Stored chunks never do.
+        written = _scan(pagemap, low, high, protect=False, doubtful=0 if mapped else _FILE)
+        if sum(stop - first for first, stop in written) > (high - low) // 2:
+            # The first write to a protected page is slow, so leave an array that is being rewritten alone.
+            watch.checksums, watch.rest = {}, _LOOKS_AT_REST
+            return
+        if written:
+            _scan(pagemap, written[0][0], written[-1][1], protect=True)
+        if edges != watch.edges:
+            watch.edges, written = edges, [(start, low + 1), *written, (high - 1, end)]
+        ends = [stop for _, stop in written]
+        for key in list(watch.checksums) if written else ():
+            if (at := bisect_right(ends, key[0])) < len(ends) and written[at][0] < key[1]:
+                del watch.checksums[key]
+
+
+def write(writer: EntryWriter, rows: list[tuple[int, memoryview]], known: Checksums) -> int:
+    """Write a part from rows of memory, each given with its address, and hash only the chunks that are not `known`."""
+    spans = [
+        ((address + at, address + min(at + CHUNK_BYTES, len(raw))), raw, at)
+        for address, raw in rows
+        for at in range(0, len(raw), CHUNK_BYTES)
+    ]
+    new = {span: raw[at : at + CHUNK_BYTES] for span, raw, at in spans if span not in known}
+    known.update(zip(new, checksums_of(list(new.values())), strict=True))
+    part = writer.start()
+    for span, raw, at in spans:
+        writer.extend(part, raw[at : at + CHUNK_BYTES], known[span])
+    return part
