@@ -89,7 +89,7 @@ def _fingerprint(value: Any, library: str) -> str:
 
     try:
         hashes = hash_pandas_object(frame)
-    except TypeError:  # Lists or dicts in a column.
+    except (TypeError, ValueError):  # Lists or dicts in a column, or text that is not valid Unicode.
         hashes = hash_pandas_object(frame.map(repr))
     return digest(repr((list(frame.columns), list(frame.dtypes), frame.index.names)), hashes.to_numpy().tobytes())
 
