@@ -97,7 +97,7 @@ class Store:
         return self._log.lineage(session)
 
     def sql(self, query: str) -> QueryResult:
-        """Run one SELECT over the views `sessions`, `cells`, `calls`, `usage` and `events`.
+        """Run one SELECT over the views `sessions`, `cells`, `calls`, `lineage`, `usage` and `events`.
 
         It sees the log as it is now, keeps nobody waiting, and can neither write nor reach a file.
         """

@@ -38,10 +38,14 @@ class Writer:
             return
         with self._mutex:
             self._check_order(events)
-            new = [rows.to_row(event, self._stage) for event in events]
-            self._stage.sync()
-            self._next_seq = None  # if the commit fails, the count is read from the log again
-            self._commit(events, new)
+            try:
+                new = [rows.to_row(event, self._stage) for event in events]
+                self._stage.sync()
+                self._next_seq = None  # if the commit fails, the count is read from the log again
+                self._commit(events, new)
+            except StoreError:
+                self._stage.release(key for event in events for key in rows.named_chunks(event)[1])
+                raise
             self._next_seq = events[-1].seq + 1
             self._ids.update(event.id for event in events)
             with suppress(OSError):  # a pin that stays does no harm
