@@ -69,6 +69,17 @@ def test_a_total_or_a_note_is_found_in_a_file_that_was_not_sampled(monkeypatch):
     assert load_table("m").qty.tolist() == [10, 20, 35] * 4
 
 
+def test_files_that_are_too_large_to_load_lose_no_row_and_no_leading_zero(monkeypatch):
+    monkeypatch.setattr(large, "free_memory", lambda: 0)
+    write({"t/a.csv": "Report\n\nk,n\nx,1\ny,5\n", "t/b.csv": "k,n\nz,2\n"})
+    with pytest.raises(TableError, match="one layout"):
+        load_table("t")
+    write({"z/a.csv": "zip,n\n12345,1\n", "z/b.csv": "zip,n\n01234,2\n"})
+    with pytest.raises(Exception, match=r"text=\['zip'\]"):
+        load_table("z").df()
+    assert load_table("z", text="zip")["zip"].tolist() == ["12345", "01234"]
+
+
 def test_workbooks_with_the_same_columns_are_one_table():
     write({"w/a.xlsx": {"code": [1], "filename": ["x"]}, "w/b.xlsx": {"code": ["k7"], "filename": ["y"]}})
     assert load_table("w/*.xlsx").to_numpy().tolist() == [["1", "x", "a.xlsx"], ["k7", "y", "b.xlsx"]]
@@ -94,7 +105,7 @@ def test_files_that_make_no_table_are_named(files, path, message):
 
 @pytest.mark.parametrize("lazy", [False, True])
 def test_union_keeps_all_columns(lazy):
-    write({"d/a.parquet": {"x": [1]}, "d/b.parquet": {"y": ["b"], "x": [2]}})
+    write({"d/a.parquet": {"x": [1], "c": pd.Categorical(["a"])}, "d/b.parquet": {"y": ["b"], "x": [2], "c": ["b"]}})
     found = run_query("SELECT sum(x), count(y) FROM d", None, {"d": load_table("d", union=True, lazy=lazy)})
     assert found.iloc[0].tolist() == [3, 1]
 

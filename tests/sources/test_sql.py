@@ -75,6 +75,10 @@ def test_every_kind_of_table_joins_by_its_variable():
     ) == [["N", 5, "Ada", 0.5, 7]]
 
 
+def test_an_index_of_labels_is_a_column():
+    assert rows("FROM t", t=pd.DataFrame({"n": np.float16(0.5)}, index=["a"])) == [["a", 0.5]]
+
+
 def test_a_function_can_query_its_own_variables():
     def total(part):
         return sql("SELECT sum(n) AS n FROM part WHERE n > ?", [np.int64(1)]).n[0]

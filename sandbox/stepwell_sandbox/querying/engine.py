@@ -180,7 +180,8 @@ def _arrow(value: Any) -> Any:
     if not isinstance(value, list | pd.Series | pd.DataFrame):
         return value
     frame = pd.DataFrame(value)
-    if any(name is not None and name not in frame.columns for name in frame.index.names):  # The keys of a groupby.
+    named = any(name is not None for name in frame.index.names)
+    if not set(frame.index.names) <= set(frame.columns) and (named or frame.index.dtype.kind not in "iu"):
         frame = frame.reset_index(allow_duplicates=True)
     names = ["_".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns]
     columns = [to_arrow(name, frame.iloc[:, at]) for at, name in enumerate(names)]
@@ -205,6 +206,8 @@ def _unknown_table(error: Exception, variables: Mapping[str, Any]) -> Exception:
     if not missing:
         return error
     name = missing[1].partition(".")[0]
+    if name in variables and _is_table(variables[name]):
+        return TableError(f"sql() is read-only, and can read {name} only where FROM or JOIN names it")
     if name in variables:
         return TableError(f"{name} is a {type_name(variables[name])}, which SQL cannot read as a table")
     for holder, value in variables.items():

@@ -106,6 +106,8 @@ class ColumnReader:
         self.rows = 0
         """Of the Parquet files so far, as are `bytes_unpacked`."""
         self.bytes_unpacked = 0
+        self.layouts: set[tuple[str, int, bool]] = set()
+        """Of the CSV files so far: the separator, the lines above the data, and whether it is UTF-16."""
 
     def columns(self, path: str) -> dict[str, Any]:
         """Each column's Arrow type in a Parquet file, and `None` in any other. Empty if it is not one table."""
@@ -144,6 +146,7 @@ class ColumnReader:
         reading = Reading("", self._options)
         text = decode(whole_lines(head), reading)
         layout = find_layout(text, reading, usual=usual_separator(path))
+        self.layouts.add((layout.sep, text[: layout.start].rstrip("\n").count("\n"), b"\0" in head))
         width = text.partition("\n")[0].count(layout.sep) + 1
         names = [name.strip() for name in layout.header.names] or [f"column_{n + 1}" for n in range(width)]
         if 0 < layout.start <= len(line) + 1:

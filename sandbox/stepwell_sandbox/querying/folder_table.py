@@ -109,7 +109,7 @@ def open_table(folder: Folder) -> tuple[Any, list[str]]:
     table = FolderTable(folder, [*columns, *added], rows=reader.rows if kind == "Parquet" else None)
     if kind == "Parquet" or too_large:
         reading = Reading(folder.label, folder.options)
-        table.scan = _scan(folder, kind, columns, reading, by_name=not same_types)
+        table.scan = _scan(folder, kind, columns, reading, by_name=not same_types or len(reader.layouts) > 1)
         described = table.sql("DESCRIBE data")
         table.columns, table.types = list(described["column_name"]), tuple(described["column_type"])
         lines += reading.lines()
@@ -218,7 +218,7 @@ def _read(folder: Folder) -> tuple[Any, list[str]]:
     reading = Reading(folder.label, folder.options)
     if all(format_of(name) == "Parquet" for name in folder.names):
         parts = [pyarrow.parquet.ParquetFile(path).read() for path in _paths(folder)]
-        table = pa.concat_tables(parts, promote_options="permissive")
+        table = _concatenated(parts, folder)
         names = [name for name in table.column_names if not name.startswith("__index_level_")]
         frame, lines = to_frame([(name, "", table[name]) for name in names]), list[str]()
     else:
@@ -231,6 +231,19 @@ def _read(folder: Folder) -> tuple[Any, list[str]]:
         frame[key] = to_frame([(key, "", typed.take(repeats))])[key]
     frame[file_column] = pa.array(folder.names).take(repeats).to_pandas()
     return frame, lines + reading.lines()
+
+
+def _concatenated(parts: list[Any], folder: Folder) -> Any:
+    def without_categories(part: Any) -> Any:
+        types = (field.type.value_type if pa.types.is_dictionary(field.type) else field.type for field in part.schema)
+        return part.cast(pa.schema(zip(part.column_names, types, strict=True)))
+
+    if all(part.schema == parts[0].schema for part in parts):
+        return pa.concat_tables(parts)
+    try:
+        return pa.concat_tables(map(without_categories, parts), promote_options="permissive")
+    except pa.ArrowException as error:
+        raise TableError(f"{folder.label}: no one type holds the values of all its files ({error}).") from None
 
 
 # Reading through DuckDB
@@ -248,7 +261,7 @@ def _scan(folder: Folder, kind: str, columns: list[str], reading: Reading, *, by
         head, usual = folder_files.head_of(paths[0], 1 << 20), folder_files.usual_separator(paths[0])
         rows = large.scan_delimited(paths, head, "auto", reading, usual=usual, **options)
     else:
-        advice = "give its files the same columns in the same order" if kind == "CSV" else "save it as Parquet"
+        advice = "give its files one layout and order of columns" if kind == "CSV" else "save it as Parquet"
         raise TableError(f"{folder.label}: it is too large to load, and DuckDB cannot query it; {advice}.")
     own = ", ".join(map(quoted, [*columns, *partitions])) if kind == "Parquet" else f"* EXCLUDE {quoted(file_column)}"
     return f"SELECT {own}, substr({quoted(file_column)}, {len(folder.root) + 2}) AS {quoted(file_column)} FROM ({rows})"

@@ -70,5 +70,5 @@ def _open_folder(folder: Folder, *, is_glob: bool) -> tuple[Any, list[str]]:
         else:
             return value, lines + ([f"{folder.label}: left out {several(others)}."] if others else [])
     catalogue = Catalogue(folder, reason)
-    because = f", and not one table, since {reason}" if reason else ""
+    because = f", and not one table, since {reason}; union=True makes one with gaps" if reason else ""
     return catalogue, [f"{folder.label}: a catalogue of {counted(len(folder.names), 'file')}{because}."]

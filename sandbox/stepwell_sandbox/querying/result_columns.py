@@ -117,6 +117,7 @@ def to_arrow(name: str, values: Any) -> tuple[Any, Any]:
     if not isinstance(values.dtype, pd.PeriodDtype | pd.IntervalDtype):
         with suppress(*_ARROW_ERRORS):
             array = pa.array(values, from_pandas=True)
+            array = array.cast(pa.float32()) if array.type == pa.float16() else array
             if not pa.types.is_decimal256(array.type):
                 return pa.field(name, array.type), array
     if types and types <= {Decimal, int, float}:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from stepwell_sandbox.querying.schemas import quoted
 from stepwell_sandbox.tables.decoding import decode, encoding_of
 from stepwell_sandbox.tables.delimited import find_layout, read_delimited
 from stepwell_sandbox.tables.reading import Reading, TableError
@@ -62,11 +63,13 @@ def scan_delimited(
     types = {name: _type(sample[name], written[name], reading) for name in sample}
     reading.tell("types follow the first rows, and rows of totals or notes are not looked for")
     missing = MISSING if reading.options.missing is None else reading.options.missing
-    return scan(
+    codes = [name for name in sample if sample[name].dtype.kind == "i" and types[name] != "VARCHAR"]
+    codes = [name for name in codes if not written[name].str.match(r"0\d\d").any()]
+    rows = scan(
         "read_csv",
         paths,
         auto_detect=False,
-        columns=types,
+        columns=types | dict.fromkeys(codes, "VARCHAR"),
         delim=layout.sep,
         quote='"',
         escape='"',
@@ -77,6 +80,16 @@ def scan_delimited(
         compression=compression or "none",
         **options,
     )
+    checked = ", ".join(_without_codes(name, types[name]) for name in codes)
+    return f"SELECT * REPLACE ({checked}) FROM ({rows})" if codes else rows
+
+
+def _without_codes(name: str, kind: str) -> str:
+    """A column of whole numbers, which fails at a value such as 01234 instead of dropping its zero."""
+    column = quoted(name)
+    advice = literal(f"{name!r} holds codes with a leading zero; load it again with text=[{name!r}]")
+    is_code = f"starts_with({column}, '0') AND regexp_matches({column}, '^0[0-9][0-9]')"
+    return f"CASE WHEN {is_code} THEN error({advice}) ELSE CAST({column} AS {kind}) END AS {column}"
 
 
 def _as_written(text: str, reading: Reading, usual: str) -> Any:

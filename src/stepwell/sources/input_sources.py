@@ -91,7 +91,8 @@ def table(given: Any, variable: str | None = None, options: Mapping[str, Any] | 
         folder = next(parent for parent in full.parents if os.path.isdir(parent))
         pattern = str(full.relative_to(folder))
         if _MAGIC.search(pattern):
-            name = _plain_name(_MAGIC.split(full.name)[0].partition(".")[0]) or _plain_name(folder.name) or "files"
+            stem = _plain_name(_MAGIC.split(full.name)[0].partition(".")[0])
+            name = (_plain_name(folder.name) or "files") if re.fullmatch(r"(part|data)?[\d_]*", stem) else stem
             return InputSource(name, str(folder.resolve()), "folder", pattern, **common)
     name, path = locate(given)
     return InputSource(name, str(path), "folder" if path.is_dir() else "path", **common)
