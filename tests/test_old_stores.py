@@ -48,6 +48,17 @@ def test_a_store_of_each_format_opens_whole(version, tmp_path):
         assert s.replay().divergences == []
 
 
+def test_cells_that_were_logged_without_their_reads_can_be_traced_and_edited(tmp_path):
+    store = unpacked("store-1", tmp_path)
+    [fork] = [info for info in store.sessions() if info.forked_from]
+    with Session.resume(fork.id, store=store) as s:
+        lineage = s.why()
+        assert (lineage.inputs, s.result.computed, s.stale()) == (("sales.csv",), True, {})
+        assert "forked" not in "".join(cell.code for cell in lineage.cells)
+        [turn] = s.edit(lineage.cells[0].checkpoint, lineage.cells[0].code + ".head(1)").turns
+        assert (turn.before, turn.after) == (108, 103)
+
+
 @pytest.mark.parametrize("name", ["objects", "code", "frames"])
 def test_stored_values_load_and_no_old_cell_runs_again(name, tmp_path):
     """If this fails after a move in stepwell_sandbox, add the old name to snapshot/old_names.py."""

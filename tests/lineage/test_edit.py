@@ -7,6 +7,7 @@ from support.script import cell
 
 EDITS = [
     # The cells, which of them is edited, its new code, those that run, and an expression with its value.
+    ("import math ;; math.k = 1 ;; y = math.k", 1, "math.k = 2", [1, 2], "y", "2"),
     ("a = 1 ;; b = 2 ;; c = a + 1 ;; d = b + 1", 0, "a = 5", [0, 2], "c, d", "(6, 3)"),
     ("a = 1 ;; b = a % 2 ;; c = b + 1", 0, "a = 3", [0, 1], "a, c", "(3, 2)"),
     ("x = 1 ;; y = x + 1 ;; x = 1 ;; z = x * 2", 0, "x = 7", [0, 1], "x, y, z", "(1, 8, 2)"),

@@ -42,10 +42,10 @@ def test_an_answer_is_computed_only_if_it_can_be_traced(new_session, months):
 def test_figures_in_prose_that_nothing_showed_are_named(new_session, months):
     honest = "In 2031:\n1. **1,234** units, about 1.2k.\n2. West has 72.9% of them (Q3, 1st)."
     replies = [cell("print(orders.qty.sum(), orders.qty.max() / orders.qty.sum())"), honest]
-    s = new_session([*replies, cell("print(orders.qty.sum())"), "About 720 in all, or 1,234, up 15%."], data=months[0])
+    s = new_session([*replies, cell("print(orders.qty.sum())"), "About 720 in all, or 1,234, up 900%."], data=months[0])
     first, second = s.ask("Sales in 2031?"), s.ask("Again?")
     assert (first.unsupported, first.computed) == ((), True)
-    assert (second.unsupported, second.computed) == (("720", "15%"), False)
+    assert (second.unsupported, second.computed) == (("720", "900%"), False)
     assert [one.code for one in s.why().cells][-1] == "print(orders.qty.sum())"
 
 

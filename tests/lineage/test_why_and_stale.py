@@ -137,3 +137,11 @@ def test_the_model_and_the_result_are_told_of_a_stale_variable(new_session):
     assert s.transcript().result().stale == ()
     s.close()
     assert new_session(resume=s.id).stale() == {"top": "it came from an older `d`"}
+
+
+def test_a_very_long_cell_is_logged_in_bounded_space(new_session):
+    s = new_session()
+    for length in (900, 3000):
+        s.run("v0 = 0\n" + "\n".join(f"v{n + 1} = v{n} + 1" for n in range(length)))
+        assert max(len(write.uses) for write in s.transcript().events[-1].dependencies.writes.values()) <= 200
+    assert len(s.why("v3000").cells) == 2

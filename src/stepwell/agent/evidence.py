@@ -1,6 +1,7 @@
 """Whether an answer was computed from the inputs, or is only the model's word."""
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -68,7 +69,7 @@ class _Evidence:
 
     def of_prose(self, ended: TurnEnded) -> Verdict:
         verdict = self._of_figures(figures_in(ended.text))
-        verdict.versions += self._outputs if not verdict.copied_from else ()
+        verdict.versions += self._outputs  # Its words are the model's reading of all that the turn showed.
         if verdict.unsupported:
             verdict.doubt = f"nothing computed or showed {', '.join(verdict.unsupported[:5])}"
         return verdict
@@ -97,7 +98,7 @@ class _Evidence:
         """The latest text that shows the literal and can be trusted. An output goes before a summary's samples."""
         for is_result in (True,) if results_only else (True, False):
             for shown in self._shown:
-                if shown.is_result == is_result and holds(shown.text, literal) and self._vouches(shown, literal):
+                if shown.is_result == is_result and _shows(shown, literal) and self._vouches(shown, literal):
                     return shown
         return None
 
@@ -162,6 +163,14 @@ class _Evidence:
 
     def _versions(self) -> Iterator[Version]:
         return (version for node in self._view.graph.nodes.values() for version in node.writes.values())
+
+
+def _shows(shown: Shown, literal: Literal) -> bool:
+    """The samples in a summary hold many numbers by chance, so there a percent must be written as one."""
+    figure = literal.value
+    if isinstance(figure, Figure) and not shown.is_result and re.search("%|cent", figure.text):
+        return figure.text in shown.text
+    return holds(shown.text, literal)
 
 
 def _is_given(version: Version) -> bool:

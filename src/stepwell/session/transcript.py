@@ -14,6 +14,7 @@ from stepwell.errors import NotFound
 from stepwell.events import (
     Assigned,
     CellFinished,
+    CellStarted,
     LoggedEvent,
     ModelStarted,
     Options,
@@ -190,18 +191,19 @@ class Transcript:
             case SessionStarted():
                 return "start", f"{'fork' if event.parent else 'session'} {event.session[:8]}"
             case CellFinished():
-                return "cell", _one_line(getattr(self._tree.events[event.cell], "code", ""), not event.commit)
+                started = self._tree.events[event.cell]
+                assert isinstance(started, CellStarted)
+                return "cell", _one_line(started.code) + " (edited)" * started.edited + " (undone)" * (not event.commit)
             case Assigned() if event.values or event.lazy:
                 return "assignment", _one_line(", ".join((*event.values, *event.lazy)))
             case TurnStarted():
                 return "question", _one_line(event.prompt)
             case TurnEnded():
-                return "answer", _one_line(
-                    event.text if event.status == "finished" else f"{event.status}: {event.reason}"
-                )
+                text = event.text if event.status == "finished" else f"{event.status}: {event.reason}"
+                return "answer", _one_line(text) + " (stale)" * bool(event.stale)
         return None
 
 
-def _one_line(text: str, undone: bool = False) -> str:
+def _one_line(text: str) -> str:
     line = " ".join(text[:400].split())
-    return (line if len(line) <= 70 else f"{line[:67]}...") + (" (undone)" if undone else "")
+    return line if len(line) <= 70 else f"{line[:67]}..."

@@ -89,10 +89,11 @@ class Access:
             self._follow(position, statement)
         self.consumed = {key for key in changed if key not in self.flows}
         """What changed inside a call, with no statement naming it as its target."""
+        whole = self.whole() if self.consumed else Flow()
         for key in self.consumed:
             is_forgotten_import = key in USUAL_IMPORTS and key not in before
             if key not in self.seeded and not is_forgotten_import:
-                self._mutate(key, self._reaching.get(key) or self.whole())
+                self._mutate(key, self._reaching.get(key) or whole)
 
     def _follow(self, position: int, statement: Statement) -> None:
         names, node = statement.names, statement.node
@@ -186,8 +187,13 @@ class Access:
     def _read_state(self, statement: Statement, flow: Flow) -> None:
         """A generator that the cell moved was read, unless the cell had seeded it."""
         for call in statement.names.calls:
-            if called(call) == "seed" and call.args and not statement.conditions and "random" in ast.unparse(call.func):
-                self.seeded.add(GENERATORS[root_of(call) != "random"])
+            match call:
+                case ast.Call(ast.Attribute(ast.Name("random"), "seed"), [_]) if not statement.conditions:
+                    self.seeded.add(GENERATORS[0])
+                case ast.Call(ast.Attribute(ast.Attribute(ast.Name(), "random"), "seed"), [_]) if (
+                    not statement.conditions
+                ):
+                    self.seeded.add(GENERATORS[1])
         if statement.names.calls:
             moved = (key for key in GENERATORS if key in self._changed and key not in self.seeded)
             self.reads.update(key for key in moved if key in self._before)

@@ -17,9 +17,12 @@ def changes_nothing_used(name: str, code: str, earlier_code: str, before: Variab
     return now.type in _DRAWINGS or _added_columns_only(code, name, before.columns, now.columns)
 
 
-def _definition(code: str, name: str) -> str | None:
+def _definition(code: str, name: str) -> list[str] | None:
+    """The lines that define the name."""
     nodes = [one.node for one in parsed(code).statements if name in one.names.binds]
-    return ast.dump(nodes[0]) if len(nodes) == 1 and isinstance(nodes[0], _DEFINITIONS) else None
+    if len(nodes) != 1 or not isinstance(node := nodes[0], _DEFINITIONS):
+        return None
+    return code.split("\n")[min(part.lineno for part in (node, *node.decorator_list)) - 1 : node.end_lineno]
 
 
 def _added_columns_only(code: str, name: str, old: Collection[str], new: Collection[str]) -> bool:

@@ -16,6 +16,8 @@ LAST_VALUE = "_"
 _WHOLLY_READ = re.compile(r"DataFrame|Series|ndarray|str|bytes|bool_?|u?int\d*|float\d*|list|tuple|dict|set|Counter")
 """The types of values that hold all that they read from a file. Any other may read it again, as a connection does."""
 _HOLDS_TEXT = re.compile(r"str|list|tuple|dict|set|function|class|\w*Path")
+_MOST_SOURCES = 200
+"""For one value. Without a bound, a cell that made every variable from every other would log their square."""
 _PLAIN = Write()
 
 
@@ -77,7 +79,7 @@ class Graph:
         for key, happened in ((ANSWER, finished.answer), (OUTPUT, output.stdout or output.value or output.images)):
             if happened:
                 flow = access.flows.get(key) or access.whole()
-                writes[key] = Write(sources=tuple(sorted(flow.sources)), uses=_uses(key, flow, access))
+                writes[key] = Write(sources=_sources(key, flow), uses=_uses(key, flow, access))
         reads = {key: self.current[key].node.id for key in sorted(access.reads)}
         return Dependencies(reads=reads, writes=writes)
 
@@ -98,7 +100,7 @@ class Graph:
         else:
             minor = key.startswith(FILE_PREFIX) and key not in commit.delta
         return Write(
-            sources=tuple(sorted(flow.sources)),
+            sources=_sources(key, flow),
             uses=_uses(key, flow, access),
             looks_up=tuple(sorted(looks_up - {key})),
             minor=minor,
@@ -214,9 +216,11 @@ class Graph:
     def stale_behind(self, versions: Iterable[Version]) -> dict[str, str]:
         """The stale variables that these versions were computed from."""
         found = [version for version in versions if self.reason(version)]
+        seen = {None, *found}
         for version in found:
-            behind = [*version.sources(), *(version.node.writes.get(key) for key in version.write.uses)]
-            found += [one for one in dict.fromkeys(behind) if one and one not in found and self.reason(one)]
+            behind = dict.fromkeys([*version.sources(), *(version.node.writes.get(key) for key in version.write.uses)])
+            found += [one for one in behind if one and one not in seen and self.reason(one)]
+            seen.update(behind)
         return {version.key: self.reason(version) for version in found if ":" not in version.key}
 
     def changed_behind(self, versions: Iterable[Version]) -> list[str]:
@@ -243,9 +247,15 @@ def _can_outdate(key: str) -> bool:
     return ":" not in key or key.startswith(FILE_PREFIX)
 
 
+def _sources(key: str, flow: Flow) -> tuple[str, ...]:
+    return tuple(sorted(flow.sources, key=lambda name: (name != key, name))[:_MOST_SOURCES])
+
+
 def _uses(key: str, flow: Flow, access: Access) -> tuple[str, ...]:
     """What a cell changes without naming it as a target, such as a generator that it draws from, is left out."""
-    return tuple(sorted(name for name in flow.uses - access.consumed if name != key and _can_outdate(name)))
+    return tuple(
+        sorted(name for name in flow.uses - access.consumed if name != key and _can_outdate(name))[:_MOST_SOURCES]
+    )
 
 
 def _entries_in(commit: Commit) -> dict[str, Entry]:

@@ -11,6 +11,7 @@ from functools import lru_cache
 from stepwell_sandbox.wire.magic_syntax import parse_cell
 
 WORD = re.compile(r"[^\W\d]\w*")
+_MOST_STATEMENTS = 2000
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -23,6 +24,8 @@ class Names:
     deferred: set[str] = field(default_factory=set)
     """The globals of the functions that it defines, which are looked up only when those are called."""
     binds: set[str] = field(default_factory=set)
+    may_skip: set[str] = field(default_factory=set)
+    """Those of `binds` that `:=` binds, which may stand in a branch of an expression."""
     calls: list[ast.Call] = field(default_factory=list)
     deferred_calls: list[ast.Call] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
@@ -51,9 +54,9 @@ class ParsedCell:
     readable: bool = True
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def parsed(code: str) -> ParsedCell:
-    """Code that cannot be read counts as one statement that uses all its words."""
+    """Code that cannot be read, or is very long, counts as one statement that uses all its words."""
     flat = _Flattener()
     try:
         bound = flat.block(_tree(code).body, frozenset(), (), in_loop=False)
@@ -85,6 +88,8 @@ class _Flattener:
         self, node: ast.stmt, known: frozenset[str], around: tuple[Statement, ...], in_loop: bool
     ) -> frozenset[str]:
         def add(head: ast.AST, *parts: ast.AST | None, temporary: bool = in_loop) -> Statement:
+            if len(self.statements) >= _MOST_STATEMENTS:
+                raise ValueError("following so many statements one by one would take too long")
             own = tuple(filter(None, parts or (head,)))
             self.statements.append(Statement(head, own, names_in(own), known, around, temporary))
             return self.statements[-1]
@@ -123,11 +128,8 @@ class _Flattener:
             case ast.AnnAssign(value=None):
                 add(node, node.annotation)
                 return known
-        binds = add(node).names.binds
-        if any(isinstance(part, ast.NamedExpr) for part in ast.walk(node)):
-            # It may stand in a branch of the expression.
-            binds = binds - {part.target.id for part in ast.walk(node) if isinstance(part, ast.NamedExpr)}
-        return known | binds
+        names = add(node).names
+        return known | (names.binds - names.may_skip)
 
 
 def names_in(nodes: Iterable[ast.AST | None]) -> Names:
@@ -152,6 +154,8 @@ def _note(node: ast.AST, names: Names) -> Iterator[ast.AST]:
             return
         case ast.Call():
             names.calls.append(node)
+        case ast.NamedExpr(target=ast.Name(id=name)):
+            names.may_skip.add(name)
         case ast.AugAssign(target=ast.Name(id=name)):
             names.loads.add(name)
         case ast.Import() | ast.ImportFrom():
@@ -187,7 +191,8 @@ def _note_scope(node: ast.AST, names: Names) -> Iterator[ast.AST]:
         inner = names_in(ast.iter_child_nodes(node))
         if isinstance(node, _COMPREHENSIONS):
             local = names_in(part.target for part in node.generators).binds
-            names.binds |= inner.binds - local
+            names.binds |= inner.may_skip
+            names.may_skip |= inner.may_skip
             names.loads |= names_in([node.generators[0].iter]).loads
         names.loads |= inner.loads - local
         names.deferred |= (inner.deferred | (inner.loads if isinstance(node, ast.GeneratorExp) else set())) - local
