@@ -8,7 +8,8 @@ from pydantic import Field
 
 from stepwell.messages import Image, Message, ToolCall, ToolSpec, Usage
 from stepwell.schema.record import Record
-from stepwell.schema.settings import Limits, ModelSettings, ModeName, OnError, Previews, PromptName, Sandbox
+from stepwell.schema.settings import Limits, ModelSettings, OnError, Previews, PromptName, Sandbox
+from stepwell.schema.settings import ModeName as ModeName
 from stepwell.schema.state import Blob, Commit, Dependencies, Display, Output, Table
 
 Status = Literal["finished", "paused", "limit", "stalled", "cancelled", "aborted"]

@@ -28,9 +28,10 @@ FAULTS = {
     "twice.merge(orders, on='customer', how='right')": ("keys repeat in the left table", "repeat include 1."),
     "orders.join(twice.set_index('customer'), on='customer')": ("multiplied rows", "1"),
     "people.assign(credit=1.5).merge(orders.loc[[0, 1, 3, 4]], how='left')": ("multiplied rows", "1, 3"),
-    "pd.merge(orders, people[:3])": ("lost 1 of the left table's 6 rows", "no match include 9."),
+    "pd.merge(orders, people[:3])": ("lost 1 of the left table's 6 rows, which had no matching key because", ""),
+    "orders.merge(people.assign(customer=[1, 2, 3, 8, 7]))": ("lost 1 of the left table's 6", "no match include 9."),
     "orders.merge(twice.drop(3))": ("; it also lost 1", "9"),
-    "people[:3].merge(orders)": ("lost 1 of the right table's 6 rows", "9"),
+    "people[:3].merge(orders)": ("lost 1 of the right table's 6 rows", ""),
     "orders.merge(people, left_on='status', right_on='name', how='left')": ("no key that is in both", "'paid'"),
     "pd.to_numeric(orders.amount, errors='coerce').dropna().sum()": ("made 2 of 5 values missing", "'1,200' (1)"),
     "orders[['amount']].apply(pd.to_numeric, errors='coerce')": ("made 2 of 5", "'n/a'"),
@@ -90,3 +91,10 @@ convert = pd.to_numeric
     assert session.run(code).error is None
     assert "in to_numeric" in session.run("convert = None; pd.to_numeric(orders.amount)").error.traceback
     assert session.run("assert convert is pd.to_numeric").error is None
+
+
+def test_a_join_to_a_filtered_table_is_told_but_sends_no_answer_back(new_session):
+    s = new_session(["```python\nsubmit(int(orders.merge(people[people.name < 'c']).qty.sum()))\n```"])
+    s.run(SETUP)
+    result = s.ask("How many for a and b?")
+    assert (result.value, [warning.looks_intended for warning in result.warnings]) == (6, [True])

@@ -79,7 +79,7 @@ id: 0 to 199, unique
 status: 'paid' (199), 'refunded' (1)
 amount: 0.5 to 1200.75
 day: 2024-01-01 to 2024-04-09
-took: 199 distinct text, like '0:05' (198), like 'n/a' (2)
+took: 199 distinct text, like '0:05' (198 rows), like 'n/a' (2 rows)
 flag: 1 (150), 0 (50)"""
     assert summary(frame).profile == summary(pl.from_pandas(frame)).profile == expected
     assert summary(frame.astype({"status": object})).profile == expected

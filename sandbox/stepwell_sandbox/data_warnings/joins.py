@@ -106,7 +106,29 @@ def _judge(main: _Side, other: _Side, how: str, call: Call, total: int | None = 
     lost = how == "inner" and not losing.partners.all()
     if not multiplied and not lost:
         return None
+    if not multiplied and _filtered_on_purpose(losing, main if main_is_lookup else other, call):
+        effect = f"{_finding(None, losing, other, total).effect} because the other table had been filtered"
+        return lambda: Finding(effect, looks_intended=True)
     return lambda: _finding(main if multiplied else None, losing if lost else None, other, total)
+
+
+def _filtered_on_purpose(losing: _Side, partner: _Side, call: Call) -> bool:
+    """Whether every key that found no match is in a larger variable which `partner` is a part of."""
+    caller = call.entry.f_back
+    if caller is None or len(partner.key_names) != 1 or not hasattr(partner.table, "isin"):
+        return False
+    key, lost = partner.key_names[0], type(partner.table)({"key": losing.keys[0][losing.partners == 0]})["key"]
+    own_columns = set(losing.table.columns) - {*partner.table.columns, key}
+    return any(
+        type(whole) is type(partner.table)
+        and len(whole) > len(partner.table)
+        and key in whole.columns
+        and whole is not losing.table
+        and own_columns.isdisjoint(whole.columns)
+        and lost.isin(whole[key]).all()
+        and partner.table[key].isin(whole[key]).all()
+        for whole in tuple(caller.f_globals.values())
+    )
 
 
 def _multiplies(main: _Side, other: _Side) -> bool:

@@ -25,6 +25,7 @@ class Finding:
     values: str = ""
     can_be_routine: bool = False
     """Whether some calls in a long loop, or for some groups, are expected to end like this."""
+    looks_intended: bool = False
 
 
 @dataclass
@@ -116,7 +117,7 @@ def _observe(check: Check, folder: str, entries: set[str], arguments: Any, keywo
         site.finding = site.finding or describe()
 
 
-def take() -> list[dict[str, str]]:
+def take() -> list[dict[str, Any]]:
     """The warnings since the last call, in the order of the steps, as the fields of `DataWarning`."""
     sites = list(_sites.values())
     _sites.clear()
@@ -129,11 +130,12 @@ def _is_routine(site: Site, finding: Finding) -> bool:
     return finding.can_be_routine and site.faults < site.runs and (site.in_callback or site.runs > _FEW_RUNS)
 
 
-def _warning(site: Site, finding: Finding) -> dict[str, str]:
+def _warning(site: Site, finding: Finding) -> dict[str, Any]:
     function = "" if site.code.co_name.startswith("<") else f", in {site.code.co_name}"
     times = f" (in {site.faults:,} of {site.runs:,} calls)" if site.runs > 1 else ""
     message = f"Line {site.position[0]}{function}: `{clip(site.source[1], 120)}` {finding.effect}{times}."
     fields = {"message": message, "values": finding.values}
-    return {
-        name: clip(text, _MAX_CHARACTERS).encode(errors="backslashreplace").decode() for name, text in fields.items()
+    texts = {
+        key: clip(text, _MAX_CHARACTERS).encode(errors="backslashreplace").decode() for key, text in fields.items()
     }
+    return {**texts, "looks_intended": finding.looks_intended}

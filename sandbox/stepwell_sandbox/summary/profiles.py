@@ -27,6 +27,8 @@ _ALWAYS_COUNTED_ROWS = 50_000
 _MAX_CATEGORIES = 500
 """A column with more distinct values in its sample is too costly to count in full."""
 _FEW_NUMBERS = 6
+_MANY_NUMBERS = 100
+"""Whole numbers with more distinct values may be keys, whose count shows how two tables relate."""
 _FEW_TEXTS = 12
 _FEW_PATTERNS = 5
 _LONG_TEXT = 300
@@ -129,7 +131,10 @@ def _ordered(values: Any, sample: Any) -> str:
         found, counts = _counts(values)
         return _categories(found, counts) if len(found) <= _FEW_NUMBERS else span
     if distinct < len(sample) or values.null_count:
-        return span
+        is_counted = (
+            pa.types.is_integer(values.type) and distinct > _MANY_NUMBERS and len(values) <= _ALWAYS_COUNTED_ROWS
+        )
+        return f"{span}, {pc.count_distinct(values).as_py():,} distinct" if is_counted else span
     if len(values) > _ALWAYS_COUNTED_ROWS:
         return f"{span}, {'unique' if pc.all(pc.less(values[:-1], values[1:])).as_py() else 'likely unique'}"
     return f"{span}, unique" if len(values.unique()) == len(values) else span
@@ -179,7 +184,7 @@ def _categories(found: Any, counts: Any, prefix: str = "") -> str:
     room = _LINE_ROOM if total <= (_FEW_PATTERNS if prefix else 2 * _FEW_TEXTS) else _LINE_ROOM // 2
     for step in range(total):
         at = total - 1 - step // 2 if step % 2 else step // 2
-        part = f"{prefix}{_value(found[at].as_py())} ({counts[at].as_py():,})"
+        part = f"{prefix}{_value(found[at].as_py())} ({counts[at].as_py():,}{' rows' if prefix else ''})"
         room -= len(part) + 2
         if room < 0 and len(parts) > 1:
             break

@@ -103,7 +103,7 @@ class _Evidence:
         return None
 
     def _vouches(self, shown: Shown, literal: Literal) -> bool:
-        """A guess is not made true by being printed, or by being stored in a variable."""
+        """Whether the text is evidence for the literal. It is not if it only repeats what the model typed."""
         if shown.version is None or not shown.version.node.by_model:
             return True
         echoed = (str(one.value) for one in typed.unchanged_in(shown.version))

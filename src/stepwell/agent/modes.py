@@ -160,11 +160,11 @@ class BaseMode(ABC):
         if result.outcome == "error" and result.error_type not in (None, "ToolError"):
             text = f"{result.error_type}: {text}"
         whole = self._journal.masker.mask(text) or "(no output)"
-        if attempts := self._view.history.attempts.get(event.call.id):
-            output = attempts[-1].finished.output
+        if runs := self._view.history.runs.get(event.call.id):
+            output = runs[-1].finished.output
             images = output.images if self._view.options.previews == "values" else ()
             mark = withholding.output_digest(output)
-            text = clip(whole, self.context.result_cap() + 200, self.where(attempts[-1].handle))
+            text = clip(whole, self.context.result_cap() + 200, self.where(runs[-1].handle))
         else:
             mark = digest(whole, *(image.data for image in images))
             text = clip(whole, self.context.result_cap(whole), self.where(len(self._view.history.items), "text"))
@@ -270,19 +270,19 @@ class NativeMode(BaseMode):
         return mending.mended(code, next((cell for cell in reversed(cells) if cell.started.call != call.id), None))
 
     def result_so_far(self, call: ToolCall) -> ToolResult | None:
-        attempts = self._view.history.attempts.get(call.id)
-        if not attempts:
+        runs = self._view.history.runs.get(call.id)
+        if not runs:
             return None
-        result = self._observed(attempts[-1])
-        return result if attempts[-1].finished.commit else ToolResult(result.value, "cancelled")
+        result = self._observed(runs[-1])
+        return result if runs[-1].finished.commit else ToolResult(result.value, "cancelled")
 
     async def _run_cell(self, call: ToolCall) -> ToolResult:
-        attempts = self._view.history.attempts.get(call.id, [])
-        if attempts and not attempts[-1].finished.suspended:
-            return self._observed(attempts[-1])
+        runs = self._view.history.runs.get(call.id, [])
+        if runs and not runs[-1].finished.suspended:
+            return self._observed(runs[-1])
         on_error = self._view.options.on_error
         started = CellStarted(code=self._code_of(call), author="model", call=call.id, on_error=on_error)
-        return self._observed(await self._scope.run_cell(started, attempts))
+        return self._observed(await self._scope.run_cell(started, runs))
 
     def _observed(self, cell: CellRecord) -> ToolResult:
         text = observe(cell, self._view, self.context.result_cap())

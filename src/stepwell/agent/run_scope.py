@@ -42,15 +42,15 @@ class RunScope:
         supervision = agent.supervision
         self.gate = Gate(agent.journal, supervision.hooks, supervision.approver, decision, supervision.effects)
 
-    async def run_cell(self, started: CellStarted, attempts: Sequence[CellRecord] = ()) -> CellRecord:
-        """`attempts` are earlier runs of the same cell, which a pause or the end of the host undid."""
+    async def run_cell(self, started: CellStarted, runs: Sequence[CellRecord] = ()) -> CellRecord:
+        """`runs` are earlier runs of the same cell, which a pause or the end of the host undid."""
         agent = self.agent
         try:
             await agent.bindings.resolve_for(started.code)
         except (InputError, TransferError) as error:
             return await agent.executor.fail(started, CellError(type="BindingError", message=str(error)))
-        recorded = [done for attempt in attempts for done in attempt.calls if _must_not_repeat(done)]
-        waiting = agent.view.turn.waiting.values() if attempts and agent.view.turn else ()
+        recorded = [done for run in runs for done in run.calls if _must_not_repeat(done)]
+        waiting = agent.view.turn.waiting.values() if runs and agent.view.turn else ()
         awaited = {paused.key: paused.call.name for paused in waiting if paused.cell}
         capabilities = self.capabilities(may_note=started.author == "model")
         return await agent.executor.run(started, replace(capabilities, recorded=recorded, awaited=awaited))

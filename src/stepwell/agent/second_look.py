@@ -72,10 +72,10 @@ def _unseen_warnings(view: View) -> list[str]:
     seen: set[str] = set()
     unseen: list[str] = []
     for cell in view.turn.cells:
-        for line in warning_lines(cell, view):
+        for warning, line in zip(cell.finished.output.warnings, warning_lines(cell, view), strict=False):
             finding = re.sub(r"Line \d+", "", line)
-            if cell.started.call not in view.history.attempts:
+            if cell.started.call not in view.history.runs:
                 seen.add(finding)
-            elif cell.finished.commit and finding not in seen:
+            elif cell.finished.commit and finding not in seen and not warning.looks_intended:
                 unseen.append(line)
     return unseen

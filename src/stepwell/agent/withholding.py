@@ -29,7 +29,7 @@ def output_digest(output: Output) -> str:
 
 def as_guess(call: ToolCall, code: str, view: View) -> Withheld | None:
     """For a later cell of a reply: whether the model wrote it as if it had seen what the earlier ones gave."""
-    conversation, runs = view.conversation, view.history.attempts
+    conversation, runs = view.conversation, view.history.runs
     position = [other.id for other in conversation.calls].index(call.id)
     earlier = [runs[other.id][-1] for other in conversation.calls[:position] if other.id in runs]
     if not earlier or view.turn is None:

@@ -7,10 +7,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from stepwell import Limits, ModelSettings, NotFound, Sandbox, Store, Usage
+from stepwell.events import ModeName
 
 Outcome = Literal["correct", "wrong", "unanswered", "fault"]
 StrPath = str | os.PathLike[str]
-Mode = Literal["fenced", "native", "tools"]
 Previews = Literal["values", "schema", "off"]
 Prompt = Literal["auto", "lean", "full"]
 RUNS = "bench"
@@ -24,7 +24,7 @@ class Setup(Frozen):
     """How each session of a run is opened."""
 
     model: str
-    mode: Mode = "fenced"
+    mode: ModeName = "fenced"
     previews: Previews = "values"
     limits: Limits = Limits()
     settings: ModelSettings = ModelSettings()

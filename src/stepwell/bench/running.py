@@ -20,18 +20,19 @@ from stepwell.bench.attempt import work_on
 from stepwell.bench.cost_cap import CostCap
 from stepwell.bench.progress import progress_display
 from stepwell.bench.reports import Report, report_of
-from stepwell.bench.run_records import RUNS, Attempt, Mode, Previews, Prompt, Run, Setup, StrPath, find_run
+from stepwell.bench.run_records import RUNS, Attempt, Previews, Prompt, Run, Setup, StrPath, find_run
 from stepwell.bench.scheduler import Scheduler, each, scored
 from stepwell.bench.suites import NAMES, open_suite, scorers
 from stepwell.bench.suites.scorers import Scorer
 from stepwell.bench.suites.suite import Suite, digest
+from stepwell.events import ModeName
 from stepwell.models import Model, resolve_model
 
 _LIBRARIES = ("pandas", "numpy", "scipy", "scikit-learn", "statsmodels", "duckdb")
 
 
 class SessionOptions(TypedDict, total=False):
-    mode: Mode | None
+    mode: ModeName | None
     previews: Previews | None
     limits: Limits | None
     settings: ModelSettings | None

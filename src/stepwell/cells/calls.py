@@ -100,7 +100,7 @@ class CellHost:
             await self._until(lambda: not self._running)
         return answer
 
-    def left_the_path(self, key: str = "") -> Halt | None:
+    def took_another_path(self, key: str = "") -> Halt | None:
         """For a cell that runs again after a pause: whether it gets to this call, or its end, by another way."""
         skipped = [done.call.name for done in self._recording.unused()]
         skipped += () if key in self._capabilities.awaited else self._awaited.values()
@@ -134,11 +134,11 @@ class CellHost:
     async def _call(self, gate: Gate, asked: GatedCall) -> Answer:
         self._awaited.pop(asked.key, None)
         await self._announce()
-        if self.left_the_path(asked.key):
+        if self.took_another_path(asked.key):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_THREADS_CATCH_UP_SECONDS):
-                    await self._until(lambda: not self.left_the_path(asked.key))
-            if halt := self.left_the_path(asked.key):
+                    await self._until(lambda: not self.took_another_path(asked.key))
+            if halt := self.took_another_path(asked.key):
                 raise halt
         self._running += 1
         try:

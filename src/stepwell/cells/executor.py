@@ -136,7 +136,7 @@ class CellExecutor:
         if host.fault:
             raise host.fault
         if outcome.commit and not host.halt:
-            host.halt = host.left_the_path()
+            host.halt = host.took_another_path()
         finished = self._finished(end, started, _halted(outcome, host.halt), host)
         await self.journal.commit(self.with_dependencies(started, finished))
 

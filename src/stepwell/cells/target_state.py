@@ -1,4 +1,4 @@
-"""A view of the log as the interpreter takes it."""
+"""Turning the head of the log into the `TargetState` that the interpreter brings a worker to."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial

@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -12,6 +12,7 @@ import stepwell.bench
 from stepwell.bench import Comparison, Report, tables
 from stepwell.cli import config, session_flags
 from stepwell.display.screen import stderr
+from stepwell.events import ModeName
 
 _COUNT = click.IntRange(1)
 _AMOUNT = click.FloatRange(0, min_open=True)
@@ -47,7 +48,7 @@ def bench() -> None:
 @click.option("--max-cost", type=_AMOUNT, help="Stop once the whole run has cost this many US dollars.")
 @click.option("--retry-faults", is_flag=True, help="Go on with the tasks that met a fault.")
 @click.option("--ray", metavar="ADDRESS", help="Run the tasks on this Ray cluster.")
-@click.option("--mode", type=click.Choice(["fenced", "native", "tools"]), help="How the model writes cells.")
+@click.option("--mode", type=click.Choice(get_args(ModeName)), help="How the model writes cells.")
 @click.option("--previews", type=click.Choice(["values", "schema", "off"]), help="What the prompt shows of variables.")
 @click.option("--instructions", help="Text to add to the system prompt.")
 @click.option("--steps", type=_COUNT, help="Most steps in a task.")

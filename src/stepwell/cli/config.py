@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from stepwell import ConfigError, Limits, MCPServer, ModelSettings, Sandbox
 from stepwell.cli import trust
+from stepwell.events import ModeName
 
 Layer = dict[str, Any]
 PROJECT_FILE = "stepwell.toml"
@@ -52,7 +53,7 @@ class Settings(_Strict):
     model: str | None = None
     cheap_model: str | None = None
     recovery_model: str | None = None
-    mode: Literal["fenced", "native", "tools"] | None = None
+    mode: ModeName | None = None
     prompt: Literal["auto", "lean", "full"] | None = None
     attempts: PositiveInt = 1
     previews: Literal["values", "schema", "off"] | None = None

@@ -7,7 +7,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 
@@ -18,6 +18,7 @@ from stepwell.cli.config import Layer, Settings
 from stepwell.cli.event_printer import EventPrinter, warnings_on
 from stepwell.display.plain_text import one_line
 from stepwell.display.screen import stderr
+from stepwell.events import ModeName
 from stepwell.models import resolve_model
 from stepwell.sources import locked, with_password, without_password
 
@@ -55,7 +56,7 @@ _SESSION_FLAGS = (
     store_flag,
     model_flag,
     click.option("--cheap-model", metavar="PROVIDER:NAME", help="For sub-queries, summaries and titles."),
-    click.option("--mode", type=click.Choice(["fenced", "native", "tools"]), help="How the model hands over code."),
+    click.option("--mode", type=click.Choice(get_args(ModeName)), help="How the model hands over code."),
     click.option(
         "--prompt", type=click.Choice(["auto", "lean", "full"]), help="The system prompt; lean suits small models."
     ),

@@ -90,7 +90,7 @@ class Timeline:
                 yield RanCell(self._count, record, cell_of(record, self.view))
                 if event.frame:
                     yield Notice(f"The model went on afresh, with this task: {event.frame.task}")
-            case CallFinished(cell=None) if event.call.id not in self.view.history.attempts:
+            case CallFinished(cell=None) if event.call.id not in self.view.history.runs:
                 yield event
             case TurnEnded():
                 self._end(event)

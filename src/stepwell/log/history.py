@@ -48,7 +48,7 @@ class PathHistory:
     def __init__(self) -> None:
         self.items: list[Item] = []
         self.cells: dict[str, CellRecord] = {}
-        self.attempts: dict[str, list[CellRecord]] = {}
+        self.runs: dict[str, list[CellRecord]] = {}
         """The runs of each cell of the latest reply, by call id."""
         self.spare_replies: dict[str, list[str]] = {}
         """The replies to sub-queries of undone cells, by what was asked."""
@@ -58,8 +58,8 @@ class PathHistory:
 
     def handle_of(self, call_id: str) -> int:
         """Where the result of the call that just finished is kept."""
-        attempts = self.attempts.get(call_id)
-        return attempts[-1].handle if attempts else len(self.items) - 1
+        runs = self.runs.get(call_id)
+        return runs[-1].handle if runs else len(self.items) - 1
 
     def apply(self, event: LoggedEvent) -> None:
         match event:
@@ -86,7 +86,7 @@ class PathHistory:
             return
         if event.purpose == "step":
             self.items.append(event)
-            self.attempts = {}
+            self.runs = {}
         elif event.key and self.open_cell:
             self.open_cell.queries.append(event)
 
@@ -97,7 +97,7 @@ class PathHistory:
         self.items.append(cell)
         self.cells[event.cell] = cell
         if cell.started.call:
-            self.attempts.setdefault(cell.started.call, []).append(cell)
+            self.runs.setdefault(cell.started.call, []).append(cell)
         if not event.commit:
             for query in cell.queries:
                 if query.key and query.message:
@@ -108,7 +108,7 @@ class PathHistory:
         if event.cell:
             if self.open_cell:
                 self.open_cell.calls.append(event)
-        elif attempts := self.attempts.get(event.call.id):
-            attempts[-1].checkpoint, attempts[-1].observation = event.id, event.text
+        elif runs := self.runs.get(event.call.id):
+            runs[-1].checkpoint, runs[-1].observation = event.id, event.text
         else:
             self.items.append(event)

@@ -22,7 +22,7 @@ class SavedViews:
         copies, history, now = self._copies, view.history, len(view.path)
         if copies and now - len(copies[-1].path) < EVENTS_BETWEEN_COPIES:
             return
-        if history.open_cell or not history.attempts.keys() <= view.conversation.results.keys():
+        if history.open_cell or not history.runs.keys() <= view.conversation.results.keys():
             return
         copies.append(_copy(view))
         for at in range(len(copies) - 2, 0, -1):
@@ -50,7 +50,7 @@ def _copy(view: View) -> View:
     graph, new = _with_own_containers(view.graph), _with_own_containers(view)
     new.use_graph(graph)
     new.history, new.namespace = _with_own_containers(view.history), _with_own_containers(view.namespace)
-    new.history.attempts = {call: list(runs) for call, runs in view.history.attempts.items()}
+    new.history.runs = {call: list(runs) for call, runs in view.history.runs.items()}
     new.history.spare_replies = {key: list(replies) for key, replies in view.history.spare_replies.items()}
     new.conversation = _with_own_containers(view.conversation)
     new.conversation.news = _with_own_containers(view.conversation.news)

@@ -153,9 +153,9 @@ class TurnState:
             self.waiting.pop(event.key, None)
         if event.cell or event.outcome == "cancelled" or not self.recent_steps:
             return
-        attempts = history.attempts.get(event.call.id)
+        runs = history.runs.get(event.call.id)
         before = self.latest(event.key)
-        same = before and before.digest == event.digest and not (attempts and attempts[-1].progress)
+        same = before and before.digest == event.digest and not (runs and runs[-1].progress)
         times = before.times + 1 if before and same else 1
         trace = Trace(event.key, event.digest, times, event.outcome == "ok")
         self.recent_calls.append(trace)

@@ -139,7 +139,7 @@ class Turn:
 
     def _withheld(self, asked: GatedCall) -> Withheld | None:
         state, view = self._state, self._journal.view
-        if asked.call.id in view.history.attempts:
+        if asked.call.id in view.history.runs:
             return None
         if state.last_word is not None and not asked.target.atomic:
             return Withheld(NO_MORE_STEPS)

@@ -135,6 +135,8 @@ class DataWarning(Record):
     """The line, the code and the counts, with none of the data."""
     values: str = ""
     """A sentence that quotes the data in question."""
+    looks_intended: bool = False
+    """Whether the code seems to mean it, so that an answer is not sent back for it."""
 
     def __str__(self) -> str:
         return f"{self.message} {self.values}".rstrip()

@@ -286,7 +286,7 @@ class AsyncSession(BaseSession):
         async with self._working(changes=False) as (runtime, _):
             target = opening.checkpoint_in(runtime.journal.tree, checkpoint)
             await runtime.journal.commit(Rewound(parent=target, left=self.head))
-            runtime.unasked = None
+            runtime.stopped_early = None
             if runtime.options.has_cells:
                 await runtime.executor.checkout()
 

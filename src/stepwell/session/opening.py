@@ -26,7 +26,7 @@ from stepwell.prompt import repair
 from stepwell.prompt.render import paragraphs
 from stepwell.session import input_loading
 from stepwell.session.arguments import Arguments, Attachments, Contents, options_from, trusted_options
-from stepwell.session.wiring import Heritage, Runtime
+from stepwell.session.wiring import Inherited, Runtime
 from stepwell.store import Store, open_store
 from stepwell.util.aio import uninterrupted
 from stepwell.util.masking import Masker
@@ -38,7 +38,7 @@ class Origin:
     """Where a fork, a child or a replay on new data comes from."""
 
     options: Options
-    heritage: Heritage = field(default_factory=Heritage)
+    inherited: Inherited = field(default_factory=Inherited)
     tree: Tree | None = None
     checkpoint: str | None = None
     spawned_by: str | None = None
@@ -58,7 +58,7 @@ async def start(session: str, arguments: Arguments, origin: Origin | None = None
     tree = Tree(session, origin.tree.events.values() if origin.tree else ())
     seed = secrets.randbits(32) if origin.seed is None else origin.seed
     journal = Journal(store.writer(session), tree, Masker(), start=origin.checkpoint)
-    wire = partial(Runtime, store, journal, options, seed, arguments.attachments, origin.heritage, _child)
+    wire = partial(Runtime, store, journal, options, seed, arguments.attachments, origin.inherited, _child)
     async with _opened(wire, store, journal, new=True) as runtime:
         await runtime.open_tools(keep_absent=origin.spawned_by is None)
         started = SessionStarted(
@@ -94,7 +94,7 @@ async def resume(prefix: str | None, arguments: Arguments) -> Runtime:
     except BaseException:
         writer.close()
         raise
-    wire = partial(Runtime, store, journal, options, journal.view.seed, arguments.attachments, Heritage(), _child)
+    wire = partial(Runtime, store, journal, options, journal.view.seed, arguments.attachments, Inherited(), _child)
     async with _opened(wire, store, journal, new=False) as runtime:
         await runtime.open_tools(keep_absent=True)
         await close_open_effects(journal)
@@ -114,7 +114,7 @@ async def fork(parent: Runtime, session: str, checkpoint: str | None) -> Runtime
     source = parent.journal.tree.session
     tree = Tree(source, await asyncio.to_thread(parent.store.lineage, source))
     target = checkpoint_in(tree, checkpoint) if checkpoint else _latest_checkpoint(tree)
-    origin = Origin(parent.options, parent.heritage, tree, target, seed=parent.view.seed)
+    origin = Origin(parent.options, parent.inherited, tree, target, seed=parent.view.seed)
     return await start(session, Arguments(parent.attachments), origin)
 
 
@@ -130,8 +130,8 @@ async def _child(
     own = {name: tool for name, tool in agent.tools.items() if tool not in agent.memory.tools}
     chosen = [tool for name, tool in own.items() if tools is None or name in tools]
     attachments = Attachments(parent.store, shared, chosen, clock=parent.attachments.clock)
-    heritage = Heritage(parent.heritage.secrets, supervision=supervision)
-    origin = Origin(parent.options, heritage, spawned_by=parent.journal.tree.session)
+    inherited = Inherited(parent.inherited.secrets, supervision=supervision)
+    origin = Origin(parent.options, inherited, spawned_by=parent.journal.tree.session)
     child = await start(new_id(), Arguments(attachments, Contents(variables=variables), shared), origin)
     try:
         yield child

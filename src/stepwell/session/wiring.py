@@ -35,7 +35,7 @@ from stepwell.util.masking import Masker
 
 
 @dataclass(frozen=True)
-class Heritage:
+class Inherited:
     """What a session takes over from the one that forked or spawned it, beyond the log."""
 
     secrets: frozenset[str] = frozenset()
@@ -63,7 +63,7 @@ class Runtime:
         options: Options,
         seed: int,
         attachments: Attachments,
-        heritage: Heritage,
+        inherited: Inherited,
         open_child: ChildOpener,
     ) -> None:
         self.store = store
@@ -71,14 +71,14 @@ class Runtime:
         self.options = options
         self.attachments = replace(attachments, store=store)
         self._seed = seed
-        self._secrets = heritage.secrets
+        self._secrets = inherited.secrets
         self._mask_secrets()
-        self._loaders = dict(heritage.loaders)
+        self._loaders = dict(inherited.loaders)
         self._toolbox = Toolbox(())
         self._tools: dict[str, Tool] = {}
-        self.unasked: Result | None = None
+        self.stopped_early: Result | None = None
         """The result of the latest question, if that was stopped before its turn began."""
-        self.executor = CellExecutor(journal, self._interpreter(), Inputs(store.id, journal.chunks, heritage.urls), ())
+        self.executor = CellExecutor(journal, self._interpreter(), Inputs(store.id, journal.chunks, inherited.urls), ())
         self.bindings = Bindings(self.executor, self._loaders)
         clock = {"clock": attachments.clock} if attachments.clock else {}
         self.agent = Agent(
@@ -90,12 +90,12 @@ class Runtime:
             memory=SessionMemory(
                 store=store, session=journal.tree.session, profile=options.profile, skills=options.skills, **clock
             ),
-            supervision=heritage.supervision
+            supervision=inherited.supervision
             or Supervision(HookRunner(attachments.hooks), Approver(attachments.approve)),
             open_child=partial(open_child, self),
             open_branch=self._open_branch,
             clock=attachments.clock or datetime.now,
-            output_specs=dict(heritage.output_specs),
+            output_specs=dict(inherited.output_specs),
             titled=any(isinstance(event, Titled) for event in journal.tree.events.values()),
         )
         journal.observers.extend(attachments.observers)
@@ -105,26 +105,26 @@ class Runtime:
         return self.journal.view
 
     @property
-    def heritage(self) -> Heritage:
+    def inherited(self) -> Inherited:
         """What a fork takes over."""
-        return Heritage(self._secrets, self._loaders, self.agent.output_specs, urls=self.executor.inputs.urls)
+        return Inherited(self._secrets, self._loaders, self.agent.output_specs, urls=self.executor.inputs.urls)
 
     @property
     def result(self) -> Result | None:
-        return self.unasked or latest_result(self.agent, self.agent.output_spec())
+        return self.stopped_early or latest_result(self.agent, self.agent.output_spec())
 
     async def ask(
         self, cancel_scope: CancelScope, prompt: str, output: Any, bindings: Mapping[str, Any], attempts: int = 1
     ) -> Result:
-        before, self.unasked = self.view.turn, None
+        before, self.stopped_early = self.view.turn, None
         result = await turn.ask(self.agent, cancel_scope, prompt, output, bindings, attempts)
-        self.unasked = result if self.view.turn is before else None
+        self.stopped_early = result if self.view.turn is before else None
         return result
 
     async def proceed(self, cancel_scope: CancelScope, output: Any, decision: object) -> Result:
-        if self.unasked and not (self.view.turn and self.view.turn.is_open):
-            return self.unasked
-        self.unasked = None
+        if self.stopped_early and not (self.view.turn and self.view.turn.is_open):
+            return self.stopped_early
+        self.stopped_early = None
         return await turn.proceed(self.agent, cancel_scope, output, decision)
 
     async def ask_as_child(self, task: str, output: Any) -> Any:

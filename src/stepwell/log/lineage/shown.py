@@ -31,14 +31,14 @@ def shown_by(event: LoggedEvent, view: View) -> list[Shown]:
     if not isinstance(event, Assigned | CellFinished):
         return []
     node = view.graph.nodes[event.cell if isinstance(event, CellFinished) else event.id]
+    is_loading = bool(node.cell and node.cell.started.author == "host")
     variables = event.commit.variables if event.commit else {}
     shown = [
-        Shown(name, _summary(summary), summary.whole, node, node.writes.get(name))
+        Shown(name, _summary(summary), summary.whole and not is_loading, node, node.writes.get(name))
         for name, summary in variables.items()
         if summary and name in node.writes
     ]
     if cell := node.cell:
-        is_loading = cell.started.author == "host"
         shown.insert(0, Shown(OUTPUT, printed(cell.finished.output), not is_loading, node, node.writes.get(OUTPUT)))
         shown += [] if node.by_model or is_loading else [Shown(":code", cell.started.code, False, node)]
     return [one for one in shown if one.text]

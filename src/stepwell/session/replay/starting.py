@@ -23,7 +23,7 @@ async def replay_anew(original: Runtime, data: Any, *, live: bool, ask: bool) ->
     attachments = original.attachments if live or ask else Attachments(original.store)
     arguments = Arguments(attachments, Contents(labels={"replay_of": tree.session}))
     runtime = await opening.start(
-        new_id(), arguments, opening.Origin(original.options, original.heritage, seed=original.view.seed)
+        new_id(), arguments, opening.Origin(original.options, original.inherited, seed=original.view.seed)
     )
     try:
         if original.agent.titled:
@@ -65,7 +65,7 @@ async def edit(runtime: Runtime, checkpoint: str, text: str, *, ask: bool) -> Re
         with contextlib.suppress(StoreError):
             await uninterrupted(journal.commit(Rewound(parent=left, left=runtime.view.head or "")))
         raise
-    runtime.unasked = None
+    runtime.stopped_early = None
     revision.report.left = left
     return revision.report
 

@@ -73,7 +73,7 @@ class TurnRevision(Revision):
     ) -> None:
         namespace, reason = self.new.namespace, self.stale
         bound = [name for name, scope in namespace.bindings.items() if scope == "turn"]
-        loaders = self.runtime.heritage.loaders
+        loaders = self.runtime.inherited.loaders
         bindings = {
             name: loaders[name] if name in namespace.lazy else load(namespace.given[name], self.journal.chunks)
             for name in bound
@@ -140,16 +140,16 @@ class TurnRevision(Revision):
 
     async def _answer(self, old: CallFinished) -> None:
         """The result of a call that the model made itself: a cell, or a tool."""
-        attempts = self.new.history.attempts.get(old.call.id)
-        if attempts and attempts[-1].finished.output is not self.old.history.attempts[old.call.id][-1].finished.output:
-            cell, options = attempts[-1], self.new.options
+        runs = self.new.history.runs.get(old.call.id)
+        if runs and runs[-1].finished.output is not self.old.history.runs[old.call.id][-1].finished.output:
+            cell, options = runs[-1], self.new.options
             text, outcome = (
                 observe(cell, self.new, options.limits.result_chars),
                 "error" if cell.finished.output.error else "ok",
             )
             images = cell.finished.output.images[-len(old.images) :] if old.images else ()
             self.journal.note(copy_of(old, text=text, whole=None, outcome=outcome, images=images, reused=True))
-        elif old.call.name in self.runtime.agent.tools and not attempts and self.calls.repeats(old):
+        elif old.call.name in self.runtime.agent.tools and not runs and self.calls.repeats(old):
             target = MODES[self.new.options.mode](self.scope).target(old.call.name)
             new = await self.scope.gate.call(GatedCall(old.call, old.key, target))
             self.shown.note(shown_by(old, self.old), shown_by(new, self.new))
