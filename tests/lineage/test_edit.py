@@ -7,6 +7,15 @@ from support.script import cell
 
 EDITS = [
     # The cells, which of them is edited, its new code, those that run, and an expression with its value.
+    (
+        "import sqlite3\nc = sqlite3.connect('a.db') ;; with c: c.execute('create table t as select 1') ;; "
+        "m = 0 ;; [(n,)] = c.execute('select * from t')",
+        1,
+        "with c: c.execute('create table t as select 2')",
+        [1, 3],
+        "n",
+        "2",
+    ),
     ("import math ;; math.k = 1 ;; y = math.k", 1, "math.k = 2", [1, 2], "y", "2"),
     ("a = 1 ;; b = 2 ;; c = a + 1 ;; d = b + 1", 0, "a = 5", [0, 2], "c, d", "(6, 3)"),
     ("a = 1 ;; b = a % 2 ;; c = b + 1", 0, "a = 3", [0, 1], "a, c", "(3, 2)"),

@@ -13,6 +13,9 @@ ANSWERS = [
     ("print(orders.qty.max() > 500) ;; submit('yes')", True),
     ("submit('high' if orders.qty.max() > 500 else 'low')", True),
     ("total = 0\nfor qty in orders.qty:\n    total += qty\nsubmit(f'{total:,} in all')", True),
+    ("duckdb.sql('create table t as from orders') ;; submit(duckdb.sql('select sum(qty) from t').fetchone())", True),
+    ("c = sqlite3.connect('o.db')\norders.to_sql('t', c) ;; submit(len(pd.read_sql('select * from t', c)))", True),
+    ("submit(len(sql('select * from orders where qty > 500')))", True),
     ("guess = 720\nsubmit(guess)", False),
     ("guess = 720 ;; submit(float(guess))", False),
     ("guess = 720\nprint(guess) ;; submit(720)", False),
@@ -32,7 +35,7 @@ ANSWERS = [
 
 def test_an_answer_is_computed_only_if_it_can_be_traced(new_session, months):
     s = new_session([cell(code.strip()) for codes, _ in ANSWERS for code in codes.split(";;")], data=months[0])
-    start = s.run("import pandas as pd").checkpoint
+    start = s.run("import sqlite3, pandas as pd").checkpoint
     for codes, computed in ANSWERS:
         s.rewind(start)
         result = s.ask("What is the total, or else 17 times 23?")

@@ -111,6 +111,7 @@ STALE = [
     ("for i in range(3):\n  t = i ;; s = 0\nfor i in range(5):\n  s += i ;; for i in range(2):\n  pass", []),
     ("import numpy as np\nrng = np.random.default_rng(0) ;; a = rng.normal() ;; b = rng.normal()", []),
     ("import random ;; a = random.random() ;; b = random.random()", []),
+    ("import functools\nf = functools.cache(lambda n: n) ;; n = 1 ;; a = f(n) ;; b = f(2) ;; n = 3", ["a"]),
     ("raw.to_csv('t.csv') ;; back = pd.read_csv('t.csv') ;; raw.head(1).to_csv('t.csv')", ["back"]),
 ]
 

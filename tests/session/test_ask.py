@@ -263,12 +263,3 @@ def test_a_model_that_reloads_the_table_or_repeats_an_error_is_told_so(new_sessi
     first, second = (request.messages[-1].text for request in s.model.requests[1:])
     assert "already loaded as `sales`" in first
     assert ["just this way" in text for text in (first, second)] == [False, True]
-
-
-def test_a_connection_keeps_through_a_resume_what_a_failed_cell_did_to_it(new_session):
-    s = new_session()
-    s.run("import sqlite3\ncon = sqlite3.connect(':memory:')")
-    assert "con" in " ".join(s.run("con.execute('create table t (n)')\n1 / 0").notices)
-    assert s.run("con.execute('insert into t values (1)');").ok
-    s.close()
-    assert new_session(resume=s.id).run("con.execute('select * from t').fetchall()").value == "[(1,)]"

@@ -18,6 +18,7 @@ from stepwell_sandbox.wire.usual_imports import USUAL_IMPORTS
 ANSWER, OUTPUT = ":answer", ":output"
 """The keys of what a cell submitted, and of what it showed."""
 GENERATORS = ("state:random", "state:numpy.random")
+_DUCKDB = "state:duckdb"
 _SHOWS = frozenset(("print", "display", "pprint"))
 _ENDS = frozenset(("submit", "continue_as", "exit", "quit", "SystemExit"))
 
@@ -111,7 +112,7 @@ class Access:
         self.marks |= {name for name in reached if name.startswith(":")}
         if not defines:
             self._read_files(statement, reached, flow)
-        self._read_state(statement, flow)
+        self._read_state(statement, reached, flow)
         for condition in statement.conditions:
             flow.add(self._conditions[id(condition)])
         self._conditions[id(statement)] = flow
@@ -184,8 +185,12 @@ class Access:
                 flow.sources.update(every)
         flow.looks_up |= keys
 
-    def _read_state(self, statement: Statement, flow: Flow) -> None:
-        """A generator that the cell moved was read, unless the cell had seeded it."""
+    def _read_state(self, statement: Statement, reached: set[str], flow: Flow) -> None:
+        """A generator that the cell moved was read, unless the cell had seeded it. So were DuckDB's own tables."""
+        if "duckdb" in reached and STRINGS in reached:
+            self._read(_DUCKDB, statement, flow)
+            if _DUCKDB in self._changed:
+                self._mutate(_DUCKDB, flow)
         for call in statement.names.calls:
             match call:
                 case ast.Call(ast.Attribute(ast.Name("random"), "seed"), [_]) if not statement.conditions:
@@ -215,8 +220,11 @@ class Access:
             self.flows.setdefault(OUTPUT, Flow()).add(flow)
         mutated = {root_of(target) for target in targets_of(node) if not isinstance(target, ast.Name)}
         if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call) and called(call) not in _SHOWS:
-            bare = isinstance(call.func, ast.Name) or called(call) in ("shuffle", "dump")
-            mutated |= {root_of(call), *(map(root_of, call.args) if bare else ())}
+            bare = isinstance(call.func, ast.Name) or called(call) in ("shuffle", "dump", "to_sql")
+            mutated |= {
+                root_of(call),
+                *(map(root_of, [*call.args, *(one.value for one in call.keywords)]) if bare else ()),
+            }
         for name in filter(None, mutated):
             looked_up = (key for key in self._looks_up(name) if key.startswith(FILE_PREFIX))
             for key in (name, *self._before.sharing(name), *looked_up):

@@ -79,7 +79,7 @@ class Graph:
         for key, happened in ((ANSWER, finished.answer), (OUTPUT, output.stdout or output.value or output.images)):
             if happened:
                 flow = access.flows.get(key) or access.whole()
-                writes[key] = Write(sources=_sources(key, flow), uses=_uses(key, flow, access))
+                writes[key] = Write(sources=_sources(key, flow), uses=self._uses(key, flow, access))
         reads = {key: self.current[key].node.id for key in sorted(access.reads)}
         return Dependencies(reads=reads, writes=writes)
 
@@ -96,15 +96,27 @@ class Graph:
             looks_up |= {name for name in flow.looks_up if name.startswith(FILE_PREFIX)}
         if key in self.current and ":" not in key and before:
             cell = self.current[key].node.cell
-            minor = now is None or changes_nothing_used(key, code, cell.started.code if cell else "", before, now)
+            is_cache = key in access.consumed and before.type == "function"
+            minor = (
+                now is None
+                or is_cache
+                or changes_nothing_used(key, code, cell.started.code if cell else "", before, now)
+            )
         else:
             minor = key.startswith(FILE_PREFIX) and key not in commit.delta
         return Write(
             sources=_sources(key, flow),
-            uses=_uses(key, flow, access),
+            uses=() if key in access.consumed else self._uses(key, flow, access),
             looks_up=tuple(sorted(looks_up - {key})),
             minor=minor,
         )
+
+    def _uses(self, key: str, flow: Flow, access: Access) -> tuple[str, ...]:
+        """What a cell changes without naming it as a target, such as a generator that it draws from, is left out."""
+        drawn = {
+            name for name in flow.uses & access.consumed if getattr(self.summaries.get(name), "type", "") != "function"
+        }
+        return tuple(sorted(name for name in flow.uses - drawn if name != key and _can_outdate(name))[:_MOST_SOURCES])
 
     # The fold
 
@@ -249,13 +261,6 @@ def _can_outdate(key: str) -> bool:
 
 def _sources(key: str, flow: Flow) -> tuple[str, ...]:
     return tuple(sorted(flow.sources, key=lambda name: (name != key, name))[:_MOST_SOURCES])
-
-
-def _uses(key: str, flow: Flow, access: Access) -> tuple[str, ...]:
-    """What a cell changes without naming it as a target, such as a generator that it draws from, is left out."""
-    return tuple(
-        sorted(name for name in flow.uses - access.consumed if name != key and _can_outdate(name))[:_MOST_SOURCES]
-    )
 
 
 def _entries_in(commit: Commit) -> dict[str, Entry]:

@@ -1,6 +1,5 @@
 """Whether a change affects a later cell. When in doubt, it does."""
 
-import ast
 import re
 from collections.abc import Iterable
 
@@ -10,7 +9,6 @@ from stepwell.events import Assigned, CellFinished, LoggedEvent
 from stepwell.log import CellRecord, View
 from stepwell.log.lineage.access import GENERATORS, Access
 from stepwell.log.lineage.graph import LAST_VALUE
-from stepwell.log.lineage.statements import parsed, root_of, targets_of
 from stepwell.log.lineage.unnamed import ANY_FILE, ANY_STRING, EVERYTHING
 from stepwell.schema.state import FILE_PREFIX, Commit, Delta
 
@@ -33,11 +31,9 @@ class Differences:
         """Further keys: inputs, the last value and the history."""
         self._meant: set[str] = set()
 
-    def note_run(self, old: CellRecord, new: CellRecord, view: View) -> None:
+    def note_run(self, old: CellRecord, new: CellRecord) -> None:
         code = old.started.code + new.started.code
         self._meant |= {key for key, word in _SET_BY_IMPORTS.items() if re.search(word, code)}
-        if any(_patches_a_library(cell.started.code, view) for cell in (old, new)):
-            self.beyond_snapshots.add("state:modules")
         if old.finished.output.value or new.finished.output.value:
             self.beyond_snapshots.add(LAST_VALUE)
         if old.finished.output != new.finished.output or old.started.code != new.started.code:
@@ -102,14 +98,3 @@ class Differences:
 def _reaches_all(key: str) -> bool:
     """Options of libraries, folders and modules in the workspace can change what any code does."""
     return key.endswith(".py") or (":" in key and not key.startswith((FILE_PREFIX, "class:", *GENERATORS)))
-
-
-def _patches_a_library(code: str, view: View) -> bool:
-    """Whether it sets an attribute of a module or of a module's class. Options are left out: snapshots hold those."""
-    targets = (target for statement in parsed(code).statements for target in targets_of(statement.node))
-    return any(
-        isinstance(target, ast.Attribute)
-        and getattr(view.namespace.variables.get(root_of(target) or ""), "type", "") == "module"
-        and not any(isinstance(part, ast.Call) or getattr(part, "attr", "") == "options" for part in ast.walk(target))
-        for target in targets
-    )

@@ -154,7 +154,7 @@ class Revision(PathRerun):
         self._after_run(old, cell, missing)
 
     def _after_run(self, old: CellRecord, cell: CellRecord, missing: str) -> None:
-        self.differences.note_run(old, cell, self.new)
+        self.differences.note_run(old, cell)
         images = old.finished.output.images != cell.finished.output.images
         self.shown.note(shown_by(old.finished, self.old), shown_by(cell.finished, self.new), drew=images)
         error, before = cell.finished.output.error, old.finished.output.error
