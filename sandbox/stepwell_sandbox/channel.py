@@ -58,6 +58,9 @@ class Channel:
             self.send(protocol.PutChunk(), piece)
         return self.ask(protocol.KeysRequest(len(pieces))).keys
 
+    def link(self, keys: Sequence[str]) -> str | None:
+        return self.ask(protocol.LinkRequest(list(keys))).folder
+
     def read_into(self, keys: Sequence[str], target: memoryview) -> None:
         number = next(self._ids)
         self._targets[number] = target.cast("B") if target.nbytes else memoryview(bytearray())

@@ -29,7 +29,7 @@ from stepwell_sandbox.cell.tracebacks import describe, undone_names
 from stepwell_sandbox.cell.workspace import Workspace
 from stepwell_sandbox.channel import Channel
 from stepwell_sandbox.confine import ConfineError, Grants, confine
-from stepwell_sandbox.snapshot import Committed, Refused, Tracker
+from stepwell_sandbox.snapshot import Committed, Refused, Tracker, written_pages
 from stepwell_sandbox.wire import protocol
 from stepwell_sandbox.wire.constants import OUT_OF_MEMORY
 from stepwell_sandbox.wire.protocol import Fields, WireMessage
@@ -69,6 +69,7 @@ def _start(channel: Channel) -> "RequestServer":
         file_mb=limits["workspace_mb"],
     )
     os.chdir(settings.workspace)
+    written_pages.prepare()  # Once confined, the worker cannot get the descriptor that this needs.
     try:
         confinement = confine(grants, settings.backend, settings.canary)
     except ConfineError as error:
@@ -106,7 +107,7 @@ class RequestServer:
         self._summaries = Summaries(vars(self._module))
         self._calls = Calls(channel, stopper, self._value_mb, display.note_submitted)
         self._policy = Policy(settings.sandbox["policy"], settings.sandbox["allow_imports"])
-        more: Fields = {"display": display.show, "__import__": self._workspace.import_module}
+        more: Fields = {"display": display.show, "__import__": self._tracker.import_module}
         more["sql"], querying.host.call = querying.sql, self._calls.call
         namespace.install_builtins(self._policy, self._will_run, Magics(), more)
         self._runner = CellRunner(channel, stopper, display, self._policy, self._will_run)
@@ -136,6 +137,9 @@ class RequestServer:
                     self._summaries.begin()
                     values = _decoded(request.values)
                     return self._committed(self._tracker.assign(request.step, values, request.removed))
+                case protocol.SalvageRequest():
+                    self._summaries.begin()
+                    return self._committed(self._tracker.salvage(request.step, _decoded(request.entries)))
                 case protocol.GetRequest():
                     return protocol.Acknowledged(), self._bounded(pack(self._variable(request.name)))
                 case protocol.ExamineRequest():
@@ -220,7 +224,6 @@ class RequestServer:
         return protocol.CommitReply(commit, committed.notices)
 
     def _restore(self, request: protocol.RestoreRequest) -> protocol.RestoreReply:
-        self._workspace.forget_listing()
         undone_names.clear()
         self._runner.last_value.is_current = False
         if not request.keep_live:

@@ -76,6 +76,17 @@ async def test_a_damaged_snapshot_falls_back_on_replay_and_is_whole_again(bench)
     assert (await bench.restart()).notices == ()
 
 
+async def test_a_value_that_no_longer_loads_costs_no_other_and_runs_no_other_cell(bench):
+    await bench.ok("open('m.py', 'w').write('class Box: pass')", "import os; first, last = [os.urandom(8)], 1")
+    await bench.ok("import m; box = m.Box(); box.data = data = [os.urandom(8)]; del m", "last = os.urandom(8)")
+    await bench.ok("os.remove('m.py')")
+    before = await bench.ok("first, data, last")
+    restored = await bench.restart()
+    assert await bench.ok("first, data, last") == before
+    assert "1 cell ran again" in restored.notices[0] and "`data`" not in " ".join(restored.notices)
+    assert restored.lost == ("box",)
+
+
 async def test_a_given_value_whose_chunks_are_gone_is_named(bench):
     await bench.assign(text="t" * 50_000, small=1)
     await bench.ok("n = len(text)")
@@ -85,7 +96,10 @@ async def test_a_given_value_whose_chunks_are_gone_is_named(bench):
 
 
 async def test_a_snapshot_that_kills_its_worker_does_not_end_the_session(bench):
-    await bench.ok("import os\nclass Bomb:\n def __reduce__(self): return os._exit, (3,)", "k = 1", "b = Bomb()")
+    # With a `__del__`, it is not loaded on trial.
+    bomb = "import array, os\nclass Bomb(array.array):\n def __del__(self): pass\n"
+    bomb += " def __reduce_ex__(self, _): return os._exit, (3,)"
+    await bench.ok(bomb, "k = 1", "b = Bomb('b')")
     assert "replay" in (await bench.restart()).notices[0]
     assert await bench.ok("k, type(b).__name__") == "(1, 'Bomb')"
 
@@ -133,15 +147,15 @@ async def test_an_item_of_history_is_saved_like_any_dict(bench):
 
 
 async def test_a_rebuild_repeats_a_failed_cell_that_later_cells_built_on(bench):
-    await bench.ok("import sqlite3; db = sqlite3.connect(':memory:'); gen = (i for i in range(9)); xs = []")
-    code = "db.execute('create table t (n)'); xs.append(next(gen)); 1/0"
+    await bench.ok("import hashlib; db = hashlib.md5(); gen = (i for i in range(9)); xs = []")
+    code = "db.update(b'a'); xs.append(next(gen)); 1/0"
     assert "`db`" in " ".join((await bench.run(code)).notices)
-    await bench.ok("with db: db.execute('insert into t values (?)', [next(gen)])")
+    await bench.ok("db.update(bytes(next(gen)))")
     first, last = bench.target.steps()
     failed = last.delta["live:0:db"].meta["steps"][1]
     bench.change(steps=lambda: [first, Step(failed, RunCell(code, "undo", lambda: None), {}, undone=True), last])
     assert (await bench.restart()).lost == ()
-    assert await bench.ok("db.execute('select n from t').fetchall(), next(gen), xs") == "([(1,)], 2, [])"
+    assert await bench.ok("db.digest() == hashlib.md5(b'a\\0').digest(), next(gen), xs") == "(True, 2, [])"
 
 
 async def test_a_rewind_takes_back_what_a_failed_cell_did_to_a_live_value(bench):
@@ -174,7 +188,7 @@ async def test_a_rebuild_computes_the_values_of_dropped_snapshots_that_it_needs(
 
 
 async def test_a_class_that_cannot_be_pickled_is_rebuilt_like_any_live_value(bench):
-    await bench.ok("gen = (i for i in range(9))", "import threading\nclass C: lock = threading.Lock()", "c = C()")
+    await bench.ok("gen = (i for i in range(9))", "class C: steps = (n for n in 'ab')", "c = C()")
     await bench.ok("C.n = 1")
     early = bench.target
     await bench.ok("C.n = 2")

@@ -1,14 +1,11 @@
 """The folder that cells work in: its links to inputs, and the modules that can be imported from it."""
 
-import importlib
 import os
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 from stepwell_sandbox.snapshot import Refused
 
@@ -18,7 +15,6 @@ class Workspace:
         self.path = path
         self._inputs: dict[str, str] = {}
         self._installed = list(sys.path)
-        self._sources: dict[str, bytes] = {}
         # Last, so that a file named like a library cannot take its place.
         sys.path += [*libraries, str(path)]
         sys.dont_write_bytecode = True
@@ -53,31 +49,6 @@ class Workspace:
         finders = (finder for finder in sys.meta_path if finder is not PathFinder)
         found = PathFinder.find_spec(name, self._installed)
         return bool(found) or any(finder.find_spec(name, None) for finder in finders)
-
-    def import_module(self, name: str, *args: Any, **kwargs: Any) -> ModuleType:
-        """`__import__`, but a module of the workspace that was edited, undone or rewound is loaded anew."""
-        top = name.partition(".")[0]
-        if top in sys.modules and not self._is_own(top):
-            return __import__(name, *args, **kwargs)
-        self.forget_listing()
-        importlib.invalidate_caches()  # The user may have installed it since the last try.
-        source = self._source(top)
-        if self._sources.setdefault(top, source) != source:
-            self._sources[top] = source
-            for loaded in [key for key in sys.modules if key.partition(".")[0] == top]:
-                del sys.modules[loaded]
-        return __import__(name, *args, **kwargs)
-
-    def forget_listing(self) -> None:
-        """Python notices a new file by its folder's time stamp, which may be too coarse."""
-        sys.path_importer_cache.pop(str(self.path), None)
-
-    def _is_own(self, name: str) -> bool:
-        return str(getattr(sys.modules[name], "__dict__", {}).get("__file__")).startswith(str(self.path))
-
-    def _source(self, name: str) -> bytes:
-        files = [self.path / f"{name}.py", *sorted((self.path / name).rglob("*.py"))] if name else []
-        return b"\0".join(file.read_bytes() for file in files if file.is_file())
 
     def _mend_links(self) -> list[str]:
         broken = [name for name, target in self._inputs.items() if self._target(name) != target]

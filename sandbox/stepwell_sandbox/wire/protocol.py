@@ -95,6 +95,13 @@ class AssignRequest(WireRequest[CommitReply]):
     removed: list[str]
 
 
+class SalvageRequest(WireRequest[CommitReply]):
+    """Asks to commit those variables in `entries` that load, though their entry as a whole does not."""
+
+    step: str
+    entries: dict[str, Fields]
+
+
 class RestoreReply(WireMessage):
     missing: dict[str, list[str]]
     """The variables that cannot be pickled and are not alive, with the steps that they came from."""
@@ -200,6 +207,16 @@ class ChunkData(WireMessage):
 class ReadRequest(WireRequest[Acknowledged]):
     keys: list[str]
     size: int
+
+
+class LinkReply(WireMessage):
+    folder: str | None
+
+
+class LinkRequest(WireRequest[LinkReply]):
+    """Asks for a read-only folder that holds these chunks as files, in place of those asked for before."""
+
+    keys: list[str]
 
 
 class CallReply(WireMessage):

@@ -41,14 +41,17 @@ class CellExecutor:
         view = self.journal.view
         return target_state_of(view, self.journal.chunks, self.inputs.paths(view.namespace.inputs), self.libraries)
 
-    async def checkout(self) -> TargetState:
-        """Bring the worker to the head of the log, and tell of whatever did not come back."""
+    async def checkout(self, code: str | None = None) -> TargetState:
+        """Bring the worker to the head of the log, and tell of whatever did not come back.
+
+        With `code`, a large snapshot stays unloaded if that cell does not need it.
+        """
         view = self.journal.view
         for added in self.inputs.unknown(view.namespace.inputs):
             if notice := await asyncio.to_thread(self.inputs.find, added):
                 await self.notice(notice)
         target = self.target()
-        restored = await self.interpreter.checkout(target)
+        restored = await self.interpreter.checkout(target, code)
         if restored.notices or restored.lost:
             await self.notice(" ".join(restored.notices), restored.lost)
         return target
@@ -108,7 +111,7 @@ class CellExecutor:
 
     async def run(self, started: CellStarted, capabilities: CellCapabilities) -> CellRecord:
         """Run a cell and log how it went, also when it is cancelled. Raises `Halt` if one of its calls did."""
-        target = await self.checkout()
+        target = await self.checkout(started.code)
         started = self.journal.note(started)
         cell = self.journal.view.history.open_cell
         assert cell is not None

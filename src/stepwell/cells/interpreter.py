@@ -12,11 +12,12 @@ from stepwell.errors import TransferError, WorkerError
 from stepwell.events import OutputDelta
 from stepwell.schema.settings import Limits, OnError, Sandbox
 from stepwell.schema.state import Chunks, Commit, Entry, Output
+from stepwell.worker import partial_restore
 from stepwell.worker.cell_run import cell_error
 from stepwell.worker.link import WorkerExited
 from stepwell.worker.operations import Assign, Host, Outcome, Restored, RunCell, Step, TargetState
 from stepwell.worker.thread import Operation
-from stepwell.worker.worker import RequestFailed, Worker, WorkerConfig
+from stepwell.worker.worker import UNKNOWN_POSITION, RequestFailed, Worker, WorkerConfig
 from stepwell_sandbox.wire.constants import NO_LAST_VALUE
 from stepwell_sandbox.wire.protocol import GetRequest, ReplyT, WireRequest
 
@@ -42,10 +43,10 @@ class Interpreter:
     def confinement(self) -> dict[str, str]:
         return self._worker.confinement
 
-    async def checkout(self, target: TargetState) -> Restored:
-        """Start the worker if need be, and bring it to `target`."""
+    async def checkout(self, target: TargetState, code: str | None = None) -> Restored:
+        """Start the worker if need be, and bring it to `target`: all of it, or at least what `code` needs."""
         async with self._operation():
-            await self._bring_to(target)
+            await self._bring_to(target, code=code)
             return self._report()
 
     async def run(
@@ -70,7 +71,7 @@ class Interpreter:
 
         async def attempt(last_value: Step | None = None) -> Outcome:
             try:
-                await self._bring_to(target, ping=False, last_value=last_value)
+                await self._bring_to(target, ping=False, last_value=last_value, code=None if last_value else code)
             except WorkerExited:
                 if not self._worker.operation.interrupted:
                     raise
@@ -153,8 +154,10 @@ class Interpreter:
         finally:
             self._operations.discard(operation)
 
-    async def _bring_to(self, target: TargetState, *, ping: bool = True, last_value: Step | None = None) -> None:
-        """Without `ping`, the worker may have died unnoticed."""
+    async def _bring_to(
+        self, target: TargetState, *, ping: bool = True, last_value: Step | None = None, code: str | None = None
+    ) -> None:
+        """Without `ping`, the worker may have died unnoticed. With `code`, it may hold only what that cell needs."""
         worker = self._worker
         if worker.operation.interrupted:
             raise WorkerExited("Cancelled", "the operation was cancelled")
@@ -164,11 +167,25 @@ class Interpreter:
             usable = False
         if not usable:
             await worker.start(target)
-        if worker.position != target.id or last_value:
+        if code is not None and (worker.partial or not worker.used) and await self._load_in_part(target, code):
+            return
+        if worker.position != target.id or last_value or worker.partial:
+            worker.partial, worker.position = False, UNKNOWN_POSITION
             recovery = Recovery(worker, target, last_value)
             await recovery.restore()
             worker.position, self._repairs = target.id, recovery.repairs
             self._unreported = Restored((*self._unreported.notices, *recovery.notices), tuple(recovery.lost))
+
+    async def _load_in_part(self, target: TargetState, code: str) -> bool:
+        worker = self._worker
+        there = worker.partial and worker.position == target.id
+        loaded = worker.manifest if there else partial_restore.small_entries(target.manifest)
+        if loaded is None or not partial_restore.can_run(code, loaded, target.manifest):
+            return False
+        if not there and (await worker.restore(loaded)).failed:
+            return False
+        worker.partial, worker.position = True, target.id
+        return True
 
     def _completed(self, outcome: Outcome) -> Outcome:
         """Add what a recovery before this step repaired, and what it had to say."""

@@ -4,6 +4,7 @@ What cannot be pickled, and what no longer loads, is made again by the steps tha
 against recorded effects, and the snapshot then takes back all else that they changed, files included.
 """
 
+import contextlib
 import functools
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
@@ -14,7 +15,7 @@ from stepwell.errors import ChunkError
 from stepwell.schema.state import Commit, Delta, Entry
 from stepwell.worker.link import WorkerExited
 from stepwell.worker.operations import Assign, Step, TargetState
-from stepwell.worker.worker import RequestFailed, Worker, apply, difference
+from stepwell.worker.worker import RequestFailed, Worker, difference
 from stepwell_sandbox.wire.constants import CLASS_PREFIX, FILE_PREFIX
 from stepwell_sandbox.wire.protocol import RestoreReply
 
@@ -42,6 +43,8 @@ class Recovery:
         """The entries of earlier snapshots that did not load, by step and key."""
         self._strayed: dict[str, list[str]] = {}
         """The variables that came out otherwise than the first time, for each such step."""
+        self._deadly = False
+        """Whether loading the snapshot ends the worker, so that no stored entry can be trusted."""
         self._fatal: set[str] = set()
         """The steps that killed the worker when they were run again."""
 
@@ -89,59 +92,51 @@ class Recovery:
                 raise _StartOver from None
             await self._worker.start(self._target)
             failed = {key: str(ended) for key in self._wanted if not key.startswith(FILE_PREFIX)}
+            self._deadly = True
+            self._unloadable.update((step.id, key) for step in self._steps for key in step.delta)
             return RestoreReply(missing={}, failed=failed, notices=[])
         if used and any("MemoryError" in reason for reason in loaded.failed.values()):
             raise _StartOver
         return loaded
 
     async def _recompute(self, loaded: RestoreReply) -> RestoreReply:
-        """Put freshly computed entries in the place of those that failed. All others stay as stored."""
-        failed = loaded.failed
-        writers = {key: at for at, step in enumerate(self._steps) for key in step.delta if key in failed}
-        steps = self._steps[: max(writers.values(), default=-1) + 1]
-        first = min(writers.values(), default=0)
-
-        async def run(step: Step, manifest: dict[str, Entry]) -> Delta:
-            if not await self._run_again(step):
-                # Take its result from the store. What it changed and does not load is gone, never stale.
-                stored = dict(self._worker.manifest)
-                apply(stored, step.delta)
-                await self._restore_what_loads(stored)
-            return difference(manifest, self._worker.manifest)
-
-        await (walk := _Walk((), run)).walk(steps[:first])
-        before = await self._worker.restore(walk.manifest) if self._worker.manifest else None
-        if before is None or before.failed or before.missing:
-            first = 0
-            await self._worker.restore({})
-        await (walk := _Walk({step.id for step in steps[first:]}, run)).walk(steps)
-        computed = walk.manifest
-        target = {key: entry for key, entry in self._wanted.items() if key not in failed}
-        loaded = await self._restore_what_loads(target | {key: computed[key] for key in failed if key in computed})
+        """Run again the steps that wrote the entries that failed. All other entries stay as stored."""
+        failed = {key: self._wanted[key] for key in loaded.failed if key in self._wanted}
+        writers = {key: step.id for step in self._steps for key in step.delta if key in failed}
+        self._unloadable.update((step, key) for key, step in writers.items())
+        wanted = {step.id for step in self._steps} if self._deadly else set(writers.values())
+        computed = await self._run_with_prerequisites(wanted, {})
+        remade = {key: failed[key] for key, step in writers.items() if step not in self._faults}
+        sound = {key: entry for key, entry in self._wanted.items() if key not in failed}
+        reply = await self._restore_what_loads(_successors(remade, computed) | sound)
+        # Variables that only share an entry with the one at fault keep their stored values.
+        shared = {key: entry for key, entry in failed.items() if len(entry.listed("names")) > 1}
+        intact: list[str] = []
+        with contextlib.suppress(RequestFailed):
+            intact = await self._worker.salvage(self._target.id or "", shared) if shared and not self._deadly else []
         self._wanted = dict(self._worker.manifest)
-        self._report_recomputed(failed, len(steps) - first)
-        return loaded
+        self._report_recomputed(loaded.failed, intact, len(wanted))
+        return reply
 
     async def _restore_what_loads(self, manifest: dict[str, Entry]) -> RestoreReply:
         while (loaded := await self._worker.restore(manifest)).failed.keys() & manifest.keys():
             manifest = {key: entry for key, entry in manifest.items() if key not in loaded.failed}
         return loaded
 
-    def _report_recomputed(self, failed: Mapping[str, str], count: int) -> None:
+    def _report_recomputed(self, failed: Mapping[str, str], intact: Collection[str], count: int) -> None:
         stored = self._target.manifest
         kept = names_in(self._wanted)
-        again = [name for name in names_in({key: stored[key] for key in failed if key in stored}) if name in kept]
+        broken = {key: stored[key] for key in failed if key in stored}
+        again = [name for name in names_in(broken) if name in kept and name not in intact]
         self.notices.append(
             f"Part of the snapshot did not load ({next(iter(failed.values()))}), so it fell back on replay: "
             f"{_count(count)} ran again, with calls answered from the log"
             + (f", to compute {_listed(again)} anew." if again else ".")
         )
-        other = names_in(
-            {key: self._wanted[key] for key in failed if self._wanted.get(key) not in (None, stored.get(key))}
-        )
-        if other:
+        different = names_in({key: entry for key, entry in broken.items() if self._wanted.get(key) != entry})
+        if other := [name for name in again if name in different]:
             self.notices.append(f"If {_listed(other)} came from the clock or from chance, the value is now another.")
-        for key in stored.keys() - self._wanted.keys():
+        for key in [key for key in stored if key in broken or key not in self._wanted]:
             origin = next((step for step in reversed(self._steps) if key in step.delta), None)
             for name in names_in({key: stored[key]}):
                 if name not in kept:
@@ -150,17 +145,21 @@ class Recovery:
     async def _rebuild(self, missing: Mapping[str, Sequence[str]]) -> RestoreReply:
         wanted = {step for steps in missing.values() for step in steps}
         live = _live_values(self._wanted)
-        while True:
-            bystanders = self._bystanders(live, wanted)
-            known = len(self._unloadable)
-            needed = await self._run_from_snapshots(wanted, bystanders)
-            if needed <= wanted and known == len(self._unloadable):
-                break
-            wanted |= needed
+        await self._run_with_prerequisites(wanted, live)
+        bystanders = self._bystanders(live, wanted)
         loaded = await self._worker.restore(self._wanted, keep_live=True)
         rebuilt = {name: steps for name, steps in live.items() if name not in bystanders}
         await self._report_rebuilt(rebuilt | loaded.missing, loaded.missing, sum(s.id in wanted for s in self._steps))
         return RestoreReply(missing={}, failed=loaded.failed, notices=loaded.notices)
+
+    async def _run_with_prerequisites(self, wanted: set[str], live: Mapping[str, list[str]]) -> dict[str, Entry]:
+        """Run the `wanted` steps, adding those that they turn out to need. Gives the manifest that results."""
+        while True:
+            known = len(self._unloadable)
+            manifest, needed = await self._run_from_snapshots(wanted, self._bystanders(live, wanted))
+            if needed <= wanted and known == len(self._unloadable):
+                return manifest
+            wanted |= needed
 
     def _bystanders(self, live: Mapping[str, list[str]], wanted: set[str]) -> set[str]:
         """The live values that can stay as they are. The steps of all others are added to `wanted`."""
@@ -175,35 +174,45 @@ class Recovery:
                 return bystanders
             bystanders -= involved
 
-    async def _run_from_snapshots(self, wanted: set[str], bystanders: set[str]) -> set[str]:
-        """Run each wanted step from the snapshot before it. Gives further steps that a failed one may need."""
+    async def _run_from_snapshots(self, wanted: set[str], bystanders: set[str]) -> tuple[dict[str, Entry], set[str]]:
+        """Run each wanted step from the snapshot before it. Gives the manifest, and more steps that one may need."""
         pinned = {key: entry for key, entry in self._wanted.items() if _live_values({key: entry}).keys() & bystanders}
         needed: set[str] = set()
 
         async def run(step: Step, manifest: dict[str, Entry]) -> Delta:
             before = await self._worker.restore(manifest | pinned, keep_live=True)
-            if await self._run_again(step):
-                return await self._made_again(step)
-            needed.update(earlier.id for earlier in [self._last_value_before(step)] if earlier)
-            needed.update(earlier for steps in before.missing.values() for earlier in steps)
-            writers = {key: it.id for it in self._steps_before(step) for key in it.delta if key in before.failed}
-            needed.update(writers.values())
-            self._unloadable.update((writer, key) for key, writer in writers.items())
-            return step.delta
+            ran = await self._run_again(step)
+            if not ran:
+                needed.update(earlier.id for earlier in [self._last_value_before(step)] if earlier)
+                needed.update(earlier for steps in before.missing.values() for earlier in steps)
+            for key in before.failed:
+                # A step may change a file or a database without its earlier content, as an append does.
+                if not ran or (key in step.delta and key.startswith((FILE_PREFIX, "state:"))):
+                    writers = [it.id for it in self._steps_before(step) if key in it.delta]
+                    # Where two versions of an entry fail in a row, the earlier ones are unlikely to load.
+                    writers = writers if key in step.delta else writers[-1:]
+                    needed.update(writers)
+                    self._unloadable.update((writer, key) for writer in writers)
+            return await self._made_again(step) if ran else step.delta
 
-        await _Walk(wanted - self._fatal, run).walk(self._steps)
-        return needed
+        await (walk := _Walk(wanted - self._fatal, run)).walk(self._steps)
+        return walk.manifest, needed
 
     async def _made_again(self, step: Step) -> Delta:
-        """The delta of a step that has just run again, with new entries for those that gc or damage has taken."""
+        """The delta of a step that has just run again, with new entries for those that do not load."""
         now = self._worker.manifest
         other = {key: entry for key, entry in step.delta.items() if entry and now.get(key) != entry}
-        variables = {key: entry for key, entry in other.items() if entry.listed("names") and not entry.listed("steps")}
+        unloadable = {key: entry for key, entry in other.items() if (step.id, key) in self._unloadable}
+        variables = {
+            key: entry
+            for key, entry in other.items()
+            if entry.listed("names") and not entry.listed("steps") and key not in unloadable
+        }
         if variables and (names := await self._worker.differing(variables)):
             self._strayed[step.id] = list(names)
         else:
             self._strayed.pop(step.id, None)
-        return step.delta | {key: now[key] for key in other if key in now and (step.id, key) in self._unloadable}
+        return step.delta | dict.fromkeys(unloadable) | _successors(unloadable, now)
 
     async def _report_rebuilt(self, rebuilt: Mapping[str, list[str]], absent: Collection[str], count: int) -> None:
         """A value that missed one of its steps is removed: it would be silently wrong."""
@@ -315,6 +324,12 @@ def names_in(entries: Mapping[str, Entry]) -> list[str]:
         is_file = key.startswith(FILE_PREFIX)
         names += [key.removeprefix(FILE_PREFIX)] if is_file else filter(str.isidentifier, entry.listed("names"))
     return names
+
+
+def _successors(old: Mapping[str, Entry], manifest: Mapping[str, Entry]) -> dict[str, Entry]:
+    """The entries of `manifest` that hold what the `old` ones did. Variables may have been grouped otherwise."""
+    names = {name for entry in old.values() for name in entry.listed("names")}
+    return {key: it for key, it in manifest.items() if key in old or names.intersection(it.listed("names"))}
 
 
 def _live_values(entries: Mapping[str, Entry]) -> dict[str, list[str]]:

@@ -19,6 +19,7 @@ from stepwell.worker import bytecode_cache, validation
 from stepwell.worker.capture import Capture
 from stepwell.worker.fonts import font_list
 from stepwell.worker.process import Process
+from stepwell.worker.store_chunks import ChunkLinkFolder, StoreChunks
 from stepwell.worker.thread import WakeupPipe
 from stepwell.worker.validation import ProtocolError
 from stepwell_sandbox.wire import protocol
@@ -28,6 +29,7 @@ from stepwell_sandbox.wire.frames import FrameError, FrameParser, WireFrame, enc
 _HEADER_BYTES = 256 << 20
 _PIPE_BYTES = 1 << 20
 _LEAST_CHUNK_COST = 4096
+_LINK_COST = 64 << 10
 _BACKLOG = 100_000
 _SENDS_IN_A_ROW = 32
 _GATHER_SECONDS = 0.002
@@ -43,7 +45,9 @@ class WorkerExited(Exception):
 
 
 class Link:
-    def __init__(self, process: Process, limits: Limits, chunks: Chunks, wakeup: WakeupPipe) -> None:
+    def __init__(
+        self, process: Process, limits: Limits, chunks: Chunks, wakeup: WakeupPipe, links: ChunkLinkFolder | None = None
+    ) -> None:
         self.process = process
         self.known: set[str] = set()
         """The chunks that this worker was given or has put: all that it may read or name."""
@@ -59,6 +63,8 @@ class Link:
         self._outbox: deque[Iterator[bytes]] = deque()
         self._unsent = memoryview(b"")
         self._new_keys: list[str] = []
+        self._staged: list[str] = []
+        self._links = links
         self._allowance = 0
         self._poll, self._poll_channel = select.poll(), select.poll()
         self._poll_channel.register(process.channel, select.POLLIN)
@@ -77,6 +83,14 @@ class Link:
         """Let the worker read the chunks of `entry`, and give the form in which it is sent."""
         self.known.update(entry.chunks)
         return {"meta": {}, **entry.model_dump(mode="json")}
+
+    def release_chunks(self, kept: Iterable[Blob]) -> None:
+        """Let gc free the chunks that the worker has put, unless they are in `kept`."""
+        staged, self._staged = self._staged, []
+        if staged and isinstance(self._chunks, StoreChunks):
+            named = {key for entry in kept for key in entry.chunks}
+            if unused := [key for key in staged if key not in named]:
+                self._chunks.release(unused)
 
     def send(self, message: protocol.WireMessage, payload: bytes = b"") -> None:
         self._queue([encode(message, len(payload)), payload])
@@ -168,15 +182,22 @@ class Link:
                 self._spend(len(payload))
                 with self._on_host_time():
                     self._new_keys.append(self._chunks.put(payload))
+                self._staged.append(self._new_keys[-1])
             case protocol.KeysRequest(id=number, count=count):
                 keys = self._new_keys[len(self._new_keys) - count :]
                 self._new_keys.clear()
                 self.known.update(keys)
                 self.send(protocol.KeysReply(keys, id=number))
+            case protocol.ReadRequest() | protocol.LinkRequest() if not self.known.issuperset(message.keys):
+                raise ProtocolError("the key of a chunk that is not its own")
             case protocol.ReadRequest():
-                if not self.known.issuperset(message.keys):
-                    raise ProtocolError("the key of a chunk that is not its own")
                 self._queue(self._stream(message))
+            case protocol.LinkRequest(keys, id=number):
+                self._spend(len(keys) * _LINK_COST)
+                if self._links:
+                    with self._on_host_time():
+                        self._links.offer(keys)
+                self.send(protocol.LinkReply(str(self._links.path) if self._links else None, id=number))
             case protocol.FontsRequest(id=number):
                 with self._on_host_time():
                     name, content = font_list()

@@ -21,6 +21,7 @@ from stepwell.worker.link import Link, WorkerExited
 from stepwell.worker.operations import Assign, LinkFolder, Outcome, RunCell, Step, TargetState
 from stepwell.worker.process import Process
 from stepwell.worker.shared_folders import SharedFolders
+from stepwell.worker.store_chunks import ChunkLinkFolder, StoreChunks
 from stepwell.worker.temp_folder import WorkerFolder
 from stepwell.worker.thread import Operation, WorkerThread
 from stepwell.worker.validation import ProtocolError
@@ -76,6 +77,9 @@ class Worker:
         self.manifest: dict[str, Entry] = {}
         self.confinement: dict[str, str] = {}
         self._folder: WorkerFolder | None = None
+        self._links: ChunkLinkFolder | None = None
+        self.partial = False
+        """Whether only some entries of that state have been loaded so far."""
 
     @_on_thread
     def start(self, target: TargetState) -> None:
@@ -95,12 +99,15 @@ class Worker:
             readable += [*fonts.folders(), *self._shared.grants]
             for links in target.inputs.values():
                 readable += links.targets() if isinstance(links, LinkFolder) else ()
+            if isinstance(config.chunks, StoreChunks):
+                self._links = self._links or config.chunks.new_links()
+                readable.append(self._links.path)
             read = [str(Path(path).absolute()) for path in map(str, filter(None, readable)) if Path(path).exists()]
             write = [str(folder.workspace), str(folder.scratch)]
             process = Process(backend, read, write, folder.scratch)
         except OSError as error:
             raise WorkerError(f"the worker cannot start: {error}") from error
-        self.link = Link(process, config.limits, config.chunks, self.thread.wakeup)
+        self.link = Link(process, config.limits, config.chunks, self.thread.wakeup, self._links)
         self.alive, self.used, self.position = True, False, UNKNOWN_POSITION
         request = protocol.StartRequest(
             backend=backend,
@@ -168,6 +175,13 @@ class Worker:
         return Outcome(commit=commit, notices=tuple(reply.notices), seconds=time.monotonic() - started)
 
     @_on_thread
+    def salvage(self, step: str, entries: Mapping[str, Entry]) -> list[str]:
+        """Give those variables in `entries` that load their stored values, and name them."""
+        reply = self._ask(protocol.SalvageRequest(step, {key: self.link.grant(it) for key, it in entries.items()}))
+        with self._guarded():
+            return list(self._take(reply, UNKNOWN_POSITION).variables)
+
+    @_on_thread
     def differing(self, entries: Mapping[str, Entry]) -> list[str]:
         granted = {key: self.link.grant(entry) for key, entry in entries.items()}
         return self._ask(protocol.CompareRequest(granted)).differing
@@ -198,6 +212,8 @@ class Worker:
             if not (cell.started or cell.abort):
                 raise
             outcome = cell.outcome(error=cell_error(exited.type, str(exited)))
+        finally:
+            self.link.release_chunks(self.manifest.values())
         if cell.failure:
             raise cell.failure
         return outcome
@@ -248,6 +264,9 @@ class Worker:
         assert thread
         try:
             self._kill()
+            if links := self._links:
+                self._links = None
+                links.close()
             if folder:
                 folder.remove()
         finally:
