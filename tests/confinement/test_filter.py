@@ -139,6 +139,8 @@ def test_another_calling_convention_ends_the_process(machine):
         ("fcntl", (3, 4, 0o20000), errno.EPERM),
         ("fcntl", (3, 8, 1), errno.EPERM),
         ("ioctl", (3, 0x5421), OK),
+        ("ioctl", (3, 0xC0606610), OK),
+        ("ioctl", (3, 0xC028AA03), errno.ENOTTY),  # UFFDIO_COPY
         ("ioctl", (0, 0x5412), errno.ENOTTY),
         ("ioctl", (3, 0x40086602), errno.ENOTTY),
         ("prctl", (1, 9), OK),

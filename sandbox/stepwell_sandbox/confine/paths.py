@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from stepwell_sandbox.confine import packages
 
 OWN_PROC = (
-    *(f"/proc/self/{name}" for name in ("maps", "cgroup", "stat", "statm", "status")),
+    *(f"/proc/self/{name}" for name in ("maps", "cgroup", "stat", "statm", "status", "pagemap")),
     *(f"/proc/{name}" for name in ("cpuinfo", "meminfo", "stat", "sys/vm/overcommit_memory")),
 )
 

@@ -51,6 +51,7 @@ _F_SETFL = 4
 # Duplicate, flags, locks and pipe size. F_SETOWN and leases would send signals to other processes.
 _FCNTLS = (0, 1, 2, 3, 5, 6, 7, 36, 37, 38, 1030, 1031, 1032)
 _IOCTLS = (0x541B, 0x5421, 0x5450, 0x5451)  # FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
+_IOCTLS_FOR_WRITTEN_PAGES = (0xC020AA00, 0xC0606610)  # UFFDIO_REGISTER, PAGEMAP_SCAN; see docs/security.md
 _FICLONE = 0x40049409
 _PRCTLS = (2, 15, 16, 0x53564D41)  # GET_PDEATHSIG, SET_NAME, GET_NAME, SET_VMA
 
@@ -113,7 +114,7 @@ def _rules(pid: int, *, truncate: bool) -> dict[str, list[_Rule]]:
             _allow(_Is(1, _F_SETFL), _Is(2, 0, _O_ASYNC)),
         ],
         "ioctl": [
-            *(_allow(_Is(1, request)) for request in _IOCTLS),
+            *(_allow(_Is(1, request)) for request in (*_IOCTLS, *_IOCTLS_FOR_WRITTEN_PAGES)),
             _fail(errno.EOPNOTSUPP, _Is(1, _FICLONE)),
             _fail(errno.ENOTTY),
         ],
