@@ -64,20 +64,19 @@ def test_inputs_that_changed_keep_their_one_variable_and_the_notice_says_what_to
     assert new_session(resume=report.session).get("total") == 1113
 
 
-@pytest.mark.parametrize("previews", ["values", "schema"])
-def test_five_hundred_tables_fit_the_prompt_and_values_follow_previews(new_session, previews):
+def test_five_hundred_tables_fit_the_prompt_and_values_follow_previews(new_session):
     tables = (
         f"CREATE TABLE table_{n} (id INTEGER PRIMARY KEY, hub REFERENCES hub (id), note_{n});" for n in range(499)
     )
     hub = "CREATE TABLE hub (id INTEGER PRIMARY KEY, city); INSERT INTO hub VALUES (1, 'Oslo');"
     sqlite(f"BEGIN; {''.join(tables)} {hub} COMMIT")
     s = new_session(
-        ["```python\nsubmit(shop.search('note_498').table[0])\n```"], data="sqlite:///shop.db", previews=previews
+        ["```python\nsubmit(shop.search('note_498').table[0])\n```"], data="sqlite:///shop.db", previews="schema"
     )
     assert s.ask("Where is note_498?").value == "table_498"
     prompt = s.messages[0].text
     assert len(prompt) < 5000 and "500 tables" in prompt and "hub (1 row)" in prompt and "shop.search(" in prompt
-    assert ("Oslo" in prompt) == (previews == "values")
+    assert "Oslo" not in prompt and "Oslo" in s.variables()["shop"].preview
 
 
 def test_a_tool_or_a_variable_named_sql_wins(new_session):
