@@ -46,8 +46,18 @@ def drop_privileges() -> None:
     if len(os.listdir("/proc/self/task")) > 1:
         raise ConfineError("a thread was started before confinement; look for a .pth file that starts one")
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
-    forbid_core_dumps()
     call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
+    own_page_map()  # Any earlier, it would show root physical addresses; any later, only root could open it.
+    forbid_core_dumps()
+
+
+@functools.cache
+def own_page_map() -> int | None:
+    """A descriptor of /proc/self/pagemap, if the system has that."""
+    try:
+        return os.open("/proc/self/pagemap", os.O_RDONLY)
+    except OSError:
+        return None
 
 
 def forbid_core_dumps() -> None:
