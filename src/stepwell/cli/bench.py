@@ -17,7 +17,7 @@ from stepwell.events import ModeName
 _COUNT = click.IntRange(1)
 _AMOUNT = click.FloatRange(0, min_open=True)
 _LIMITS = ("steps", "tokens", "result_chars", "context_tokens", "cell_seconds", "turn_seconds", "memory_mb", "retries")
-_PLAIN = ("model", "store", "mode", "previews", "instructions")
+_PLAIN = ("model", "store", "mode", "previews", "instructions", "prompt", "attempts")
 _SETTINGS = ("max_tokens", "temperature", "reasoning_effort")
 
 _scorer = click.option("--scorer", help="For your own tasks: match, exact, number, contains or FILE.py:FUNCTION.")
@@ -50,6 +50,8 @@ def bench() -> None:
 @click.option("--ray", metavar="ADDRESS", help="Run the tasks on this Ray cluster.")
 @click.option("--mode", type=click.Choice(get_args(ModeName)), help="How the model writes cells.")
 @click.option("--previews", type=click.Choice(["values", "schema", "off"]), help="What the prompt shows of variables.")
+@click.option("--prompt", type=click.Choice(["auto", "lean", "full"]), help="Which system prompt the model gets.")
+@click.option("--attempts", type=_COUNT, help="Attempts that vote on each answer.")
 @click.option("--instructions", help="Text to add to the system prompt.")
 @click.option("--steps", type=_COUNT, help="Most steps in a task.")
 @click.option("--tokens", type=_COUNT, help="Most tokens in a task.")
