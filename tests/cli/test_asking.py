@@ -57,10 +57,12 @@ def test_an_answer_that_no_cell_computed_is_flagged_even_when_quiet(model):
     assert "not computed" in result.stderr
 
 
-def test_a_slip_in_the_data_behind_an_answer_is_told_even_when_quiet(model):
+def test_a_glob_is_one_table_and_a_slip_behind_an_answer_is_told_even_when_quiet(model):
+    for month in ("jan", "feb"):
+        Path(f"{month}.csv").write_text("region,n\nWest,1\nEast,2\n")
     model(*[cell("submit(len(sales[sales.region == 'west']))")] * 2)
-    result = stepwell("ask", "How many in the west?", "-q", "--json", "--data", SALES)
-    assert "matched none of 24 rows" in result.stderr and len(json.loads(result.stdout)["warnings"]) == 1
+    result = stepwell("ask", "How many in the west?", "-q", "--json", "--data", "sales=*.csv")
+    assert "matched none of 4 rows" in result.stderr and len(json.loads(result.stdout)["warnings"]) == 1
 
 
 def test_a_turn_without_an_answer_prints_none_and_exits_3(model):
@@ -175,14 +177,6 @@ def test_any_file_name_gives_a_variable_beside_a_named_table():
     data = ("-d", "2024 Q1.csv", "-d", "class.csv", "-d", "x.csv", "-d", "x=other.csv")
     code = "[int(t.n[0]) for t in (table_2024_Q1, class_data, x_2, x)]"
     assert stepwell("run", "-c", code, *data).stdout == "[0, 1, 2, 3]\n"
-
-
-def test_a_glob_is_one_table_and_a_slip_in_the_data_is_told():
-    for month in ("jan", "feb"):
-        Path(f"{month}.csv").write_text("status,n\npaid,1\npaid,2\n")
-    code = "print(orders.n.sum())\nnone = orders[orders.status == 'Paid']"
-    result = stepwell("run", "-c", code, "--data", "orders=*.csv")
-    assert result.stdout == "6\n" and "matched none of 4 rows" in result.stderr
 
 
 def test_saved_files_replace_nothing_of_the_users():

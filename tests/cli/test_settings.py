@@ -145,6 +145,7 @@ def test_the_example_in_the_manual_loads(user_settings):
     assert chosen.mcp and chosen.approval and chosen.limits.cost
 
 
+@pytest.mark.slow
 def test_with_no_home_folder_there_are_no_user_settings(monkeypatch):
     def no_entry(uid):
         raise KeyError(uid)

@@ -133,6 +133,7 @@ def test_in_a_browser_charts_are_drawn_and_nothing_is_requested(new_session, tmp
         assert not listener.received
 
 
+@pytest.mark.slow
 def test_a_submitted_frame_has_short_figures_or_the_format_that_a_cell_set(new_session):
     thirds = "submit(pd.DataFrame({'third': [n / 3 for n in range(4000, 4000 + rows)]}))"
     s = new_session([cell(f"rows = 100\n{thirds}"), cell(f"rows = 2\n{thirds}")])

@@ -140,10 +140,11 @@ class EventPrinter:
             self._waiting(f"trying again in {event.seconds:.0f} s: {event.error}")
 
     def _replied(self, event: events.ModelFinished) -> None:
-        self._reasoning.close()
         if not self._reply.text:
+            self._reasoning.close()
             self._reply.feed(event.message.text if event.message else "")
         self._reply.close()
+        self._reasoning.close()
         self.reply_text = self._reply.text
 
     # Cells
