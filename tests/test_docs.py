@@ -15,6 +15,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 WITH_WHOLE_EXAMPLES = [
     "README.md",
     "docs/sessions.md",
+    "docs/sources.md",
     "docs/state.md",
     "docs/tools.md",
     "docs/large-inputs.md",
