@@ -13,7 +13,7 @@ ANSWERS = [
     ("print(orders.qty.max() > 500) ;; submit('yes')", True),
     ("submit('high' if orders.qty.max() > 500 else 'low')", True),
     ("total = 0\nfor qty in orders.qty:\n    total += qty\nsubmit(f'{total:,} in all')", True),
-    ("duckdb.sql('create table t as from orders') ;; submit(duckdb.sql('select sum(qty) from t').fetchone())", True),
+    ("duckdb.sql('create table t as from orders') ;; submit(duckdb.sql('select sum(qty) from t').fetchall())", True),
     ("c = sqlite3.connect('o.db')\norders.to_sql('t', c) ;; submit(len(pd.read_sql('select * from t', c)))", True),
     ("submit(len(sql('select * from orders where qty > 500')))", True),
     ("guess = 720\nsubmit(guess)", False),
@@ -39,6 +39,7 @@ def test_an_answer_is_computed_only_if_it_can_be_traced(new_session, months):
     for codes, computed in ANSWERS:
         s.rewind(start)
         result = s.ask("What is the total, or else 17 times 23?")
+        assert [one.ok for one in result.cells] == [True] * len(codes.split(";;")), codes
         assert (result.status, result.computed, bool(result.reason)) == ("finished", computed, not computed), codes
 
 

@@ -170,7 +170,7 @@ class Runtime:
         if self.options.tools != self.view.options.tools:
             await self.log_options()
         if self.options.has_cells:
-            await self.executor.checkout()
+            await self.executor.checkout(code="")
 
     async def configure(self, changes: Arguments) -> None:
         before, attached = self.options, self.attachments
