@@ -66,10 +66,11 @@ def postgres(folder: Path, quick: bool) -> Iterator[Row]:
 
 def many_files(folder: Path, quick: bool) -> Iterator[Row]:
     frame = pd.DataFrame({"id": range(200), "city": "Oslo", "amount": 1.5})
+    text, packed = frame.to_csv(index=False), frame.to_parquet()
     writers = {
-        "CSV files of one table": lambda path, n: frame.to_csv(f"{path}.csv", index=False),
-        "Parquet files of one table": lambda path, n: frame.to_parquet(f"{path}.parquet"),
-        "different CSV files": lambda path, n: frame.add_suffix(f"_{n}").to_csv(f"{path}.csv", index=False),
+        "CSV files of one table": lambda path, n: path.with_suffix(".csv").write_text(text),
+        "Parquet files of one table": lambda path, n: path.with_suffix(".parquet").write_bytes(packed),
+        "different CSV files": lambda path, n: path.with_suffix(".csv").write_text(text.replace("city", f"city_{n}")),
     }
 
     def open_session(data: Path) -> None:
