@@ -3,9 +3,12 @@
 import json
 from pathlib import Path
 
-from support.commands import cell, failure, stepwell
+import pytest
+
+from support.commands import cell, failure, mail_server, stepwell
 
 
+@pytest.mark.slow
 def test_next_months_data_gives_old_and_new_answers_and_never_a_typed_one(model):
     Path("june.csv").write_text("qty\n1000\n234\n")
     Path("july.csv").write_text("qty\n5000\n678\n")
@@ -51,3 +54,17 @@ def test_the_repl_marks_stale_values_and_an_edit_runs_only_what_it_affects():
     assert "\n50\n" in result.stdout and "error: KeyError" in result.stdout
     assert result.stdout.count("Undid the edit") == 2 and "\n11\n" in result.stdout and result.stdout.endswith("\n20\n")
     assert "No cell on this path ended at or set nothing." in result.stderr
+
+
+@pytest.mark.slow
+def test_only_a_live_replay_calls_a_tool_again_and_only_if_it_is_allowed(model, user_settings, folder):
+    user_settings.write_text(mail_server(folder))
+    model(cell("submit(send(to='ana'))"))
+    stepwell("ask", "Tell Ana.", status=3)
+    session = json.loads(stepwell("proceed", "--approve", "--json").stdout)["session"]
+    stepwell("replay", session)
+    assert "approval" in stepwell("replay", session, "--live", status=1).output
+    assert Path("sent.txt").read_text() == "ana\n"
+    user_settings.write_text(mail_server(folder) + "[approval]\nsend = 'allow'")
+    assert "new:   sent" in stepwell("replay", session, "--live").stdout
+    assert Path("sent.txt").read_text() == "ana\nana\n"

@@ -173,3 +173,4 @@ def test_lines_in_a_pipe_are_grouped_as_python_would():
         "try:\n    await f()\nfinally:\n    pass",
     ]
     assert list(entries.from_lines(io.StringIO("\n".join(cells)))) == cells
+    assert list(entries.from_lines(["%%time", "x = 1", "x", "", "x"])) == ["%%time\nx = 1\nx", "x"]

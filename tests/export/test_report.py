@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import nbformat
 import pytest
 
-from stepwell import ConfigError, ScriptedModel, Session
+from stepwell import ConfigError, Limits, ScriptedModel, Session
 from stepwell.export import to_html, write
 from support.loopback import chat_server
 from support.pages import ATTACKS, ParsedPage
@@ -141,3 +141,11 @@ def test_a_submitted_frame_has_short_figures_or_the_format_that_a_cell_set(new_s
     assert ">1333.333333<" in html and html.partition("<details>")[0].count('<td class="sw-number">') == 100
     s.run("pd.options.display.float_format = '{:,.1f}'.format")
     assert '<tr><td class="sw-number">1,333.3</td></tr>' in s.ask("Two of them?")._repr_html_()
+
+
+@pytest.mark.slow
+def test_an_answer_that_not_all_attempts_gave_is_marked(new_session):
+    s = new_session([cell(f"submit(6 {sign} 7)") for sign in "*+*"], limits=Limits(concurrency=1))
+    s.ask("6 times 7?", attempts=3)
+    text = ParsedPage(to_html(s.transcript())).text
+    assert "Answer · disputed" in text and text.count("Only 2 of 3 attempts") == 1

@@ -66,8 +66,9 @@ def _select(timeline: Timeline, turns: Collection[int] | None, why: str | bool) 
     inside = False
     for entry in timeline.entries:
         inside = timeline.numbers[entry.id] in (turns or ()) if isinstance(entry, TurnStarted) else inside
-        if isinstance(entry, RanCell) and (why or not inside):
-            supporting = bool(turns) and not inside
+        in_turn = inside and not (isinstance(entry, RanCell) and entry.cell.author == "user")
+        if isinstance(entry, RanCell) and (why or not in_turn):
+            supporting = bool(turns) and not in_turn
             kept += [dataclasses.replace(entry, supporting=supporting)] * (entry.record.started.id in cells)
         elif inside or isinstance(entry, InputAdded | Assigned):
             kept.append(entry)

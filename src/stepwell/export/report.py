@@ -1,5 +1,6 @@
 """A path as one HTML page for a reader who writes no code. It requests nothing."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -85,10 +86,7 @@ def report(timeline: Timeline, *, code: bool = True) -> str:
         kind=lambda entry: type(entry).__name__,
     )
     css = style("report.css")
-    # Text from cells has its quotes escaped, and cleaned HTML has no frames, so only our own frames match.
-    renderers = [
-        name for name in charts.RENDERERS if f'frameborder="0" data-renderer="{name}"' in body and charts.can_draw(name)
-    ]
+    renderers = sorted(set(re.findall(r'<iframe class="sw-chart"[^>]*? data-renderer="(\w+)"', body)))
     if renderers:
         policy = charts.chart_policy(*renderers, scripts=(_CHART_SCRIPT,))
     else:

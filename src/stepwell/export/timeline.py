@@ -8,6 +8,7 @@ from stepwell.cells.output_spec import OutputSpec
 from stepwell.display.replies import prose
 from stepwell.events import (
     Assigned,
+    AttemptChosen,
     CallFinished,
     CellFinished,
     ContextReset,
@@ -56,6 +57,7 @@ class Timeline:
         self.view = View()
         self.entries: list[TimelineEntry] = []
         self._count = 0
+        self._votes: dict[int, Mark] = {}
         for event in transcript.events:
             self.view.apply(event)
             self.entries.extend(self._entries(event))
@@ -73,7 +75,10 @@ class Timeline:
         """The marks of each answer that is shown, by its checkpoint."""
         shown = {self.numbers[entry.id] for entry in self.entries if isinstance(entry, TurnStarted)}
         return {
-            turn.result.checkpoint: list(marks_of(self.answered, at, self.transcript, shown))
+            turn.result.checkpoint: [
+                *marks_of(self.answered, at, self.transcript, shown),
+                *filter(None, [self._votes.get(turn.number)]),
+            ]
             for at, turn in enumerate(self.answered)
             if turn.number in shown
         }
@@ -94,6 +99,9 @@ class Timeline:
                 yield event
             case TurnEnded():
                 self._end(event)
+            case AttemptChosen() if event.agreement < 1:
+                share = f"{round(event.agreement * len(event.ends))} of {len(event.ends)}"
+                self._votes[len(self.view.turns)] = Mark("disputed", f"Only {share} attempts gave this answer.")
             case TurnResumed():
                 self._note_resumption()
             case Noticed():

@@ -28,7 +28,9 @@ def is_unfinished(code: str) -> bool:
 
 
 def ends_in_block(code: str) -> bool:
-    """Whether another indented line could follow."""
+    """Whether another indented line could follow, or another line of a cell magic such as `%%time`."""
+    if code.lstrip().startswith("%%"):
+        return True
     try:
         statements = parse(code).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -42,7 +44,7 @@ def from_lines(lines: Iterable[str]) -> Iterator[str]:
     cell = ""
     for line in lines:
         line = line.rstrip("\r\n")
-        if cell and line and not _GOES_ON.match(line) and not is_unfinished(cell):
+        if cell and (not line if cell.startswith("%%") else line and not (_GOES_ON.match(line) or is_unfinished(cell))):
             yield cell.rstrip()
             cell = ""
         cell = f"{cell}\n{line}" if cell else line if line.strip() else ""
