@@ -82,7 +82,7 @@ def _turn(entry: OutlineEntry, transcript: Transcript) -> Json:
     return {
         "steps": list(_steps(entry, transcript, ended)),
         "ending": ended and {"status": ended.status, "reason": plain(ended.reason), "checkpoint": ended.id},
-        "answer": result and _answer(result),
+        "answer": result and _answer(result) | {"is_stale": bool(result.stale or (ended and ended.stale))},
     }
 
 

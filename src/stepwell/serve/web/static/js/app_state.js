@@ -53,6 +53,10 @@ export function refreshSessionsSoon() {
   refreshing = setTimeout(() => loadSessions().catch(() => {}), 250); // The session's view reports an outage.
 }
 
+watch(
+  () => app.panel,
+  (panel) => panel === "trace" || (app.trace = null),
+);
 watch(() => [app.search, app.sessionLimit], refreshSessionsSoon);
 watch(
   () => app.theme,

@@ -42,7 +42,7 @@ export const Cell = {
     const isEditing = ref(false);
     return () => {
       const { cell } = props;
-      const ranAgain = session.outcome?.report?.ran.some((ran) => ran.checkpoint === cell.checkpoint);
+      const ranAgain = session.outcome?.report?.ran.slice(1).some((ran) => ran.checkpoint === cell.checkpoint);
       const tools = el(
         ".entry-tools",
         el("span.hint", seconds(cell.seconds ?? 0)),

@@ -3,7 +3,7 @@ import { get } from "./api.js";
 import { app, closeDialog } from "./app_state.js";
 import { ago, cellText, checkpointLabel, counted, described, sentence, sessionTitle, whole } from "./format.js";
 import { pagePath, session, sessionPath } from "./session_state.js";
-import { Modal, badge, el, emptyState, h, loaded, markup, ref, whenLoaded } from "./ui.js";
+import { Modal, badge, el, emptyState, h, loaded, markup, ref, whenLoaded, withCode } from "./ui.js";
 
 const TONES = { changed: "accent", stale: "warning", added: "added", removed: "removed" };
 const WORDS = { added: "only after", removed: "only before" };
@@ -15,6 +15,7 @@ export const answerChanges = (turns) =>
   turns.map(({ question, state, reason, before_html: before, after_html: after }) =>
     el(
       "section.change",
+      { class: state },
       el("header", el("h4", question), badge(WORDS[state] ?? state, TONES[state])),
       ["same", "added", "removed"].includes(state)
         ? markup(after || before)
@@ -23,7 +24,7 @@ export const answerChanges = (turns) =>
             side("Before", markup(before)),
             side(
               "After",
-              state === "stale" ? el("p.hint", `${sentence(reason)} The model must redo this answer.`) : markup(after),
+              state === "stale" ? el("p.hint", withCode(`${sentence(reason)} The model must redo this answer.`)) : markup(after),
             ),
           ),
     ),

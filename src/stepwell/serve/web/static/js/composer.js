@@ -101,7 +101,7 @@ export const Composer = {
               class: ["quiet model", { missing: !modelName() }],
               title: "Choose the model",
             }),
-          session.jobs.length > 0 && button("Stop", "stop_circle", stop, { class: "stop", "aria-label": "Stop" }),
+          session.jobs.length > 0 && button("Stop", "stop_circle", stop, { class: "stop" }),
           iconButton(
             draft.mode === "ask" ? "Send" : "Run the cell",
             draft.mode === "ask" ? "arrow_upward" : "play_arrow",

@@ -6,11 +6,11 @@ import { InputEntry } from "./input.js";
 import { Outcome } from "./outcome.js";
 import { session, showEarlier } from "./session_state.js";
 import { TurnEntry } from "./turn.js";
-import { button, callout, el, emptyState, h, onBeforeUnmount, onMounted, ref, spinner, watch } from "./ui.js";
+import { button, callout, el, emptyState, h, onBeforeUnmount, onMounted, ref, spinner, watch, withCode } from "./ui.js";
 import { welcome } from "./welcome.js";
 import { WorkUnderWay } from "./work_under_way.js";
 
-const NoticeEntry = ({ entry }) => el(".entry", callout("info", entry.text));
+const NoticeEntry = ({ entry }) => el(".entry", callout("info", withCode(entry.text)));
 NoticeEntry.props = ["entry"];
 const ENTRIES = { cell: CellEntry, input: InputEntry, turn: TurnEntry, notice: NoticeEntry };
 

@@ -7,7 +7,7 @@ import { restoreDraft } from "./composer.js";
 import { ModelDialog } from "./dialogs.js";
 import { counted, sentence } from "./format.js";
 import { session } from "./session_state.js";
-import { button, callout, el, iconButton, ref } from "./ui.js";
+import { button, callout, el, iconButton, ref, withCode } from "./ui.js";
 
 const dismissed = ref(sessionStorage.getItem("dismissed"));
 
@@ -52,8 +52,8 @@ function report({ kind, text, origin, report: { session: made, ran, turns, probl
       ),
       iconButton("Dismiss", "close", dismiss),
     ),
-    problems.map((problem) => callout("error", problem)),
-    notices.map((notice) => callout("info", notice)),
+    problems.map((problem) => callout("error", withCode(problem))),
+    notices.map((notice) => callout("info", withCode(notice))),
     answerChanges(turns),
     ran.length > 0 &&
       el(
@@ -72,6 +72,10 @@ function report({ kind, text, origin, report: { session: made, ran, turns, probl
   );
 }
 
+/** An edit that reached nothing but its own cell, such as a mended typo, needs no report. */
+const isTrivial = ({ kind, report: { ok, ran, turns } }) =>
+  kind === "edit" && ok && ran.length <= 1 && turns.every((turn) => turn.state === "same");
+
 export function Outcome() {
   const { outcome, log } = session;
   const forget = (job) => () => (session.lost = session.lost.filter((other) => other !== job));
@@ -85,6 +89,6 @@ export function Outcome() {
     ".outcome",
     lost,
     isShown && outcome.error && !logShowsIt() && notRun(outcome, outcome.error, dismiss),
-    isShown && outcome.report && report(outcome),
+    isShown && outcome.report && !isTrivial(outcome) && report(outcome),
   );
 }

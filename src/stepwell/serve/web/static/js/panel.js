@@ -98,7 +98,7 @@ export const Panel = () =>
       "header",
       Object.entries(TABS).map(tab),
       el("span.grow"),
-      iconButton("Close the panel", "close", () => Object.assign(app, { panel: null, trace: null })),
+      iconButton("Close the panel", "close", () => (app.panel = null)),
     ),
     el(".panel-body", h(TABS[app.panel][1])),
   );

@@ -19,7 +19,6 @@ function title() {
 const panelButton = (name, label, symbol) =>
   button(label, symbol, () => (app.panel = app.panel === name ? null : name), {
     class: "quiet",
-    "aria-label": label,
     "aria-pressed": app.panel === name,
   });
 

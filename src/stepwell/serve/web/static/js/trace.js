@@ -4,7 +4,7 @@ import { app } from "./app_state.js";
 import { code, openGrid } from "./cell.js";
 import { counted, isTable, sentence } from "./format.js";
 import { pagePath, session, showEntries } from "./session_state.js";
-import { button, callout, el, emptyState, icon, loaded, watch, whenLoaded } from "./ui.js";
+import { button, callout, el, emptyState, icon, loaded, watch, whenLoaded, withCode } from "./ui.js";
 
 const PLACES = { turn_started: "In question", cell_started: "Your cell" };
 
@@ -71,7 +71,7 @@ export const Trace = {
         ".trace",
         el("p.hint", name ? "Where this comes from" : "Behind the answer to"),
         el("h2", name ? el("code", name) : question),
-        variable?.stale && callout("warning", el("b", "Stale. "), sentence(variable.stale)),
+        variable?.stale && callout("warning", el("b", "Stale. "), withCode(sentence(variable.stale))),
         isTable(variable)
           ? button("Open in a grid", "table", () => openGrid(name), { class: "block" })
           : variable &&

@@ -1,11 +1,11 @@
 // A question with its answer first, and the model's working folded away beneath it.
-import { fork, proceed, showTrace } from "./actions.js";
+import { ask, fork, proceed, showTrace } from "./actions.js";
 import { app, toast } from "./app_state.js";
 import { Cell } from "./cell.js";
 import { EditForm } from "./edit_form.js";
 import { counted, sentence } from "./format.js";
 import { runningJob, session } from "./session_state.js";
-import { badge, button, callout, el, h, iconButton, markup, ref, spinner } from "./ui.js";
+import { badge, button, callout, el, h, iconButton, markup, ref, spinner, withCode } from "./ui.js";
 
 const ENDINGS = {
   cancelled: ["info", "Stopped."],
@@ -25,7 +25,7 @@ const INTERRUPTED = {
 function step(item) {
   if (item.kind === "cell") return h(Cell, { cell: item, key: item.id });
   if (item.kind === "prose") return markup(item.html, { class: "prose", key: item.id });
-  if (item.kind === "notice") return callout("info", item.text);
+  if (item.kind === "notice") return callout("info", withCode(item.text));
   const outcome = item.outcome !== "ok" && badge(item.outcome, "warning");
   return el(".call", { key: item.id }, el("pre", item.text), outcome, item.result && el("pre.hint", item.result));
 }
@@ -48,18 +48,21 @@ function unanswered(entry) {
 function answer(entry, trace) {
   const { html, pictures_html: pictures, caveats } = entry.answer;
   const onClick = () => getSelection().isCollapsed && trace();
-  const since = Object.values(entry.outdated);
+  const changed = Object.keys(entry.outdated).map((name) => `\`${name}\``);
+  const doubts = changed.length ? [`Outdated: ${changed.join(", ")} changed after this answer.`, ...caveats] : caveats;
+  const isStale = changed.length > 0 || entry.answer.is_stale;
+  const again = button("Ask again", "refresh", () => ask(entry.prompt));
   return [
     markup(html, {
-      class: ["answer", { doubtful: caveats.length, traced: app.trace?.checkpoint === entry.ending.checkpoint }],
+      class: ["answer", { doubtful: doubts.length, traced: app.trace?.checkpoint === entry.ending.checkpoint }],
       onClick,
     }),
-    caveats.length > 0 &&
+    doubts.length > 0 &&
       callout(
         "warning",
-        caveats.map((text) => el("p", text)),
+        doubts.map((text) => el("p", withCode(text))),
+        isStale && el(".row", again),
       ),
-    since.length > 0 && el("p.hint.since", badge("outdated", "warning"), since.map(sentence).join(" ")),
     markup(pictures, { class: "pictures" }),
   ];
 }

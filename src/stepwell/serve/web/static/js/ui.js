@@ -17,10 +17,13 @@ export function el(selector, ...children) {
 export const markup = (html, attributes = {}) =>
   html ? h("div", { ...attributes, class: ["stepwell", attributes.class], innerHTML: html }) : null;
 
+/** A sentence of the runtime's, in which names stand between backticks. */
+export const withCode = (text) => text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? el("code", part) : part));
+
 export const icon = (name) => el("span.icon.material-symbols-rounded", { "aria-hidden": "true" }, name);
 
 export const button = (label, symbol, onClick, attributes = {}) =>
-  el("button.button", { type: "button", onClick, ...attributes }, symbol && icon(symbol), el("span.label", label));
+  el("button.button", { type: "button", onClick, "aria-label": label, ...attributes }, symbol && icon(symbol), el("span.label", label));
 
 export const iconButton = (label, symbol, onClick, attributes = {}) =>
   el("button.icon-button", { type: "button", title: label, "aria-label": label, onClick, ...attributes }, icon(symbol));
@@ -50,7 +53,7 @@ export const checkbox = (label, value) =>
 export const textInput = (value, attributes) =>
   el("input.field", { value: value.value, onInput: (e) => (value.value = e.target.value), ...attributes });
 
-/** A button that opens a list of `{ label, icon, action | href }`. */
+/** A button that opens a list of `{ label, icon, action }`. */
 export function menu(id, label, symbol, items, { iconOnly = false } = {}) {
   const close = () => document.getElementById(id).hidePopover();
   const place = (event) => {
@@ -61,7 +64,7 @@ export function menu(id, label, symbol, items, { iconOnly = false } = {}) {
   const choices = items
     .filter(Boolean)
     .map((item) => button(item.label, item.icon, () => (close(), item.action()), { class: { danger: item.danger } }));
-  const opener = (iconOnly ? iconButton : button)(label, symbol, place, { popovertarget: id, "aria-label": label });
+  const opener = (iconOnly ? iconButton : button)(label, symbol, place, { popovertarget: id });
   return [opener, el(".menu", { id, popover: "auto" }, choices)];
 }
 
