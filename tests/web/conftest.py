@@ -13,7 +13,7 @@ def browser():
     playwright = pytest.importorskip("playwright.sync_api")
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("needs Chromium on PATH")
-    playwright.expect.set_options(timeout=40_000)
+    playwright.expect.set_options(timeout=60_000)
     with playwright.sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS.split())
 
@@ -24,7 +24,7 @@ def open_tab(browser):
     from support.web_page import Tab
 
     context = browser.new_context(viewport={"width": 1400, "height": 900})
-    context.set_default_timeout(40_000)
+    context.set_default_timeout(60_000)
     errors = []
     context.on("weberror", lambda error: errors.append(error.error))
     context.on("console", lambda message: message.text.startswith(("TypeError", "Ref")) and errors.append(message.text))

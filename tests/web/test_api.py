@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -179,6 +180,21 @@ def test_idle_sessions_give_up_their_workers_and_come_back(tmp_path):
         assert waiting["status"] == "paused"
         client.ok("POST", f"{session}/approval", {"id": waiting["approval"]["id"], "approve": True})
         assert client.ok("GET", f"{session}/result")["value"] == "sent to a"
+
+
+@pytest.mark.slow
+def test_a_database_can_be_queried_after_its_session_was_closed(client):
+    if not (url := os.environ.get("TEST_POSTGRES_URL")):
+        pytest.skip("needs a PostgreSQL server; run the tests through .ci/postgres")
+    session = client.new_session()
+    before = client.run(session, "x = 1")["checkpoint"]
+    client.ok("POST", f"{session}/databases", {"url": url, "variable": "shop"})
+    client.ok("POST", f"{session}/close")
+    assert client.run(session, "int(shop.sql('SELECT 6 * 7 AS n').n[0])")["value"] == "42"
+    client.ok("POST", f"{session}/rewind", {"checkpoint": before})
+    client.ok("POST", f"{session}/close")
+    client.run(session, "x")
+    assert client.ok("GET", f"{session}/inputs") == []
 
 
 @pytest.mark.slow

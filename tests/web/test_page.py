@@ -259,7 +259,8 @@ def test_markup_in_names_outputs_and_replies_stays_text_and_loads_nothing(tmp_pa
         {"application/vnd.plotly.v1+json": plotly},
         {"application/vnd.vegalite.v5+json": vega},
     ]
-    code = f"for bundle in {bundles!r}:\n    display(bundle, raw=True)\nopen({tag!r}, 'w').write('')\nprint({tag!r})\nt"
+    code = f"for bundle in {bundles!r}:\n    display(bundle, raw=True)\n"
+    code += f"open({tag!r}, 'w').write('')\nprint('a', {tag!r})\nt"
     script = {tag: [tag + "\n" + cell(code), cell(f"raise ValueError({tag!r})"), f"{tag} ![x]({address}/markdown) end"]}
     with serving(tmp_path, model=answering(script)) as client:
         session = client.new_session()

@@ -76,6 +76,8 @@ def create_app(pool: SessionPool, credentials: Credentials, upload_mb: int) -> F
 
 
 async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError) and isinstance(error.body, bytes):
+        return problem(422, "InvalidRequest", "Send the body as JSON, with `Content-Type: application/json`.")
     if isinstance(error, RequestValidationError):
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:10])
         return problem(422, "InvalidRequest", "; ".join(faults))

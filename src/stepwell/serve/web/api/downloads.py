@@ -33,12 +33,14 @@ async def download(write: Callable[[Path], Awaitable[Path]]) -> FileResponse:
 
 
 def write_table(frame: Any, path: Path) -> Path:
+    for name, column in list(frame.items()):
+        if path.suffix == ".xlsx" and getattr(column.dtype, "tz", None):  # Excel's dates have no time zone.
+            frame[name] = column.astype("str")
+        elif path.suffix == ".csv" and column.dtype.kind in "OU":  # `map` would turn integers with gaps into floats.
+            frame[name] = type(column)([_inert(value) for value in column], dtype=object)
     if path.suffix != ".csv":
         variable_files.write(frame, path)
         return path
-    for name, column in list(frame.items()):
-        if column.dtype.kind in "OU":  # `map` would turn integers with gaps into floats.
-            frame[name] = type(column)([_inert(value) for value in column], dtype=object)
     # Excel reads a CSV as UTF-8 only if it starts with the mark.
     frame.to_csv(path, index=False, header=list(map(_inert, frame.columns)), encoding="utf-8-sig", errors="replace")
     return path

@@ -128,6 +128,8 @@ class SessionDetail(SessionSummary):
 
 class InputSummary(Shown):
     name: str
+    origin: str
+    """`path` for a file, `folder`, `frame` or `database`."""
     variable: str | None
     size: int
     time: datetime

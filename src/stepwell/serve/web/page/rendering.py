@@ -32,8 +32,8 @@ def render_entry(entry: OutlineEntry, transcript: Transcript) -> Json:
         case events.InputAdded():
             loader = transcript.cell(entry.rest[0].id) if entry.rest else None
             variable = loader.changes.get(event.variable or "") if loader else None
-            facts = {"name": event.name, "size": event.size, "sample": variable and table_sample(variable)}
-            return {"kind": "input", "cell": loader and render_cell(loader), **facts}
+            loaded = {"cell": loader and render_cell(loader), "sample": variable and table_sample(variable)}
+            return {"kind": "input", **event.model_dump(include={"name", "size", "origin"}), **loaded}
         case events.Assigned():
             return {"kind": "notice", "text": f"A program set {', '.join(event.values)}."}
     return {"kind": "notice", "text": plain(getattr(event, "text", ""))}

@@ -24,7 +24,9 @@ export const answerChanges = (turns) =>
             side("Before", markup(before)),
             side(
               "After",
-              state === "stale" ? el("p.hint", withCode(`${sentence(reason)} The model must redo this answer.`)) : markup(after),
+              state === "stale"
+                ? el("p.hint", withCode(`${sentence(reason)} The model must redo this answer.`))
+                : markup(after),
             ),
           ),
     ),

@@ -1,7 +1,6 @@
 // The small dialogs, each a form with one action.
 import { change, connect, remove, replay } from "./actions.js";
 import { app, closeDialog } from "./app_state.js";
-import { bytes } from "./format.js";
 import { session } from "./session_state.js";
 import { Modal, badge, button, callout, checkbox, el, h, ref, shallowReactive, textInput } from "./ui.js";
 import { modelName } from "./welcome.js";
@@ -116,12 +115,8 @@ export const ReplayDialog = {
       (name) =>
       ({ target }) =>
         target.files.length ? files.set(name, target.files[0]) : files.delete(name);
-    const picker = ({ name, size }) =>
-      el(
-        "label.labelled",
-        `In place of ${name} (${bytes(size)})`,
-        el("input.field", { type: "file", onChange: choose(name) }),
-      );
+    const picker = ({ name }) =>
+      el("label.labelled", `In place of ${name}`, el("input.field", { type: "file", onChange: choose(name) }));
     const action = () => replay(files, { ask: redo.value, live: live.value });
     return () =>
       h(FormDialog, { title: "Run on new data", verb: "Run", action, disabled: !files.size && !live.value }, () => [
@@ -129,7 +124,7 @@ export const ReplayDialog = {
           "p",
           "The same steps run on the new files, in a new session, and you see old answers beside new. This session stays as it is.",
         ),
-        session.log.inputs.filter((input) => input.size > 0).map(picker),
+        session.log.inputs.filter((input) => input.origin !== "database").map(picker),
         checkbox("Query databases and call tools again", live),
         modelName() && checkbox("Let the model redo answers that go stale", redo),
       ]);

@@ -6,6 +6,8 @@ import { bytes, isTable, sentence } from "./format.js";
 import { session } from "./session_state.js";
 import { button, callout, el, h, icon, markup, ref } from "./ui.js";
 
+export const INPUT_ICONS = { path: "draft", folder: "folder", frame: "table_chart", database: "database" };
+
 const sampleTable = ({ columns, rows }) =>
   el(
     ".table-box.sample",
@@ -36,7 +38,7 @@ export const InputEntry = {
   setup(props) {
     const showsCode = ref(false);
     return () => {
-      const { id, name, size, cell, sample } = props.entry;
+      const { id, name, size, origin, cell, sample } = props.entry;
       const [variableName, variable] = Object.entries(cell?.changes ?? {})[0] ?? [];
       const facts = [variable && (variable.size || variable.type), size > 0 && bytes(size)].filter(Boolean).join(" · ");
       const toggle = () => (showsCode.value = !showsCode.value);
@@ -55,14 +57,11 @@ export const InputEntry = {
         { id, tabindex: -1, "aria-label": `Input ${name}` },
         el(
           "header",
-          el(
-            "span.tile",
-            icon(/Database/.test(variable?.type) ? "database" : isTable(variable) ? "table_chart" : "draft"),
-          ),
+          el("span.tile", icon(origin === "path" && isTable(variable) ? "table_chart" : INPUT_ICONS[origin])),
           el(".grow", el("h3", name), el("p.hint", variable && [el("code", variableName), " · "], facts)),
           isTable(session.log.variables[variableName]) &&
             button("Open", "table", () => openGrid(variableName), { class: "quiet" }),
-          size > 0 && button("Replace", "swap_horiz", () => openDialog(ReplayDialog), { class: "quiet" }),
+          origin !== "database" && button("Replace", "swap_horiz", () => openDialog(ReplayDialog), { class: "quiet" }),
           cell &&
             button("Code", "code", toggle, { class: "quiet", "aria-expanded": showsCode.value, "data-key": "working" }),
         ),

@@ -5,6 +5,7 @@ import { app, openDialog } from "./app_state.js";
 import { openGrid } from "./cell.js";
 import { ReplayDialog } from "./dialogs.js";
 import { bytes, described, isTable, whole } from "./format.js";
+import { INPUT_ICONS } from "./input.js";
 import { session, sessionPath } from "./session_state.js";
 import { Trace } from "./trace.js";
 import { CheckpointTree } from "./tree.js";
@@ -24,11 +25,11 @@ const traceable = (name, detail, ...more) =>
     el("span.hint", detail),
   );
 
-const inputRow = ({ name, size, variable }) =>
+const inputRow = ({ name, origin, size, variable }) =>
   el(
     "li",
     { key: name },
-    icon(size ? "draft" : "database"),
+    icon(INPUT_ICONS[origin]),
     el(".item", el("span.name", name), el("span.hint", [variable, size && bytes(size)].filter(Boolean).join(" · "))),
   );
 

@@ -1,7 +1,7 @@
 // The list of sessions, and the links to the other views.
 import { app, isDark, openDialog, switchTheme } from "./app_state.js";
 import { RemoveDialog } from "./dialogs.js";
-import { ago, counted, dollars, sessionTitle } from "./format.js";
+import { ago, sessionTitle, spend } from "./format.js";
 import { KeyHelp } from "./keys.js";
 import { button, el, icon, iconButton, spinner, textInput, toRef } from "./ui.js";
 
@@ -9,11 +9,10 @@ const NEEDS_ATTENTION = { running: "Working", paused: "Needs approval", interrup
 
 function sessionRow(info) {
   const isOpen = app.route.page === "session" && info.id.startsWith(app.route.id);
-  const size = info.turns ? counted(info.turns, "question") : counted(info.cells, "cell");
   const facts = [
     !NEEDS_ATTENTION[info.status] && ago(info.updated),
-    info.forked_from ? "fork" : size,
-    info.usage.cost && dollars(info.usage.cost),
+    info.forked_from && "fork",
+    info.usage.requests && spend(info.usage),
   ];
   const title = sessionTitle(info.title);
   return el(
@@ -25,7 +24,7 @@ function sessionRow(info) {
       el("span.name", title),
       el(
         "span.facts",
-        NEEDS_ATTENTION[info.status] && el("b", { class: info.status }, `${NEEDS_ATTENTION[info.status]} · `),
+        NEEDS_ATTENTION[info.status] && el("b", { class: info.status }, `${NEEDS_ATTENTION[info.status]} `),
         facts.filter(Boolean).join(" · "),
       ),
     ),

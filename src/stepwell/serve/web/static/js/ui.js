@@ -23,7 +23,12 @@ export const withCode = (text) => text.split(/`([^`]+)`/).map((part, at) => (at 
 export const icon = (name) => el("span.icon.material-symbols-rounded", { "aria-hidden": "true" }, name);
 
 export const button = (label, symbol, onClick, attributes = {}) =>
-  el("button.button", { type: "button", onClick, "aria-label": label, ...attributes }, symbol && icon(symbol), el("span.label", label));
+  el(
+    "button.button",
+    { type: "button", onClick, "aria-label": label, ...attributes },
+    symbol && icon(symbol),
+    el("span.label", label),
+  );
 
 export const iconButton = (label, symbol, onClick, attributes = {}) =>
   el("button.icon-button", { type: "button", title: label, "aria-label": label, onClick, ...attributes }, icon(symbol));
