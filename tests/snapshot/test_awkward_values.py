@@ -147,6 +147,11 @@ CASES = {
 }
 for place in (":memory:", "data.db"):
     CASES[f"duckdb {place}"] = (DUCKDB.format(place) + "other = 1", "con.execute('delete from t')", ROWS)
+    CASES[f"duckdb relation on {place}"] = (
+        DUCKDB.format(place) + "rel = con.sql('from t').filter('n < 2') ;; con.execute('insert into t values (1)')",
+        "con.execute('delete from t')",
+        "rel.fetchall(), con.execute('insert into t values (0)') and len(rel)",
+    )
     CASES[f"sqlite {place}"] = (
         SQLITE.format(place) + "with con: con.execute('insert into t values (random())')",
         "con.execute('delete from t'); con.commit(); con.execute('insert into t values (2)')",

@@ -11,6 +11,7 @@ from typing import Any
 
 from stepwell_sandbox.importing import after_import
 from stepwell_sandbox.snapshot.pickling import SnapshotContext, ValuePickler
+from stepwell_sandbox.snapshot.type_checks import package
 
 _MODULES = {"sqlite3": f"{__name__}.sqlite_connections", "duckdb": f"{__name__}.duckdb_connections"}
 """Importing one of these patches its library, so it is imported only once that library has been."""
@@ -44,9 +45,9 @@ def connections_to(paths: Set[str]) -> list[Any]:
 
 
 def hidden_referents(connection: Any) -> list[Any]:
-    """List the objects that a DuckDB connection holds out of the garbage collector's sight."""
+    """List the objects that a DuckDB connection or relation holds out of the garbage collector's sight."""
     module = sys.modules.get(_MODULES["duckdb"])
-    return module.referents(connection) if module and type(connection).__name__ == "DuckDBPyConnection" else []
+    return module.referents(connection) if module and package(type(connection)) == "_duckdb" else []
 
 
 def identifier(name: str) -> str:
@@ -62,5 +63,6 @@ REDUCERS = {
     "sqlite3.Cursor": _reducer("sqlite3", "reduce_cursor"),
     "sqlite3.Row": _reducer("sqlite3", "reduce_row"),
     "_duckdb.DuckDBPyConnection": _reducer("duckdb", "reduce_connection"),
+    "_duckdb.DuckDBPyRelation": _reducer("duckdb", "reduce_relation"),
     "_duckdb.DuckDBPyType": _reducer("duckdb", "reduce_type"),
 }

@@ -97,7 +97,9 @@ def _origin_of(connection: Any) -> _Origin:
 
 
 def referents(connection: Any) -> list[Any]:
-    """List the session's objects that a connection holds out of the garbage collector's sight."""
+    """List the session's objects that a connection or a relation holds out of the garbage collector's sight."""
+    if type(connection) is not _Connection:
+        return [_connection_of(connection)]
     origin = _origins.get(connection)
     return [origin.parent, origin.functions] if origin else []
 
@@ -157,6 +159,29 @@ def build_connection(
         _ORIGINAL["create_function"](connection, name, *arguments, **keywords)
     duckdb_contents.fill(loader, connection, contents)
     return connection
+
+
+def _connection_of(relation: Any) -> Any:
+    """A relation of DuckDB 1 does not show its connection, but it can be combined only with another of the same."""
+    for connection in list(_origins):
+        with suppress(duckdb.Error), duckdb_contents.result_set_aside(connection, []):
+            relation.project("1").union(connection.sql("SELECT 1"))
+            return connection
+    return None
+
+
+def reduce_relation(pickler: ValuePickler, relation: Any) -> Any:
+    _origin_of(duckdb.default_connection())
+    connection, query = _connection_of(relation), relation.sql_query()
+    if connection is None or not query or "_scan(0x" in query:
+        return NotImplemented
+    with duckdb_contents.result_set_aside(connection, []):
+        connection.sql(query)  # This fails if the query names a frame, which only the cell could see.
+    return build_relation, (pickler.loader, connection, query, relation.alias)
+
+
+def build_relation(loader: EntryLoader, connection: Any, query: str, alias: str) -> Any:
+    return (connection, query) if loader.dry else connection.sql(query).set_alias(alias)
 
 
 def clear_default() -> None:

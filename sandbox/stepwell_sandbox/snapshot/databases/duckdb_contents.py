@@ -54,7 +54,7 @@ def _changed_settings(connection: Any) -> dict[str, str]:
 
 def save(pickler: ValuePickler, connection: Any, *, databases: bool) -> Contents:
     """Describe a connection. The `databases` are left out for a cursor, whose parent saves them."""
-    with _result_set_aside(pickler, connection) as unfetched:
+    with result_set_aside(connection, pickler.context.notices) as unfetched:
         [(first, path)], [(second,)] = (
             _rows(connection, f"SELECT txid_current(){more}") for more in (", current_setting('search_path')", "")
         )
@@ -79,7 +79,7 @@ def save(pickler: ValuePickler, connection: Any, *, databases: bool) -> Contents
 
 
 @contextmanager
-def _result_set_aside(pickler: ValuePickler, connection: Any) -> Iterator[Any]:
+def result_set_aside(connection: Any, notices: list[str]) -> Iterator[Any]:
     """A connection runs no query while it has rows to fetch, or loses them. So fetch them, and put them back."""
     columns = [(column[0], str(column[1])) for column in connection.description or ()]
     rows: list[Any] = []
@@ -91,7 +91,7 @@ def _result_set_aside(pickler: ValuePickler, connection: Any) -> Iterator[Any]:
         rows = []
         with suppress(duckdb.Error):
             connection.execute("SELECT error('')").fetchall()  # A later fetch then fails, and does not come up short.
-        pickler.context.notices.append(
+        notices.append(
             f"A DuckDB result with more than {_MOST_UNFETCHED_ROWS:,} rows left to fetch was dropped. "
             "Fetch it in the cell that runs the query, or keep it as a table."
         )

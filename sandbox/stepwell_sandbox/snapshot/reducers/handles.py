@@ -11,7 +11,10 @@ from typing import Any
 from stepwell_sandbox.snapshot.pickling import EntryLoader, ValuePickler
 
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
-KINDS = {f"_io.{kind.__name__}" for kind in _FILES} | {"sqlite3.Connection", "_duckdb.DuckDBPyConnection"}
+KINDS = {f"_io.{kind.__name__}" for kind in _FILES} | {
+    "sqlite3.Connection",
+    *(f"_duckdb.DuckDBPy{it}" for it in ("Connection", "Relation")),
+}
 _NEWLINES = ("", "\n", "\r", "\r\n")
 
 
