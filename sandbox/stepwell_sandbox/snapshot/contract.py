@@ -21,6 +21,9 @@ class ChunkIO(Protocol):
     def put(self, pieces: Sequence[Piece]) -> list[str]:
         """Hand the host pieces of at most `CHUNK_BYTES`, and return its key for each."""
 
+    def link(self, keys: Sequence[str]) -> str | None:
+        """Return a read-only folder that holds these chunks as files until the next call, if there can be one."""
+
     def read_into(self, keys: Sequence[str], target: memoryview) -> None:
         """Fill `target` with these chunks, joined. Raises `ChunkMissing`."""
 

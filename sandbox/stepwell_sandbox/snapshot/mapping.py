@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from stepwell_sandbox.snapshot.chunks import EntryReader, checksums_of
+from stepwell_sandbox.snapshot.contract import ChunkIO
 
 MAPPED_BYTES = 16 << 20
 """Smaller data is read, since it then owns its memory as a new array does."""
@@ -40,10 +41,10 @@ def _offsets(sizes: list[int], row_bytes: int) -> Iterator[int]:
         position += size
 
 
-def map_part(host: Any, parts: EntryReader, part: int, row_bytes: int) -> MappedChunks | None:
+def map_part(host: ChunkIO, parts: EntryReader, part: int, row_bytes: int) -> MappedChunks | None:
     """Map a part, with each row starting a page. `None` means that it must be read, which also reports any damage."""
     sizes, keys = parts.sizes(part), parts.part_keys(part)
-    if sys.platform != "linux" or sum(sizes) < MAPPED_BYTES or not hasattr(host, "link"):
+    if sys.platform != "linux" or sum(sizes) < MAPPED_BYTES:
         return None
     offsets = list(_offsets(sizes, row_bytes))
     if any(offset % mmap.PAGESIZE for offset in offsets) or (folder := host.link(keys)) is None:

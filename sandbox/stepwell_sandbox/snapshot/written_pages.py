@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from stepwell_sandbox.confine import linux
 from stepwell_sandbox.snapshot.chunks import EntryWriter, checksums_of
 from stepwell_sandbox.wire.constants import CHUNK_BYTES
 
@@ -68,12 +69,11 @@ def _scan(pagemap: int, start: int, end: int, *, protect: bool, doubtful: int = 
 
 @cache
 def _pagemap() -> int | None:
-    """Open the page map, if it reports exactly the pages that this process, and the kernel for it, write."""
-    if _faults is None:
+    """Return the page map, if it reports exactly the pages that this process, and the kernel for it, write."""
+    if _faults is None or (pagemap := linux.own_page_map()) is None:
         return None
     page = mmap.PAGESIZE
     with suppress(OSError), mmap.mmap(-1, 4 * page, flags=mmap.MAP_PRIVATE) as memory:
-        pagemap = os.open("/proc/self/pagemap", os.O_RDONLY)
         memory.write(b"x" * 4 * page)
         start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
         _register(start, start + 4 * page)
