@@ -81,7 +81,7 @@ def forks_of_a_session(store, cells, copies):
 
 
 def opening(folder, quick):
-    long, rounds = (100, 1) if quick else (2000, 7)
+    long, rounds = (100, 1) if quick else (2000, 5)
     sessions = {cells: forks_of_a_session(folder, cells, rounds + 1) for cells in (20, long)}
     with server(folder) as client, sync_playwright() as driver:
         tabs = driver.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_context()

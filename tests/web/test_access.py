@@ -1,6 +1,7 @@
 """Who may reach the server, and what a request may name."""
 
 import io
+import re
 
 import httpx
 import pytest
@@ -43,8 +44,10 @@ def test_a_request_needs_the_token_and_our_own_host_and_origin(tmp_path):
 
         policy = stranger.get("/").headers["content-security-policy"]
         assert "default-src 'none'; script-src 'self';" in policy and "frame-ancestors 'none'" in policy
-        for path in ("/static/%2e%2e/access.py", "/vendor/base/%2e%2e/__init__.py"):
-            assert stranger.get(path).status_code == 404
+        files = re.findall(r'href="(/static/[^"]+)"', stranger.get("/").text)
+        assert len(files) > 30 and all(stranger.head(path).is_success for path in files)
+        for path in ("%2e%2e/access.py", "vendor/base/%2e%2e/__init__.py"):
+            assert stranger.get(files[0].replace("logo.svg", path)).status_code == 404
 
         too_large = client.post("/api/sessions/any/inputs", files={"files": ("big.csv", b"1" * (5 << 20))})
         assert too_large.status_code == 413 and "4 MB" in too_large.json()["detail"]

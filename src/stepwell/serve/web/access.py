@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 JSON_MB = 16
 _LOOPBACK_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?", re.IGNORECASE)
-_WITHOUT_USER_DATA = re.compile(r"/|/(static|vendor|charts)/.*")
+_WITHOUT_USER_DATA = re.compile(r"/|/(static|charts)/.*")
 _UPLOAD = re.compile(r"/api/sessions/[^/]+/(inputs|replay)")
 _COOKIE_SECONDS = 30 * 24 * 3600
 _HEADERS = {

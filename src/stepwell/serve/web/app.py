@@ -1,13 +1,8 @@
-"""The ASGI application: its routes, its files and the form of its errors."""
-
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
+"""The ASGI application: its routes, and the form of its errors."""
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
-from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 import stepwell
@@ -16,6 +11,7 @@ from stepwell.serve.web.access import AccessControl, Credentials, problem
 from stepwell.serve.web.api import benchmarks, data, event_stream, history, sessions, work
 from stepwell.serve.web.api.responses import AsciiJSON, Problem
 from stepwell.serve.web.page import routes
+from stepwell.serve.web.page.assets import add_page
 from stepwell.serve.web.pool import SessionPool
 from stepwell.serve.web.served_session import Stopped
 
@@ -28,15 +24,6 @@ _STATUSES = {
     stepwell.TransferError: 422,
     stepwell.ModelError: 502,
 }
-_VENDORED = {"editor": "elements/codemirror/dist", "grid": "elements/aggrid/dist", "base": "static"}
-"""Folders of NiceGUI's wheel, which has CodeMirror, AG Grid, Vue and fonts ready built. It is never imported."""
-
-
-class _Files(StaticFiles):
-    def file_response(self, *arguments: Any, **options: Any) -> Response:
-        response = super().file_response(*arguments, **options)
-        response.headers["Cache-Control"] = "no-cache"  # Kept, but checked, so an upgrade takes effect at once.
-        return response
 
 
 def create_app(pool: SessionPool, credentials: Credentials, upload_mb: int) -> FastAPI:
@@ -65,13 +52,7 @@ def create_app(pool: SessionPool, credentials: Credentials, upload_mb: int) -> F
         api.include_router(module.router)
     app.include_router(api)
     app.include_router(routes.router, include_in_schema=False)
-
-    nicegui = find_spec("nicegui")
-    if not nicegui or not nicegui.origin:
-        raise ModuleNotFoundError("No module named 'nicegui'", name="nicegui")
-    for name, folder in _VENDORED.items():
-        app.mount(f"/vendor/{name}", _Files(directory=Path(nicegui.origin).parent / folder))
-    app.mount("/static", _Files(directory=routes.STATIC))
+    add_page(app)
     return app
 
 

@@ -1,12 +1,11 @@
-"""The page, and the routes that give it what the API does not: HTML, and numbers that JavaScript would round."""
+"""The routes that give the page what the API does not: HTML, and numbers that JavaScript would round."""
 
 import time
-from pathlib import Path
 from typing import Annotated, Any, Literal
 from weakref import WeakKeyDictionary
 
 from fastapi import APIRouter, Depends, HTTPException, Response
-from fastapi.responses import FileResponse, HTMLResponse
+from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
 from stepwell import ToolCall, Transcript
@@ -23,7 +22,6 @@ from stepwell.serve.web.pool import SessionPool
 from stepwell.serve.web.served_session import Job, ServedSession, Stopped
 
 router = APIRouter()
-STATIC = Path(__file__).parent.parent / "static"
 _WAIT_SECONDS = 20
 _outlines: "WeakKeyDictionary[ServedSession, Outline]" = WeakKeyDictionary()
 
@@ -37,16 +35,6 @@ class Seen(BaseModel):
     revisions: dict[str, str] = {}
     count: int = Field(20, ge=1)
     """How many of the last entries it shows."""
-
-
-@router.get("/")
-def page() -> Response:
-    return FileResponse(STATIC / "index.html")
-
-
-@router.get("/static/outputs.css")
-def output_styles() -> Response:
-    return Response(html.style(), media_type="text/css")
 
 
 @router.get("/charts/{renderer}")

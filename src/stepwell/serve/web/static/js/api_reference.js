@@ -1,7 +1,7 @@
 // The routes of the HTTP API, read from the server's OpenAPI description.
 import { get } from "./api.js";
 import { topBar } from "./sidebar.js";
-import { badge, el, loaded, whenLoaded } from "./ui.js";
+import { badge, el, loaded, whenLoaded, withCode } from "./ui.js";
 
 function reference({ paths, components }) {
   const resolved = (schema) => {
@@ -16,7 +16,7 @@ function reference({ paths, components }) {
         "dl",
         pairs.flatMap(([name, about]) => [
           el("dt", el("code", name)),
-          el("dd.hint", about.description ?? about.type ?? ""),
+          el("dd.hint", withCode(about.description ?? about.type ?? about.schema?.type ?? "")),
         ]),
       ),
     ];
@@ -27,9 +27,9 @@ function reference({ paths, components }) {
         "summary",
         badge(method.toUpperCase(), method === "get" ? "" : "accent"),
         el("code", path),
-        el("span.hint", description.split("\n")[0]),
+        el("span.hint", withCode(description.split("\n")[0])),
       ),
-      el("p", description),
+      el("p", withCode(description.split("\n").slice(1).join(" "))),
       list(
         "Parameters",
         parameters.map((parameter) => [parameter.name, parameter]),

@@ -1,5 +1,5 @@
 // CodeMirror, set up for Python with Jupyter's keys and the session's completions.
-import * as cm from "/vendor/editor/index.js";
+import * as cm from "../vendor/editor/index.js";
 
 // The bundle exports no syntax tags, so those of its dark theme are given the page's colours.
 const COLOURS = {

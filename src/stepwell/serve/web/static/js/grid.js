@@ -139,7 +139,10 @@ export const GridDialog = {
     }
 
     async function build() {
-      const [agGrid, { columns }] = await Promise.all([import("/vendor/grid/index.js"), post(rowsPath, { count: 0 })]);
+      const [agGrid, { columns }] = await Promise.all([
+        import("../vendor/grid/index.js"),
+        post(rowsPath, { count: 0 }),
+      ]);
       if (!box.value) return;
       grid?.destroy();
       [names, isStale] = [columns.map(([column]) => column), true];

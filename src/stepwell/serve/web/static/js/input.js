@@ -58,7 +58,7 @@ export const InputEntry = {
         el(
           "header",
           el("span.tile", icon(origin === "path" && isTable(variable) ? "table_chart" : INPUT_ICONS[origin])),
-          el(".grow", el("h3", name), el("p.hint", variable && [el("code", variableName), " · "], facts)),
+          el(".grow", el("h2", name), el("p.hint", variable && [el("code", variableName), " · "], facts)),
           isTable(session.log.variables[variableName]) &&
             button("Open", "table", () => openGrid(variableName), { class: "quiet" }),
           origin !== "database" && button("Replace", "swap_horiz", () => openDialog(ReplayDialog), { class: "quiet" }),

@@ -6,7 +6,7 @@ import { Benchmarks } from "./benchmarks.js";
 import { handleKey } from "./keys.js";
 import { SessionView } from "./session_view.js";
 import { Sidebar } from "./sidebar.js";
-import { button, callout, createApp, el, h, icon, iconButton, ref, textInput } from "./ui.js";
+import { button, callout, createApp, el, h, icon, iconButton, logo, ref, textInput } from "./ui.js";
 
 const VIEWS = { benchmarks: Benchmarks, api: ApiReference };
 const isDragging = ref(false);
@@ -19,7 +19,7 @@ function signIn() {
   };
   return el(
     "main.sign-in",
-    el("img", { src: "/static/logo.svg", alt: "", width: 48 }),
+    logo(48),
     el("h1", "This notebook needs its token"),
     el(
       "p",

@@ -3,7 +3,7 @@ import { app, isDark, openDialog, switchTheme } from "./app_state.js";
 import { RemoveDialog } from "./dialogs.js";
 import { ago, sessionTitle, spend } from "./format.js";
 import { KeyHelp } from "./keys.js";
-import { button, el, icon, iconButton, spinner, textInput, toRef } from "./ui.js";
+import { button, el, icon, iconButton, logo, spinner, textInput, toRef } from "./ui.js";
 
 const NEEDS_ATTENTION = { running: "Working", paused: "Needs approval", interrupted: "Interrupted", failed: "Failed" };
 
@@ -55,12 +55,7 @@ export const Sidebar = () =>
   el(
     "nav.sidebar",
     { "aria-label": "Sessions" },
-    el(
-      "a.brand",
-      { href: "#/new" },
-      el("img", { src: "/static/logo.svg", alt: "", width: 26, height: 26 }),
-      "stepwell",
-    ),
+    el("a.brand", { href: "#/new" }, logo(26), "stepwell"),
     el("a.button.new-session", { href: "#/new" }, icon("add"), "New session"),
     el(
       "label.search",

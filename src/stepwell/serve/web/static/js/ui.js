@@ -1,8 +1,8 @@
 // The small parts that every view is made of. Vue's templates need `eval`, which the page's policy forbids,
 // so views are functions that call `el`. A string child is always text; only `markup` sets HTML.
-import { h, isVNode, onMounted, reactive, ref, watch } from "/vendor/base/vue.esm-browser.prod.js";
+import { h, isVNode, onMounted, reactive, ref, watch } from "../vendor/base/vue.esm-browser.prod.js";
 
-export * from "/vendor/base/vue.esm-browser.prod.js";
+export * from "../vendor/base/vue.esm-browser.prod.js";
 
 /** `el("p.note", { title }, "text", child)`. The attributes are optional, and a falsy child is left out. */
 export function el(selector, ...children) {
@@ -19,6 +19,9 @@ export const markup = (html, attributes = {}) =>
 
 /** A sentence of the runtime's, in which names stand between backticks. */
 export const withCode = (text) => text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? el("code", part) : part));
+
+export const logo = (size) =>
+  el("img", { src: import.meta.resolve("../logo.svg"), alt: "", width: size, height: size });
 
 export const icon = (name) => el("span.icon.material-symbols-rounded", { "aria-hidden": "true" }, name);
 
