@@ -2,7 +2,7 @@
 
 import io
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, islice
 
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
@@ -97,6 +97,14 @@ class EntryWriter:
         if not self.knows(pieces):
             return None
         self._parts.append(pieces)
+        return len(self._parts) - 1
+
+    def add_hashed(self, pieces: Pieces, bytes_at: Callable[[int], Piece]) -> int:
+        """Add a part whose checksums are known, and read only those of its chunks that the host lacks."""
+        self._parts.append(pieces)
+        if sender := self._sender:
+            for at in [at for at, (checksum, _) in enumerate(pieces) if not sender.has(checksum)]:
+                sender.add(pieces[at][0], bytes_at(at))
         return len(self._parts) - 1
 
     def pieces(self, part: int) -> Pieces:

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import reduce
+from itertools import compress, repeat
+from operator import is_not
 from types import ModuleType
 from typing import Any
 
@@ -68,9 +70,10 @@ class LibraryPatches:
     def _current(self) -> _Patches:
         patches = {}
         for owner, originals in self._whole.items():
-            for name, value in vars(_resolve(owner)).items():
-                if originals.get(name, _ABSENT) is not value and name not in ("__slotnames__", "__annotations__"):
-                    patches[owner, name] = value
+            members = vars(_resolve(owner))
+            for name in compress(members, map(is_not, members.values(), map(originals.get, members, repeat(_ABSENT)))):
+                if name not in ("__slotnames__", "__annotations__"):
+                    patches[owner, name] = members[name]
         for (owner, name), original in self._single.items():
             with suppress(ImportError, AttributeError):
                 if (value := vars(_resolve(owner)).get(name, original)) is not original:

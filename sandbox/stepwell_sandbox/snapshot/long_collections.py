@@ -8,6 +8,7 @@ borders follow the content, and a segment that a cell cannot have changed is not
 import gc
 import pickle
 from array import array
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from itertools import chain, compress
@@ -38,23 +39,19 @@ class CollectionScan:
     """What is known of a long collection whose items are trees of plain data. It holds no reference to them."""
 
     length: int = 0
-    blocks: list["array[int]"] = field(default_factory=list)
-    """The ids of the containers in each run of `BLOCK_ITEMS` items."""
+    blocks: list[tuple[int, int, "array[int]"]] = field(default_factory=list)
+    """For each run of `BLOCK_ITEMS` items, the lowest id of a container in it, the highest, and all of them."""
     leaf_types: set[type] = field(default_factory=set)
     segments: Segments = field(default_factory=list)
 
-    def find(self, ids: Set[int]) -> dict[int, set[int]]:
+    def find(self, ids: set[int]) -> dict[int, set[int]]:
         """Return those of `ids` that are inside the collection, by block."""
-        if len(ids) > 4:
-            return {at: found for at, block in enumerate(self.blocks) if (found := set(ids).intersection(block))}
-        # Searching the bytes is ten times as fast, but can match across two ids.
-        patterns = {key: array("Q", [key]).tobytes() for key in ids}
-        likely = ((at, key) for at, raw in enumerate(map(bytes, self.blocks)) for key in ids if patterns[key] in raw)
-        found_by_block: dict[int, set[int]] = {}
-        for at, key in likely if ids else ():
-            if key in self.blocks[at]:
-                found_by_block.setdefault(at, set()).add(key)
-        return found_by_block
+        ordered, found = sorted(ids), {}
+        for at, (lowest, highest, block) in enumerate(self.blocks if ids else ()):
+            near = ordered[bisect_left(ordered, lowest) : bisect_right(ordered, highest)]
+            if near and (inside := (ids if len(near) > len(block) else set(near)).intersection(block)):
+                found[at] = inside
+        return found
 
 
 def long_collections(values: Mapping[str, object]) -> list[Any]:
@@ -95,14 +92,14 @@ def scan(collection: Any, earlier: CollectionScan | None) -> tuple[CollectionSca
         ids = _scan_block(columns, start, result.leaf_types, shared, texts)
         if ids is None:
             return None
-        result.blocks.append(ids)
+        result.blocks.append((min(ids, default=0), max(ids, default=0), array("Q", ids)))
     return None if kept.find(shared) or id(collection) in shared else (result, shared)
 
 
 def _scan_block(
     columns: list[list[Any]], start: int, leaf_types: set[type], shared: set[int], texts: set[int]
-) -> "array[int] | None":
-    ids = array("Q")
+) -> list[int] | None:
+    ids: list[int] = []
     level = [*chain.from_iterable(column[start : start + BLOCK_ITEMS] for column in columns)]
     holders = len(columns)  # The items of a dict are also in its columns.
     for _ in range(_DEEPEST):

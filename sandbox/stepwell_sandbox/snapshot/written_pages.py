@@ -14,6 +14,8 @@ from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import filterfalse, pairwise
+from operator import itemgetter
 from typing import Any
 
 from stepwell_sandbox.confine import linux
@@ -149,14 +151,16 @@ class WrittenPages:
 
 def write(writer: EntryWriter, rows: list[tuple[int, memoryview]], known: Checksums) -> int:
     """Write a part from rows of memory, each given with its address, and hash only the chunks that are not `known`."""
-    spans = [
-        ((address + at, address + min(at + CHUNK_BYTES, len(raw))), raw, at)
-        for address, raw in rows
-        for at in range(0, len(raw), CHUNK_BYTES)
-    ]
-    new = {span: raw[at : at + CHUNK_BYTES] for span, raw, at in spans if span not in known}
-    known.update(zip(new, checksums_of(list(new.values())), strict=True))
-    part = writer.start()
-    for span, raw, at in spans:
-        writer.extend(part, raw[at : at + CHUNK_BYTES], known[span])
-    return part
+    by_address = sorted(rows, key=itemgetter(0))
+    spans: list[tuple[int, int]] = []
+    for address, raw in rows:
+        spans += pairwise([*range(address, address + len(raw), CHUNK_BYTES), address + len(raw)])
+
+    def memory(span: tuple[int, int]) -> memoryview:
+        address, raw = by_address[bisect_right(by_address, span[0], key=itemgetter(0)) - 1]
+        return raw[span[0] - address : span[1] - address]
+
+    new = list(filterfalse(known.__contains__, spans))
+    for span, checksum in zip(new, checksums_of(list(map(memory, new))), strict=True):
+        known[span] = checksum, span[1] - span[0]
+    return writer.add_hashed(list(map(known.__getitem__, spans)), lambda at: memory(spans[at]))
