@@ -59,6 +59,14 @@ def test_cells_that_were_logged_without_their_reads_can_be_traced_and_edited(tmp
         assert (turn.before, turn.after) == (108, 103)
 
 
+def test_connections_that_an_earlier_version_could_not_save_are_rebuilt(tmp_path):
+    with Session.resume(store=unpacked("connections-bb0a56b", tmp_path)) as s:
+        results = "con.execute('select * from t'), memory.sql('from u'), disk.sql('from w')"
+        assert (
+            s.run(f"[it.fetchall() for it in ({results})], lock.locked()").value == "([[(1,)], [(2,)], [(3,)]], False)"
+        )
+
+
 @pytest.mark.parametrize("name", ["objects", "code", "frames"])
 def test_stored_values_load_and_no_old_cell_runs_again(name, tmp_path):
     """If this fails after a move in stepwell_sandbox, add the old name to snapshot/old_names.py."""

@@ -33,6 +33,8 @@ def _is_clock_reading(recorded: object, new: object) -> bool:
     """Whether both are moments, and the `new` one was read from the clock during this process."""
     if isinstance(recorded, datetime) and isinstance(new, datetime):
         return any(start <= new.replace(tzinfo=None) <= end for start, end in _spans())
+    if type(recorded) is float and type(new) is float:
+        return _STARTED <= new <= time.time()
     if type(recorded) is not str or type(new) is not str or recorded == new or not 8 <= len(new) <= 30:
         return False
     for pattern in _TEXT_FORMATS:

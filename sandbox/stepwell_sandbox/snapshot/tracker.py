@@ -191,9 +191,10 @@ class Tracker:
         """
         baseline, default = self._baseline, False
         closed: list[Group] = []
+        live = set(baseline.live).union(*(entry["meta"]["names"] for entry in _only(delta, LIVE).values() if entry))
         for connection in databases.connections_to(self._files.database_paths(delta)):
             holders = [group for group in baseline.all_groups() if id(connection) in group.marks]
-            if any(name in baseline.live for group in holders for name in group.names):
+            if any(name in live for group in holders for name in group.names):
                 continue
             if touched:
                 touched.include(holders)
