@@ -47,7 +47,9 @@ def try_loading(context: SnapshotContext, values: dict[str, Any], traits: Traits
     new = [kind for kind in pickled.needs.types if not context.tried_types.get(kind)]
     # Dropping the copy would run a cell's `__del__`, which may do anything.
     finalized = any(is_local_class(kind) and hasattr(kind, "__del__") for kind in pickled.needs.types)
-    if not new or finalized or pickled.writer.size() > _LARGEST_BYTES:
+    # The copy of an open figure would become pyplot's current one.
+    drawing = (pyplot := sys.modules.get("matplotlib.pyplot")) and pyplot.get_fignums()
+    if not new or finalized or drawing or pickled.writer.size() > _LARGEST_BYTES:
         return []
     trial = replace(context, host=_ChunksInMemory(), notices=[], when_restored=[])
     with _silenced():
