@@ -16,6 +16,16 @@ ANSWERS = [
     ("duckdb.sql('create table t as from orders') ;; submit(duckdb.sql('select sum(qty) from t').fetchall())", True),
     ("c = sqlite3.connect('o.db')\norders.to_sql('t', c) ;; submit(len(pd.read_sql('select * from t', c)))", True),
     ("submit(len(sql('select * from orders where qty > 500')))", True),
+    ("submit(pd.DataFrame(orders.qty.quantile([0.25, 0.75])))", True),
+    ("cut = 150\nsubmit(f'{(orders.qty > cut).sum()} above {cut}, with a 95% CI')", True),
+    ("submit({'mean': orders.qty.mean(), 'alpha': 0.05})", True),
+    ("orders.to_csv('all.csv') ;; submit('all.csv')", True),
+    ("import io\nsubmit(pd.read_csv(io.StringIO('qty\\n411\\n287')).qty.sum())", False),
+    ("rows = [['a', 411, ''], ['b', 287, '']]\nsubmit(pd.DataFrame(rows, columns=orders.columns).qty.sum())", False),
+    ("orders['rev'] = np.random.randint(1, 99, len(orders)) ;; submit(orders.rev.sum())", False),
+    ("if 'rev' in orders:\n    t = orders.rev.sum()\nelse:\n    t = 720\nprint(t) ;; submit(t)", False),
+    ("r = {'rows': len(orders), 'total': 720}\nsubmit(r['total'])", False),
+    ("submit('; '.join([f'Rows: {len(orders)}', 'Total: 720']))", False),
     ("guess = 720\nsubmit(guess)", False),
     ("guess = 720 ;; submit(float(guess))", False),
     ("guess = 720\nprint(guess) ;; submit(720)", False),
@@ -76,3 +86,8 @@ def test_figures_in_prose_that_nothing_showed_are_named(new_session, months):
 def test_a_figure_matches_across_rounding_percent_and_separators(written, shown, matches):
     [figure] = figures_in(written)
     assert figure.is_in(shown) == matches
+
+
+def test_numbering_code_and_conventions_are_no_figures():
+    prose = "Step 2: the top 3 of 2024/25 by `df.head(7)`, p < 0.05 at the 95% level.\n| 1 | West | USD720 |\n```\n1.2 Million\n```"
+    assert [figure.text for figure in figures_in(prose)] == ["2024", "720", "1.2 Million"]

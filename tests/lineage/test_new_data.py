@@ -1,6 +1,7 @@
 from stepwell import Session, ToolCall, tool
 from support.script import cell
 
+BY = "by = orders.groupby('region').qty.sum()\nprint(by)"
 TURNS = [
     ("Total?", ["submit(int(orders.qty.sum()))"], "changed"),
     ("Rows?", ["print(orders.head())", "submit(round(len(orders[['qty']].head(5)) * 100 / 100, 2))"], "same"),
@@ -18,6 +19,11 @@ TURNS = [
     ("And its rows?", ["submit(len(best))"], "stale"),
     ("Large?", ["print(orders.qty.max() > 1000)", "submit('no')"], "stale"),
     ("Mean?", ["print(orders.qty.mean())", "It is about 617."], "stale"),
+    ("Leader?", [BY, "submit(f'West leads with {by.max()} units')"], "stale"),
+    ("As a key?", ["submit({'West': int(by.max())})"], "stale"),
+    ("By attribute?", ["submit(int(by.West))"], "stale"),
+    ("In lower case?", ["submit(int(orders[orders.region.str.lower() == 'west'].qty.sum()))"], "stale"),
+    ("With a unit?", ["t = int(orders.qty.min())\nsubmit({'least': t, 'unit': 'pieces'})"], "changed"),
     ("Columns?", ["print(len(orders.columns))", "It has 3 columns."], "same"),
 ]
 
@@ -33,7 +39,11 @@ def test_a_turn_that_holds_a_copied_value_is_stale_and_the_others_are_computed_a
     s.rename("Monthly figures")
     report = s.replay(data=months[1])
     assert [(turn.question, turn.state) for turn in report.turns] == [(question, state) for question, _, state in TURNS]
-    assert (report.ok, report.divergences, report.answers) == (False, [], [5678, 2, 2])
+    assert (report.ok, report.divergences, report.answers) == (
+        False,
+        [],
+        [5678, 2, 2, {"least": 678, "unit": "pieces"}],
+    )
     assert (report.turns[3].before, report.turns[3].after) == (1234, None)
     with Session.resume(report.session) as july:
         assert (july.title, july.usage.requests, july.usage.calls, list(july.stale())) == (
@@ -116,3 +126,17 @@ def test_replay_reports_a_real_difference_once(new_session):
         ("variables", "import"),
         ("output", "print("),
     ]
+
+
+def test_a_look_at_the_table_makes_no_later_turn_stale(new_session, months):
+    codes = [
+        "submit(orders.qty.sum() / 4 * 1.1)",
+        "submit(orders.qty.describe()['50%'])",
+        "submit(orders[orders.region != 'East'].qty.sum())",
+        "duckdb.sql('create table t as from orders')\nsubmit(duckdb.sql('select sum(qty) from t').fetchall())",
+        "submit(pd.concat(map(pd.read_csv, ['orders.csv'])).qty.sum())",
+    ]
+    s = new_session([cell("print(orders.head())\nprint(orders.describe())"), *map(cell, codes)], data=months[0])
+    for _ in codes:
+        s.ask("Well?")
+    assert [turn.state for turn in s.replay(data=months[1]).turns] == ["changed"] * len(codes)

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -21,6 +21,8 @@ from stepwell.schema.state import FILE_PREFIX
 
 _MOST_FIGURES = 1000
 _MOST_HOPS = 20
+_LEVELS = (0.01, 0.05, 0.95, 0.99)
+"""Levels of significance, which an answer may state beside what it computed."""
 
 
 @dataclass
@@ -39,7 +41,9 @@ def judge(view: View, cells: list[CellRecord], ended: TurnEnded) -> Verdict:
     evidence = _Evidence(view, cells, ended.id)
     answer = next((cell for cell in reversed(cells) if ended.answer and cell.finished.answer == ended.answer), None)
     verdict = (
-        evidence.of_value(view.graph.nodes[answer.started.id].writes[ANSWER]) if answer else evidence.of_prose(ended)
+        evidence.of_value(view.graph.nodes[answer.started.id].writes[ANSWER], ended.text)
+        if answer
+        else evidence.of_prose(ended)
     )
     if not any(cell.finished.output.error is None for cell in cells):
         verdict.doubt = "no cell succeeded" if cells else "no cell ran"
@@ -56,8 +60,9 @@ class _Evidence:
         self._doubts: dict[Version, str] = {}
         self._hops = 0
 
-    def of_value(self, answer: Version) -> Verdict:
-        verdict = self._of_figures([one for literal in typed.unchanged_in(answer) for one in literal.figures()])
+    def of_value(self, answer: Version, text: str) -> Verdict:
+        literals = self._typed_into(answer, text)
+        verdict = self._of_figures([figure for literal in literals for figure in literal.figures()], [answer])
         verdict.versions.append(answer)
         if verdict.unsupported:
             verdict.doubt = f"the model typed {verdict.unsupported[0]} into submit, and no output had shown it"
@@ -68,21 +73,33 @@ class _Evidence:
         return verdict
 
     def of_prose(self, ended: TurnEnded) -> Verdict:
-        verdict = self._of_figures(figures_in(ended.text))
+        verdict = self._of_figures(figures_in(ended.text), self._outputs)
         verdict.versions += self._outputs  # Its words are the model's reading of all that the turn showed.
         if verdict.unsupported:
             verdict.doubt = f"nothing computed or showed {', '.join(verdict.unsupported[:5])}"
         return verdict
 
-    def _of_figures(self, figures: list[Figure]) -> Verdict:
+    def _typed_into(self, version: Version, text: str) -> list[Literal]:
+        """What the model typed and `text` repeats: by way of variables and containers or, given data, by any way."""
+        literals = typed.unchanged_in(version)
+        if version.write.sources and self._has_data:
+            typed_figures = (one for it in typed.literals_in(_typed_behind([version])) for one in it.figures())
+            stated = {figure.ranges[0][0] for figure in figures_in(text)}
+            literals += [Literal(one) for one in typed_figures if one.ranges[0][0] in stated and one.ranges[0][0] > 100]
+        return [one for one in literals if not (version.write.sources and one.value in _LEVELS)]
+
+    def _of_figures(self, figures: list[Figure], versions: list[Version]) -> Verdict:
+        """A threshold that the code behind `versions` really applied is no guess."""
         verdict = Verdict()
+        grounded = (one for one in versions if any(map(_is_given, one.ancestry()))) if figures else ()
+        parameters = " ".join(str(one.value) for one in typed.parameters_in(_typed_behind(grounded)))
         for figure in list(dict.fromkeys(figures))[:_MOST_FIGURES]:
             if figure.is_in(self._said):
                 continue
             if source := self._source(Literal(figure)):
                 verdict.copied_from.append(source)
                 verdict.versions += [source.version] if source.version else []
-            else:
+            elif not figure.is_in(parameters):
                 verdict.unsupported.append(figure.text)
         return verdict
 
@@ -106,7 +123,9 @@ class _Evidence:
         """Whether the text is evidence for the literal. It is not if it only repeats what the model typed."""
         if shown.version is None or not shown.version.node.by_model:
             return True
-        echoed = (str(one.value) for one in typed.unchanged_in(shown.version))
+        echoed = (
+            one.value if isinstance(one.value, str) else str(one) for one in self._typed_into(shown.version, shown.text)
+        )
         return not any(holds(text, literal) for text in echoed) and not self._doubt(shown.version)
 
     def _doubt(self, version: Version) -> str:
@@ -124,7 +143,9 @@ class _Evidence:
         is_grounded = any(map(_is_given, ancestry))
         if not (is_grounded or self._has_data):
             return ""  # With no data, a question is answered by calculation alone.
-        statements = [one for step in ancestry if step.node.by_model for one in typed.statements_behind(step)]
+        statements = _typed_behind([version])
+        if typed.draws_rows(statements) and not re.search("(?i)random|simulat|synthetic|monte", self._said):
+            return "it rests on rows that the model drew at random, and not on the data"
         for row in typed.rows_in(statements, tables_only=is_grounded):
             if not (holds(self._said, row) or (is_grounded and (row.is_common or self._source(row)))):
                 return "it rests on rows that the model typed, and not on the data"
@@ -132,7 +153,10 @@ class _Evidence:
 
     def _weigh_without_input(self, version: Version, statements: list[Statement]) -> str:
         """Arithmetic on the question's numbers counts, as does repeating what an output showed."""
-        literals, unchanged = typed.literals_in(statements), typed.unchanged_in(version)
+        unchanged, keys = typed.unchanged_in(version), {key for one in statements for key in _dict_keys(one)}
+        literals = [
+            one for one in typed.literals_in(statements) if not (one.is_label and one.is_key) and one.value not in keys
+        ]
         if unchanged and all(literal in unchanged for literal in literals):
             return (
                 ""
@@ -148,7 +172,9 @@ class _Evidence:
         value = literal.value
         if literal.figures() or literal.is_label or (isinstance(value, str) and self._source(literal)):
             return True
-        is_choice = not isinstance(value, str) or holds(self._said.lower(), Literal(value.lower()))
+        if value in self._view.graph.files():
+            return True
+        is_choice = not isinstance(value, str) or holds(self._said, literal)
         is_reading = is_choice or str(value).lower() in ("yes", "no") or len(str(value).split()) > 2
         return is_reading and any(not self._doubt(output) for output in self._outputs)
 
@@ -163,6 +189,17 @@ class _Evidence:
 
     def _versions(self) -> Iterator[Version]:
         return (version for node in self._view.graph.nodes.values() for version in node.writes.values())
+
+
+def _typed_behind(versions: Iterable[Version]) -> list[Statement]:
+    """The model's own statements that went into these versions."""
+    steps = dict.fromkeys(step for version in versions for step in version.ancestry() if step.node.by_model)
+    return [statement for step in steps for statement in typed.statements_behind(step)]
+
+
+def _dict_keys(statement: Statement) -> Iterator[object]:
+    dicts = (part for own in statement.parts for part in ast.walk(own) if isinstance(part, ast.Dict))
+    return (key.value for one in dicts for key in one.keys if isinstance(key, ast.Constant))
 
 
 def _shows(shown: Shown, literal: Literal) -> bool:

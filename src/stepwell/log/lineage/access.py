@@ -85,7 +85,8 @@ class Access:
         self._reaching: dict[str, Flow] = {}
         self._conditions: dict[int, Flow] = {}
         statements = self.cell.statements
-        self._opens = any(called(call) == "open" for statement in statements for call in statement.names.calls)
+        opening = (one for one in statements if any(called(call) == "open" for call in one.names.calls))
+        self._handles = {name for one in opening if isinstance(one.node, ast.With) for name in one.names.binds}
         for position, statement in enumerate(statements):
             self._follow(position, statement)
         self.consumed = {key for key in changed if key not in self.flows}
@@ -101,11 +102,13 @@ class Access:
         defines = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) or (
             isinstance(node, ast.Assign) and isinstance(node.value, ast.Lambda)
         )
-        deferred = names.deferred | unnamed.marks_of(names.deferred_calls, self._opens)
+        deferred = names.deferred | unnamed.marks_of(names.deferred_calls, self._handles)
+        if FILES in deferred:  # Which file a function opens cannot be told where it is called.
+            deferred.add(ANY_FILE)
         flow = Flow(looks_up=deferred, texts=set(names.texts))
         first = (
             names.loads
-            | unnamed.marks_of(names.calls, self._opens)
+            | unnamed.marks_of(names.calls, self._handles)
             | (set() if defines else {*deferred, *self._before.ambient()})
         )
         reached = self._read_all(first, statement, flow)
@@ -165,21 +168,23 @@ class Access:
         return flow.texts | {text for name in reached if name in self._before for text in self._before.texts(name)}
 
     def _read_files(self, statement: Statement, reached: set[str], flow: Flow) -> None:
-        if not self._files:
-            return
         names = statement.names
-        texts = self._texts(flow, reached) if names.calls else set()
-        files = unnamed.named_files(texts if FILES in reached else names.texts if names.calls else (), self._files)
-        if ANY_FILE in reached or STRINGS in reached:
-            files |= unnamed.fitting_files(texts, self._files) | unnamed.named_files(texts, self._files)
-        files |= {file for file in self._files if file.removesuffix(".py").partition("/")[0] in names.modules}
-        keys = {FILE_PREFIX + file for file in files}
-        if keys and unnamed.only_writes(names.calls):
-            self.assigned |= keys
+        if not self._files or not (names.calls or names.modules):
+            return
+        texts = self._texts(flow, reached)
+        named = unnamed.named_files(texts, self._files)
+        named |= {file for file in self._files if file.removesuffix(".py").partition("/")[0] in names.modules}
+        may_fit = ANY_FILE in reached or STRINGS in reached or (FILES in reached and not named)
+        fitting = unnamed.fitting_files(texts, self._files) if may_fit else set()
+        keys = {FILE_PREFIX + file for file in named | fitting}
+        if unnamed.only_writes(names.calls):
+            sure = {FILE_PREFIX + file for file in named} | keys.intersection(self._changed)
+            self.assigned |= sure
+            self.mentioned_files |= keys - sure
         else:
             self.mentioned_files |= keys
             self._read_all(keys, statement, flow)
-            if ANY_FILE in reached and not keys and not unnamed.only_writes(names.calls):
+            if ANY_FILE in reached and not keys:
                 every = [FILE_PREFIX + file for file in self._before.files()]
                 self.reads.update(every)
                 flow.sources.update(every)

@@ -1,20 +1,23 @@
 """Changes of a variable that leave all that was computed from it up to date."""
 
 import ast
-from collections.abc import Collection
+import re
 
-from stepwell.log.lineage.statements import parsed, root_of, targets_of
+from stepwell.log.lineage.statements import Statement, called, parsed, root_of, targets_of
 from stepwell.schema.state import Variable
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_COMPUTED = object()
 _DRAWINGS = frozenset(("Figure", "Axes", "AxesSubplot"))
 
 
 def changes_nothing_used(name: str, code: str, earlier_code: str, before: Variable, now: Variable) -> bool:
-    """Whether `code` only added columns, drew on a chart, or gave the same definition as `earlier_code` again."""
+    """Whether `code` only added columns or a key, drew on a chart, or gave the same definition as `earlier_code` again."""
     if now.type in ("function", "class"):
         return (text := _definition(code, name)) is not None and text == _definition(earlier_code, name)
-    return now.type in _DRAWINGS or _added_columns_only(code, name, before.columns, now.columns)
+    if now.type == before.type == "dict":
+        return _added_one_key(code, name, before, now)
+    return now.type in _DRAWINGS or _added_columns_only(code, name, before, now)
 
 
 def _definition(code: str, name: str) -> list[str] | None:
@@ -25,32 +28,52 @@ def _definition(code: str, name: str) -> list[str] | None:
     return code.split("\n")[min(part.lineno for part in (node, *node.decorator_list)) - 1 : node.end_lineno]
 
 
-def _added_columns_only(code: str, name: str, old: Collection[str], new: Collection[str]) -> bool:
-    if not (old and set(old) < set(new)):
-        return False
-    for statement in parsed(code).statements:
-        node = statement.node
-        if isinstance(node, ast.Expr) and root_of(node.value) == name:
-            if any(keyword.arg == "inplace" for call in statement.names.calls for keyword in call.keywords):
-                return False
-            continue
-        for target in (target for target in targets_of(node) if root_of(target) == name):
-            if not _names_new_columns(node, target, name, old):
-                return False
-    return True
-
-
-def _names_new_columns(node: ast.AST, target: ast.expr, name: str, old: Collection[str]) -> bool:
-    match node, target:
-        case ast.Assign(value=ast.Call(ast.Attribute(ast.Name(receiver), "assign"), keywords=keywords)), ast.Name():
-            return receiver == name and not any(keyword.arg is None or keyword.arg in old for keyword in keywords)
-        case _, ast.Subscript(ast.Name(), column) | ast.Subscript(
-            ast.Attribute(ast.Name(), "loc"), ast.Tuple([_, column])
-        ):
-            columns = column.elts if isinstance(column, ast.List) else [column]
-            return all(
-                isinstance(one, ast.JoinedStr | ast.BinOp)
-                or (isinstance(one, ast.Constant) and str(one.value) not in old)
-                for one in columns
-            )
+def _added_one_key(code: str, name: str, before: Variable, now: Variable) -> bool:
+    counts = [int(re.sub(r"\D", "", summary.size) or 0) for summary in (before, now)]
+    changing = _changing(code, name)
+    match changing[0].node if len(changing) == 1 and not changing[0].conditions else None:
+        case ast.Assign([ast.Subscript(ast.Name())]):
+            return counts[1] == counts[0] + 1
     return False
+
+
+def _added_columns_only(code: str, name: str, before: Variable, now: Variable) -> bool:
+    if not (before.columns and set(before.columns) < set(now.columns)):
+        return False
+    # Where a column's name is computed, the summary must show that the old columns hold what they did.
+    look_alike = set(before.profile.splitlines()) <= set(now.profile.splitlines())
+    changing = _changing(code, name)
+    columns = [column for statement in changing for column in _columns_set(statement.node, name)]
+    is_new = (look_alike if column is _COMPUTED else column and column not in before.columns for column in columns)
+    return bool(columns) and all(is_new)
+
+
+def _changing(code: str, name: str) -> list[Statement]:
+    """The statements that assign to the variable, give it to a function as a statement, or pass `inplace`."""
+
+    def changes(statement: Statement) -> bool:
+        node, calls = statement.node, statement.names.calls
+        if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
+            if isinstance(call.func, ast.Name) and called(call) not in ("print", "display", "submit"):
+                return name in map(root_of, call.args)
+            in_place = called(call) == "insert" or any(one.arg == "inplace" for call in calls for one in call.keywords)
+            return root_of(call) == name and in_place
+        return name in map(root_of, targets_of(node))
+
+    return list(filter(changes, parsed(code).statements))
+
+
+def _columns_set(node: ast.AST, name: str) -> list[object]:
+    """The name of each column that a statement sets, or `_COMPUTED`; `None` if it may change anything."""
+    keys: list[ast.expr] = []
+    match node:
+        case ast.Assign([ast.Subscript(ast.Name(), key)]) | ast.Assign([ast.Subscript(_, ast.Tuple([_, key]))]):
+            keys = key.elts if isinstance(key, ast.List) else [key]
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(), "insert"), [_, key, _])):
+            keys = [key]
+        case ast.Assign([ast.Name()], value):
+            while isinstance(value, ast.Call) and called(value) in ("assign", "with_columns"):
+                keys += [*value.args, *(ast.Constant(one.arg) if one.arg else one.value for one in value.keywords)]
+                value = getattr(value.func, "value", value.func)
+            keys = keys if getattr(value, "id", None) == name else []
+    return [str(key.value) if isinstance(key, ast.Constant) else _COMPUTED for key in keys] or [None]

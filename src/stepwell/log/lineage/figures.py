@@ -6,18 +6,23 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 
-_SCALES = {"k": 3, "K": 3, "thousand": 3, "m": 6, "M": 6, "mn": 6, "million": 6, "B": 9, "bn": 9, "billion": 9}
+_SCALES = {"k": 3, "thousand": 3, "m": 6, "mn": 6, "million": 6, "b": 9, "bn": 9, "billion": 9}
 _SCALES |= {"trillion": 12, "千": 3, "万": 4, "億": 8, "亿": 8}
 _FIGURE = re.compile(
-    r"(?<![A-Za-z0-9_])(?<![A-Za-z]-)(?<!\d[.,])"
+    r"(?:(?<![A-Za-z0-9_])|(?<=\bUSD|\bEUR|\bGBP|\bCHF|\bJPY|\bCNY|\bINR))(?<![A-Za-z]-)(?<!\d[.,])"
     r"(?P<digits>\d{1,3}(?:[ '\u00a0\u202f\u2009]\d{3})+(?:[.,]\d+)?(?!\d)|\d+(?:[.,]\d+)*|(?<![\w.])\.\d+)"
     r"(?P<exponent>[eE][-+]?\d{1,3}(?!\d))?"
     r"(?:(?P<percent>[ \u00a0]?(?:%|per ?cent(?!ile)))"
-    r"|(?P<scale>[kKmMB]\b|[千万億亿]| ?(?:thousand|million|billion|trillion|mn|bn)\b)"
+    r"|(?P<scale>m\b| ?[kKMB]\b|[千万億亿]| ?(?i:thousand|million|billion|trillion|mn|bn)\b)"
     r"|(?!\d|[.,]\d|(?:st|nd|rd|th)\b))"
 )
-_NOT_FIGURES = re.compile(r"(?ms)^```.*?^```|^[ \t#*>]*\d{1,3}[.)](?=\*{0,2}\s+\S)|\]\([^)\s]*\)|https?://\S+")
-"""Code that is shown, the numbers of a list, and addresses."""
+_NOT_FIGURES = re.compile(
+    r"(?ms)^```(?:python|py|sql)\b.*?^```|`[^`\n]*[(=\[][^`\n]*`|\]\([^)\s]*\)|https?://\S+"  # Code and addresses
+    r"|^[ \t#*>]*\d{1,3}[.)](?=\*{0,2}\s+\S)|^\| *\d{1,2} *(?=\|.*\|.*\|)|(?<=\d{4})/\d\d\b(?!/)"  # Numbering
+    r"|(?i:\b(?:step|table|figure|chart|top|bottom|no\.) |#)\d{1,2}\b(?![.,]\d| ?%)"
+    r"|(?i:\b(?:p|alpha)[- ]?(?:value)? ?[<>≤≥] ?|(?:alpha|α) ?= ?)0?\.(?:05|01|001|10?)\b"  # Conventions of statistics
+    r"|(?i:\b(?:9[059]|[15]) ?% (?:ci|confidence|significance|level|interval)\b)"
+)
 _PLAIN = re.compile(r"\d+(?:\.\d+)?(?:[eE][-+]?\d{1,3})?")
 _WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 _NAMED = dict(zip(_WORDS, range(13), strict=True)) | {"twenty": 20, "fifty": 50, "hundred": 100, "dozen": 12}
@@ -62,7 +67,9 @@ def _figure(match: re.Match[str]) -> Figure:
         slack = max(_half_unit(value), coarse if value >= 100 and value == int(value) and "." not in str(value) else 0)
         if 1900 <= value <= 2100 and match[0].isdigit():
             slack = Decimal(0)  # A year is not rounded.
-        shifts = [0, -2] if match["percent"] else [0, _SCALES[match["scale"].strip()]] if match["scale"] else [0]
+        shifts = (
+            [0, -2] if match["percent"] else [0, _SCALES[match["scale"].strip().lower()]] if match["scale"] else [0]
+        )
         ranges += [(value.scaleb(shift), Decimal(slack).scaleb(shift)) for shift in shifts]
     return Figure(match[0], tuple(ranges))
 

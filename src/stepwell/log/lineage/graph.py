@@ -96,7 +96,9 @@ class Graph:
             looks_up |= {name for name in flow.looks_up if name.startswith(FILE_PREFIX)}
         if key in self.current and ":" not in key and before:
             cell = self.current[key].node.cell
-            is_cache = key in access.consumed and before.type == "function"
+            # Using an object can fill its caches, and that changes nothing of what it holds.
+            is_cache = key in access.consumed and before == now and not _WHOLLY_READ.fullmatch(before.type)
+            is_cache = is_cache and not re.search(r"\.(partial_)?fit|\.execute", code)
             minor = (
                 now is None
                 or is_cache

@@ -1,16 +1,23 @@
 """The texts that a model could have copied a value from: what steps showed, and what the user said."""
 
+import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stepwell.events import Assigned, CallFinished, CellFinished, ContextReset, LoggedEvent, Told, TurnStarted
 from stepwell.log import View
 from stepwell.log.lineage.access import OUTPUT
+from stepwell.log.lineage.statements import called
+from stepwell.log.lineage.typed import statements_behind
 from stepwell.log.lineage.versions import Node, Version
 from stepwell.schema.state import Output, Variable
 from stepwell.util.text import clip
 
 _MOST_CHARS = 200_000
+_PRINTS = frozenset(("print", "display"))
+_OVERVIEWS = frozenset(("head", "tail", "sample", "info", "describe", "dtypes", "columns", "shape"))
+_RANKS = re.compile("sort|nlargest|nsmallest|group|value_counts|pivot|agg|corr|rank|sql|query")
 
 
 @dataclass(frozen=True)
@@ -39,9 +46,29 @@ def shown_by(event: LoggedEvent, view: View) -> list[Shown]:
         if summary and name in node.writes
     ]
     if cell := node.cell:
-        shown.insert(0, Shown(OUTPUT, printed(cell.finished.output), not is_loading, node, node.writes.get(OUTPUT)))
+        output = node.writes.get(OUTPUT)
+        shown.insert(0, Shown(OUTPUT, printed(cell.finished.output), not is_loading, node, output))
         shown += [] if node.by_model or is_loading else [Shown(":code", cell.started.code, False, node)]
     return [one for one in shown if one.text]
+
+
+def is_overview(shown: Shown) -> bool:
+    """Whether it only shows what a table looks like, as `head()` does of one that was neither sorted nor grouped."""
+    if not shown.is_result:
+        return True
+    if shown.key != OUTPUT or shown.version is None:
+        return False
+    own = statements_behind(shown.version)
+    printing = (call for one in own for call in one.names.calls if called(call) in ("print", "display"))
+    values = [arg for call in printing for arg in call.args if not isinstance(arg, ast.Constant)]
+    values += [one.node.value for one in own if isinstance(one.node, ast.Expr) and not _PRINTS & one.names.loads]
+    calls = (call for step in shown.version.ancestry() for one in statements_behind(step) for call in one.names.calls)
+    return bool(values) and all(map(_looks_at, values)) and not any(_RANKS.match(called(call)) for call in calls)
+
+
+def _looks_at(value: ast.expr) -> bool:
+    method = value.func if isinstance(value, ast.Call) else value
+    return isinstance(method, ast.Attribute) and method.attr in _OVERVIEWS and isinstance(method.value, ast.Name)
 
 
 def shown_until(view: View, end: str | None = None) -> Iterator[Shown]:
@@ -63,9 +90,11 @@ def _summary(summary: Variable) -> str:
     )
 
 
-def said(view: View) -> str:
-    """The user's own words on this path."""
+def said(view: View, *, latest: bool = False) -> str:
+    """The user's own words on this path or, with `latest`, the instructions and the latest question."""
     texts = [view.options.instructions]
+    if latest:
+        return "\n".join([*texts, view.turn.started.prompt if view.turn else ""])
     for event in view.path:
         if isinstance(event, TurnStarted):
             texts.append(event.prompt)

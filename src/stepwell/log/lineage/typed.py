@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from stepwell.log.lineage.access import ANSWER, OUTPUT
@@ -11,14 +11,38 @@ from stepwell.log.lineage.statements import Statement, called, parsed, root_of, 
 from stepwell.log.lineage.versions import Version
 from stepwell.util.text import clip
 
-_CONVERTS = re.compile(r"int|float|str|bool|round|abs|format|dict|list|tuple|dumps|item|strip|(int|float)\d+|[A-Z]\w*")
+_CONVERTS = re.compile(
+    r"int|float|str|bool|round|abs|format|dict|list|tuple|array|dumps|item|strip|(int|float)\d+|[A-Z]\w*"
+)
+_ONLY_PASSES_ON = re.compile(rf"print|display|submit|join|append|get|sum|fillna|{_CONVERTS.pattern}")
 _TAKES_A_SETTING = frozenset(
     ("round", "head", "tail", "nlargest", "nsmallest", "most_common", "range", "sample", "seed", "default_rng")
 ) | {"subplots", "subplot", "figure", "shift", "rolling", "format", "set_option", "quantile", "percentile", "qcut"}
 _KEYWORDS_HOLD_VALUES = re.compile(r"submit|dict|assign|fillna|replace|clip|[A-Z]\w*")
 _VOCABULARY = frozenset(
     ("mean", "sum", "count", "min", "max", "std", "median", "size", "first", "last", "unique", "nunique", "index")
-) | {"columns", "object", "int64", "float64", "int", "float", "str", "bool", "category", "number", "left", "right"}
+) | {
+    "dtype",
+    "dtypes",
+    "name",
+    "shape",
+    "T",
+    "25%",
+    "50%",
+    "75%",
+    "columns",
+    "object",
+    "int64",
+    "float64",
+    "int",
+    "float",
+    "str",
+    "bool",
+    "category",
+    "number",
+    "left",
+    "right",
+}
 _CONSTANTS = frozenset((*range(13), 0.5, 24, 30, 52, 60, 100, 365, 1000, 1024, 3600, 10**6, 10**9))
 
 
@@ -28,6 +52,8 @@ class Literal:
     """A constant, or a `Figure` that was found in a text."""
     is_label: bool = False
     """Whether it is the text around a value, as in an f-string."""
+    is_key: bool = field(default=False, compare=False)
+    """Whether it picks rows or labels, as in `df.store == 7`."""
 
     def figures(self) -> list[Figure]:
         match self.value:
@@ -172,13 +198,15 @@ def statements_behind(version: Version) -> list[Statement]:
 
 
 def literals_in(statements: Iterable[Statement]) -> list[Literal]:
-    """The constants that may stand for data. Settings, such as the 2 in `round(x, 2)`, and keys are left out."""
-    return list(dict.fromkeys(literal for one in statements for literal in _literals(one.parts)))
+    """The constants that may stand for data. Settings, such as the 2 in `round(x, 2)`, and positions are left out."""
+    found = (literal for one in statements for literal in _literals(one.parts))
+    return list(dict.fromkeys(sorted(found, key=lambda literal: not literal.is_key)))
 
 
 def _literals(nodes: Iterable[ast.AST]) -> Iterator[Literal]:
     waiting = list(nodes)
     for node in waiting:
+        yield from (Literal(key.value, is_key=True) for key in _keys(node) if type(key.value) is int)
         match node:
             case ast.Constant(str(text)):
                 yield from [] if text in _VOCABULARY else [Literal(text)]
@@ -187,17 +215,35 @@ def _literals(nodes: Iterable[ast.AST]) -> Iterator[Literal]:
             case ast.JoinedStr(parts):
                 yield from (Literal(part.value, True) for part in parts if isinstance(part, ast.Constant))
                 waiting += [part.value for part in parts if isinstance(part, ast.FormattedValue)]
-            case ast.Dict(values=values):
-                waiting += values
+            case ast.Attribute(value, name):  # It may be a label, as in `totals.West`.
+                yield from [] if name in _VOCABULARY else [Literal(name, is_label=True, is_key=True)]
+                waiting.append(value)
             case ast.Subscript(value, index) if _is_position(value, index):
                 waiting.append(value)
             case ast.Call(function, args, keywords):
                 name = called(node)
-                waiting += [function, *(arg for arg in args if not (name in _TAKES_A_SETTING and _is_small(arg)))]
+                waiting += [
+                    getattr(function, "value", function),
+                    *(arg for arg in args if not (name in _TAKES_A_SETTING and _is_small(arg))),
+                ]
                 holds_values = _KEYWORDS_HOLD_VALUES.fullmatch(name)
                 waiting += [one.value for one in keywords if holds_values or not _is_setting(one.value)]
             case _:
                 waiting += ast.iter_child_nodes(node)
+
+
+def _keys(node: ast.AST) -> list[ast.Constant]:
+    """The constants by which an expression picks rows."""
+    match node:
+        case ast.Compare(ops=[ast.Eq() | ast.NotEq() | ast.In() | ast.NotIn()]):
+            parts = [node.left, *node.comparators]
+        case ast.Subscript(ast.Attribute(attr="loc" | "at"), index):
+            parts = [index]
+        case ast.Call(ast.Attribute(attr="isin" | "drop" | "eq" | "get_group")):
+            parts = [*node.args, *(one.value for one in node.keywords if one.arg in ("index", "labels"))]
+        case _:
+            return []
+    return [one for part in parts for one in getattr(part, "elts", [part]) if isinstance(one, ast.Constant)]
 
 
 def _is_small(node: ast.AST) -> bool:
@@ -214,15 +260,49 @@ def _is_setting(node: ast.expr) -> bool:
     return _is_small(node) or (isinstance(node, ast.Constant) and str(node.value).islower())
 
 
-def rows_in(statements: Iterable[Statement], *, tables_only: bool) -> list[Literal]:
+def rows_in(statements: Sequence[Statement], *, tables_only: bool) -> list[Literal]:
     """The numbers that were typed as the rows of a table or, without `tables_only`, of any list."""
-    rows: list[ast.AST] = []
+    rows = [value for value in _columns_given(statements) if not isinstance(value, ast.Constant)]
+    if not tables_only:
+        parts = (part for one in statements for own in one.parts for part in ast.walk(own))
+        rows += [part for part in parts if isinstance(part, ast.List) and len(part.elts) > 1]
+    lists = ((name, one.node) for one in statements for name in one.names.binds if isinstance(one.node, ast.Assign))
+    held = {
+        name: _gather([node.value], {}, _Unchanged())
+        for name, node in lists
+        if hasattr(node.value, "elts") or isinstance(node.value, ast.Dict)
+    }
+    return [
+        one for one in _gather(rows, held, _Unchanged()).literals if not isinstance(one.value, str) and one.figures()
+    ]
+
+
+def draws_rows(statements: Sequence[Statement]) -> bool:
+    """Whether a column of a table is made of random numbers."""
+    calls = (part for value in _columns_given(statements) for part in ast.walk(value) if isinstance(part, ast.Call))
+    return any(called(call) in ("rand", "randn", "randint", "integers", "uniform", "normal") for call in calls)
+
+
+def _columns_given(statements: Sequence[Statement]) -> Iterator[ast.expr]:
+    """What is put into a new table, or assigned to a column."""
     for statement in statements:
-        rows += [call for call in statement.names.calls if called(call) in ("DataFrame", "Series")]
-        node = statement.node
-        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
-            rows += [node.value] if isinstance(node.value, ast.List) else []
-        rows += [] if tables_only else statement.parts
-    lists = [part for row in rows for part in ast.walk(row) if isinstance(part, ast.List) and len(part.elts) > 1]
-    held = _gather(lists, {}, _Unchanged()).literals
-    return [literal for literal in held if not isinstance(literal.value, str) and literal.figures()]
+        for call in (call for call in statement.names.calls if called(call) in ("DataFrame", "Series")):
+            yield from (*call.args[:1], *(one.value for one in call.keywords if one.arg == "data"))
+        match statement.node:
+            case ast.Assign([ast.Subscript()], ast.List() | ast.Call() as value):
+                yield value
+
+
+def parameters_in(statements: Sequence[Statement]) -> list[Literal]:
+    """The numbers that the code compares with, or passes to a function that computes something."""
+    given: list[ast.expr] = []
+    for part in (part for one in statements for own in one.parts for part in ast.walk(own)):
+        if isinstance(part, ast.Compare):
+            given += [part.left, *part.comparators]
+        elif isinstance(part, ast.Call) and not _ONLY_PASSES_ON.fullmatch(called(part)):
+            given += [one for one in _arguments(part) if not isinstance(one, ast.JoinedStr)]
+    named = ((name, one.node) for one in statements for name in one.names.binds if isinstance(one.node, ast.Assign))
+    held = {
+        name: _Unchanged([Literal(node.value.value)]) for name, node in named if isinstance(node.value, ast.Constant)
+    }
+    return _gather(given, held, _Unchanged()).literals

@@ -12,24 +12,26 @@ EVERYTHING, STRINGS, ANY_STRING, FILES, ANY_FILE = ":everything", ":strings", ":
 
 _DYNAMIC = frozenset(("globals", "locals", "exec", "eval", "continue_as", "get_ipython", "import_module"))
 _EVALUATES = re.compile(
-    r"query|eval|sql|execute(many|script)?|table|from_formula|dmatri(x|ces)|model_matrix|timeit"
+    r"query|eval|(read_)?sql(_query)?|execute(many|script)?|table|from_formula|dmatri(x|ces)|model_matrix|timeit"
     r"|ols|wls|gls|glm|rlm|gee|logit|probit|mnlogit|poisson|mixedlm|quantreg|negativebinomial|phreg"
 )
 _WRITES = re.compile(
     r"to_(csv|excel|parquet|json|feather|pickle|html|file|markdown)|save.*|write(_.*|file)|sink_.*|ExcelWriter"
 )
 _READS = re.compile(
-    r"open|(read|load|scan)_.*|load|(load|genfrom)txt|connect|imread|from_?file|exists|is_?(file|dir)|stat|getsize"
-    r"|unlink|rmtree|copy(file|tree|2)|.*(File|Reader|Document)"
+    r"open|(?!read_sql)(read|load|scan)_.*|load|(load|genfrom)txt|connect|imread|from_?file|exists|is_?(file|dir)|stat|getsize"
+    r"|unlink|rmtree|copy(file|tree|2)|(make|unpack)_archive|.*(File|Reader|Document)"
 )
 _LISTS = re.compile(r"[ir]?glob|listdir|scandir|walk|iterdir")
 _FILE_MODULES = frozenset(("os", "shutil"))
 
 
-def marks_of(calls: Iterable[ast.Call], opens: bool) -> set[str]:
-    """`opens` says that the cell opens a file itself, so that a `load` is given that and no path."""
+def marks_of(calls: Iterable[ast.Call], handles: Collection[str]) -> set[str]:
+    """`handles` are the files that the cell has opened, which need no path."""
     marks = set()
     for call in calls:
+        if any(_READS.fullmatch(getattr(arg, "attr", "")) for arg in call.args):  # As in `map(pd.read_csv, paths)`.
+            marks |= {FILES, ANY_FILE}
         name, is_bare = called(call), isinstance(call.func, ast.Name)
         operand = call.args[0] if call.args else call.keywords[0].value if call.keywords else None
         if (name in _DYNAMIC and (is_bare or name != "eval")) or (is_bare and name in ("vars", "dir") and not operand):
@@ -38,7 +40,7 @@ def marks_of(calls: Iterable[ast.Call], opens: bool) -> set[str]:
             marks |= {STRINGS} if isinstance(operand, ast.Constant) else {STRINGS, ANY_STRING}
         elif _LISTS.fullmatch(name):
             marks |= {FILES, ANY_FILE}
-        elif _touches_a_file(call) and not (name == "load" and opens):
+        elif _touches_a_file(call) and getattr(operand, "id", None) not in handles and not _is_in_memory(operand):
             path = call.func.value if isinstance(call.func, ast.Attribute) and _is_path_method(call) else operand
             marks |= {FILES} if path is None or _is_spelled_out(path) else {FILES, ANY_FILE}
     return marks
@@ -51,6 +53,10 @@ def _touches_a_file(call: ast.Call) -> bool:
     if root_of(call) in _FILE_MODULES and name in ("remove", "rename", "replace", "copy", "move"):
         return True
     return bool(_READS.fullmatch(name))
+
+
+def _is_in_memory(operand: ast.expr | None) -> bool:
+    return isinstance(operand, ast.Call) and called(operand) in ("StringIO", "BytesIO")
 
 
 def _is_path_method(call: ast.Call) -> bool:
@@ -84,11 +90,12 @@ def named_files(texts: Iterable[str], files: Iterable[str]) -> set[str]:
 
 
 def fitting_files(texts: Collection[str], files: Iterable[str]) -> set[str]:
-    """The files that a pattern, a folder's name or the end of a computed name may stand for."""
+    """The files that a pattern, a folder's name, a name with no suffix or the end of a computed one may stand for."""
     pieces = {piece for text in texts for piece in re.findall(r"""[^\s'"{}]+""", text[:1000])}
     patterns = [piece for piece in pieces if "*" in piece and piece != "*"]
     patterns += [f"*{piece}" for piece in pieces if re.fullmatch(r"(\W|_)[\w.]*\w", piece) and "." in piece]
     patterns += [f"{piece.removeprefix('./').rstrip('/')}/*" for piece in pieces if "*" not in piece]
+    patterns += [f"{piece}.*" for piece in pieces if piece.replace("/", "").isidentifier()]
     return {file for file in files if any(fnmatchcase(file, one) or fnmatchcase(file, f"*/{one}") for one in patterns)}
 
 
@@ -96,4 +103,6 @@ def outside_paths(statements: Iterable[Statement]) -> list[str]:
     """What these statements open for reading: each path that is spelled out, and "" for any other."""
     calls = (call for one in statements if not only_writes(one.names.calls) for call in one.names.calls)
     reading = (call for call in calls if _READS.fullmatch(called(call)) or _LISTS.fullmatch(called(call)))
-    return [next(iter(names_in([call.func, *call.args[:1]]).texts), "") for call in reading]
+    opening = (call for call in reading if called(call) != "connect" and not any(map(_is_in_memory, call.args)))
+    paths = (next(iter(names_in([call.func, *call.args[:1]]).texts), "") for call in opening)
+    return [path for path in paths if "\n" not in path]

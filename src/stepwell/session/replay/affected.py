@@ -66,8 +66,10 @@ class Differences:
         dirty.discard("history")
         if reads & dirty or any(_reaches_all(key) for key in dirty) or (files and ANY_FILE in access.marks):
             return None
-        if dirty - {LAST_VALUE} and {EVERYTHING, ANY_STRING} & access.marks:
+        if dirty - {LAST_VALUE} and EVERYTHING in access.marks:
             return None
+        if ANY_STRING in access.marks and not all(_is_scalar(name, new) for name in dirty - {LAST_VALUE}):
+            return None  # A computed query may name any table.
         if dirty.intersection(GENERATORS) - access.seeded and re.search(r"seed|[gs]et_?state", cell.started.code):
             return None
         changed = {*commit.variables, *(key for key in commit.delta if ":" in key)}
@@ -98,3 +100,7 @@ class Differences:
 def _reaches_all(key: str) -> bool:
     """Options of libraries, folders and modules in the workspace can change what any code does."""
     return key.endswith(".py") or (":" in key and not key.startswith((FILE_PREFIX, "class:", *GENERATORS)))
+
+
+def _is_scalar(name: str, view: View) -> bool:
+    return bool(re.fullmatch(r"str|bool|int\d*|float\d*", getattr(view.namespace.variables.get(name), "type", "")))
