@@ -17,9 +17,9 @@ from playwright.sync_api import sync_playwright
 
 from stepwell import ScriptedModel, Session, open_store
 from stepwell.serve.web.access import Credentials
-from stepwell.serve.web.app import create_app
 from stepwell.serve.web.pool import SessionPool
 from stepwell.serve.web.server import WebServer, listen
+from stepwell.serve.web.web_app import create_app
 
 TOKEN = "benchmark"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]

@@ -21,6 +21,7 @@ WITH_WHOLE_EXAMPLES = [
     "docs/large-inputs.md",
     "docs/answers.md",
     "docs/lineage.md",
+    "docs/web.md",
     "docs/cells.md",
 ]
 

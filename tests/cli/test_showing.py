@@ -21,7 +21,7 @@ from stepwell.cli.streams import ReplyPrinter, TextStream
 from stepwell.display.json_values import jsonable
 from stepwell.display.plain_text import visible
 from stepwell.display.screen import Screen
-from stepwell.interactive import entries, saved_files, variable_files
+from stepwell.interactive import saved_files, typed_entries, variable_files
 
 
 class Tty(io.StringIO):
@@ -172,5 +172,5 @@ def test_lines_in_a_pipe_are_grouped_as_python_would():
         "x = = 2",
         "try:\n    await f()\nfinally:\n    pass",
     ]
-    assert list(entries.from_lines(io.StringIO("\n".join(cells)))) == cells
-    assert list(entries.from_lines(["%%time", "x = 1", "x", "", "x"])) == ["%%time\nx = 1\nx", "x"]
+    assert list(typed_entries.from_lines(io.StringIO("\n".join(cells)))) == cells
+    assert list(typed_entries.from_lines(["%%time", "x = 1", "x", "", "x"])) == ["%%time\nx = 1\nx", "x"]

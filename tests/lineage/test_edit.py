@@ -163,7 +163,7 @@ def test_later_turns_are_carried_along_or_marked_stale(new_session):
     s.ask("Well?")
     seen = "\n".join(message.text for message in s.model.requests[-1].messages)
     assert "Output:\n50" in seen
-    assert "out of date, so do not repeat them: 'Most?'" in seen
+    assert "out of date: 'Most?'" in seen
 
 
 def test_a_cell_of_the_model_and_a_question_can_be_edited(new_session):

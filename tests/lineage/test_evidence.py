@@ -89,5 +89,6 @@ def test_a_figure_matches_across_rounding_percent_and_separators(written, shown,
 
 
 def test_numbering_code_and_conventions_are_no_figures():
-    prose = "Step 2: the top 3 of 2024/25 by `df.head(7)`, p < 0.05 at the 95% level.\n| 1 | West | USD720 |\n```\n1.2 Million\n```"
+    prose = "Step 2: the top 3 of 2024/25 by `df.head(7)`, p < 0.05 at the 95% level."
+    prose += "\n| 1 | West | USD720 |\n```\n1.2 Million\n```"
     assert [figure.text for figure in figures_in(prose)] == ["2024", "720", "1.2 Million"]

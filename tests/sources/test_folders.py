@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from stepwell_sandbox.querying import folder_table, joining_files
-from stepwell_sandbox.querying.engine import run_query
+from stepwell_sandbox.querying.query_engine import run_query
 from stepwell_sandbox.summary import summarize
 from stepwell_sandbox.tables import TableError, large, load_table
 

@@ -11,7 +11,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from stepwell_sandbox.querying.engine import run_query
+from stepwell_sandbox.querying.query_engine import run_query
 from stepwell_sandbox.querying.statement import Statement
 from stepwell_sandbox.summary import summarize
 from stepwell_sandbox.tables import TableError, load_table, sql

@@ -12,9 +12,9 @@ import httpx
 
 from stepwell import ScriptedModel, open_store, tool
 from stepwell.serve.web.access import Credentials
-from stepwell.serve.web.app import create_app
 from stepwell.serve.web.pool import SessionPool
 from stepwell.serve.web.server import WebServer, listen
+from stepwell.serve.web.web_app import create_app
 
 TOKEN = "test-token"
 

@@ -10,7 +10,7 @@ pytest.importorskip("fastapi")
 
 from stepwell import ConfigError, InputError, open_store
 from stepwell.serve.web.access import Credentials
-from stepwell.serve.web.grants import check_database_url
+from stepwell.serve.web.granted_paths import check_database_url
 from stepwell.serve.web.uploads import Uploads
 from support.web_server import TOKEN, serving
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from stepwell_sandbox.data_warnings.watching import Call, Finding
+from stepwell_sandbox.data_warnings.watching import Finding, WatchedCall
 from stepwell_sandbox.summary import value_text
 from stepwell_sandbox.summary.value_types import counted
 
 _INSPECTED = (".isna(", ".isnull(")
 
 
-def check_conversion(call: Call) -> Callable[[], Finding] | None:
+def check_conversion(call: WatchedCall) -> Callable[[], Finding] | None:
     """Check `to_numeric`, `to_datetime`, `to_timedelta` or `cut`."""
     given = call.argument(0, "arg", call.keywords.get("x"))
     if type(given) is str and call.result == call.result:  # The quick way out for a call on each cell of a column.
@@ -19,7 +19,7 @@ def check_conversion(call: Call) -> Callable[[], Finding] | None:
     return _check(call, given, converted, _INSPECTED)
 
 
-def check_mapping(call: Call) -> Callable[[], Finding] | None:
+def check_mapping(call: WatchedCall) -> Callable[[], Finding] | None:
     """Check `Series.map` with a dict or a Series. A key that is mapped to a missing value is no fault."""
     mapping = call.argument(1, "mapper")
     if callable(mapping):
@@ -28,7 +28,7 @@ def check_mapping(call: Call) -> Callable[[], Finding] | None:
 
 
 def _check(
-    call: Call, given: Any, converted: Any, handled: tuple[str, ...], mapping: Any = None
+    call: WatchedCall, given: Any, converted: Any, handled: tuple[str, ...], mapping: Any = None
 ) -> Callable[[], Finding] | None:
     """`handled` names the methods that, called on the result, show that the cell expects missing values."""
     import numpy as np

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from stepwell_sandbox.data_warnings.watching import Call, Finding
+from stepwell_sandbox.data_warnings.watching import Finding, WatchedCall
 from stepwell_sandbox.summary import grids, value_types
 from stepwell_sandbox.summary.value_types import clip, counted
 
@@ -15,16 +15,16 @@ _MAX_COLUMNS = 2
 _SEARCHED_ROWS = 5000
 
 
-def check_filter(call: Call) -> Callable[[], Finding] | None:
+def check_filter(call: WatchedCall) -> Callable[[], Finding] | None:
     return _check(call, call.arguments[0])
 
 
-def check_indexer(call: Call) -> Callable[[], Finding] | None:
+def check_indexer(call: WatchedCall) -> Callable[[], Finding] | None:
     """Check `.loc[mask]`, which `query` and `dropna` use too."""
     return _check(call, call.arguments[0].obj) if call.argument(2, "axis") == 0 else None
 
 
-def _check(call: Call, table: Any) -> Callable[[], Finding] | None:
+def _check(call: WatchedCall, table: Any) -> Callable[[], Finding] | None:
     if len(call.result) or not len(table):
         return None
     before, code, after = call.site.source
@@ -36,7 +36,7 @@ def _check(call: Call, table: Any) -> Callable[[], Finding] | None:
     return lambda: Finding(f"{verb} none of {counted(len(table), 'row')}", _contents(call, table), can_be_routine=True)
 
 
-def _contents(call: Call, table: Any) -> str:
+def _contents(call: WatchedCall, table: Any) -> str:
     """Describe the columns that the filter names, and values that are close to those it asks for."""
     from stepwell_sandbox.summary import profiles
 

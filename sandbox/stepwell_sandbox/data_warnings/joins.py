@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from stepwell_sandbox.data_warnings.watching import Call, Finding
+from stepwell_sandbox.data_warnings.watching import Finding, WatchedCall
 from stepwell_sandbox.summary import grids, value_text
 from stepwell_sandbox.summary.value_types import counted
 
@@ -46,7 +46,7 @@ class _Side:
         )
 
 
-def check_pandas_join(call: Call) -> Callable[[], Finding] | None:
+def check_pandas_join(call: WatchedCall) -> Callable[[], Finding] | None:
     import numpy as np
 
     join, (index, *indexers) = call.arguments[0], call.result
@@ -68,7 +68,7 @@ def _names(keys: Any) -> list[Any]:
     return [key for key in keys if isinstance(key, str | int)]
 
 
-def check_polars_join(call: Call) -> Callable[[], Finding] | None:
+def check_polars_join(call: WatchedCall) -> Callable[[], Finding] | None:
     """Polars does not give the matched rows, so the keys alone are joined again."""
     tables, how = (call.arguments[0], call.argument(1, "other")), call.argument(3, "how", "inner")
     if how not in ("inner", "left", "right", "full") or sum(map(len, (*tables, call.result))) > _MAX_POLARS_ROWS:
@@ -85,7 +85,9 @@ def check_polars_join(call: Call) -> Callable[[], Finding] | None:
     return _judge(sides[0], sides[1], how, call, len(call.result))
 
 
-def _judge(main: _Side, other: _Side, how: str, call: Call, total: int | None = None) -> Callable[[], Finding] | None:
+def _judge(
+    main: _Side, other: _Side, how: str, call: WatchedCall, total: int | None = None
+) -> Callable[[], Finding] | None:
     import numpy as np
 
     if not len(main.table) or not len(other.table):
@@ -112,7 +114,7 @@ def _judge(main: _Side, other: _Side, how: str, call: Call, total: int | None = 
     return lambda: _finding(main if multiplied else None, losing if lost else None, other, total)
 
 
-def _filtered_on_purpose(losing: _Side, partner: _Side, call: Call) -> bool:
+def _filtered_on_purpose(losing: _Side, partner: _Side, call: WatchedCall) -> bool:
     """Whether every key that found no match is in a larger variable which `partner` is a part of."""
     caller = call.entry.f_back
     if caller is None or len(partner.key_names) != 1 or not hasattr(partner.table, "isin"):

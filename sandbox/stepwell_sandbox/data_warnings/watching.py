@@ -53,7 +53,7 @@ class Site:
 
 
 @dataclass(slots=True)
-class Call:
+class WatchedCall:
     """One finished call of a watched function."""
 
     arguments: tuple[Any, ...]
@@ -67,7 +67,7 @@ class Call:
         return self.arguments[position] if position < len(self.arguments) else self.keywords.get(name, default)
 
 
-Check = Callable[[Call], Callable[[], Finding] | None]
+Check = Callable[[WatchedCall], Callable[[], Finding] | None]
 """Gives `None` if a call is fine, or else a function that describes the fault, which is run once for each site."""
 
 _sites: dict[tuple[int, Any, Check], Site] = {}
@@ -112,7 +112,7 @@ def _observe(check: Check, folder: str, entries: set[str], arguments: Any, keywo
         site = _sites.setdefault((id(caller.f_code), position, check), Site(caller.f_code, position, in_callback))
         _by_instruction[instruction] = site
     site.runs += 1
-    if describe := check(Call(arguments, keywords, result, site, entry)):
+    if describe := check(WatchedCall(arguments, keywords, result, site, entry)):
         site.faults += 1
         site.finding = site.finding or describe()
 

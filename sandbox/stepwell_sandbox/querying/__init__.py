@@ -38,7 +38,7 @@ def sql(query: str, params: Params = None) -> Any:
     catalogue as `shop.orders`. A query on one database alone runs in that database, in its dialect; any
     other runs in DuckDB. `params` is a list for `?` marks, or a dict for `$name` marks.
     """
-    from stepwell_sandbox.querying.engine import run_query
+    from stepwell_sandbox.querying.query_engine import run_query
 
     caller = sys._getframe(1)
     while caller.f_back and caller.f_globals.get("__name__", "").startswith("stepwell_sandbox."):

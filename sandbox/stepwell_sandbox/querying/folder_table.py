@@ -41,7 +41,7 @@ class FolderTable:
 
     def sql(self, query: str, params: Params = None) -> Any:
         """The result of a query that calls this table `data`, as a DataFrame."""
-        from stepwell_sandbox.querying.engine import run_query
+        from stepwell_sandbox.querying.query_engine import run_query
 
         return run_query(query, params, {"data": self})
 

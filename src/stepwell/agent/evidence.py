@@ -9,11 +9,11 @@ from functools import cached_property
 from stepwell.events import TurnEnded
 from stepwell.log import CellRecord, View
 from stepwell.log.lineage import typed
-from stepwell.log.lineage.access import ANSWER, OUTPUT
+from stepwell.log.lineage.cell_access import ANSWER, OUTPUT
 from stepwell.log.lineage.copying import holds
 from stepwell.log.lineage.figures import Figure, figures_in
-from stepwell.log.lineage.shown import Shown, said, shown_until
-from stepwell.log.lineage.statements import Statement
+from stepwell.log.lineage.shown import ShownText, said, shown_until
+from stepwell.log.lineage.statements import CellStatement
 from stepwell.log.lineage.typed import Literal
 from stepwell.log.lineage.unnamed import outside_paths
 from stepwell.log.lineage.versions import Version
@@ -26,17 +26,17 @@ _LEVELS = (0.01, 0.05, 0.95, 0.99)
 
 
 @dataclass
-class Verdict:
+class AnswerVerdict:
     doubt: str = ""
     """Why the answer counts as not computed; empty if it was."""
     unsupported: list[str] = field(default_factory=list)
     versions: list[Version] = field(default_factory=list)
     """What the answer rests on directly."""
-    copied_from: list[Shown] = field(default_factory=list)
+    copied_from: list[ShownText] = field(default_factory=list)
     """The texts that showed the figures which the model typed."""
 
 
-def judge(view: View, cells: list[CellRecord], ended: TurnEnded) -> Verdict:
+def judge(view: View, cells: list[CellRecord], ended: TurnEnded) -> AnswerVerdict:
     """For the turn that ran `cells`, which is the latest of `view`."""
     evidence = _Evidence(view, cells, ended.id)
     answer = next((cell for cell in reversed(cells) if ended.answer and cell.finished.answer == ended.answer), None)
@@ -60,7 +60,7 @@ class _Evidence:
         self._doubts: dict[Version, str] = {}
         self._hops = 0
 
-    def of_value(self, answer: Version, text: str) -> Verdict:
+    def of_value(self, answer: Version, text: str) -> AnswerVerdict:
         literals = self._typed_into(answer, text)
         verdict = self._of_figures([figure for literal in literals for figure in literal.figures()], [answer])
         verdict.versions.append(answer)
@@ -72,7 +72,7 @@ class _Evidence:
             verdict.versions += self._outputs  # A word, such as "yes", is the model's reading of what it saw.
         return verdict
 
-    def of_prose(self, ended: TurnEnded) -> Verdict:
+    def of_prose(self, ended: TurnEnded) -> AnswerVerdict:
         verdict = self._of_figures(figures_in(ended.text), self._outputs)
         verdict.versions += self._outputs  # Its words are the model's reading of all that the turn showed.
         if verdict.unsupported:
@@ -88,9 +88,9 @@ class _Evidence:
             literals += [Literal(one) for one in typed_figures if one.ranges[0][0] in stated and one.ranges[0][0] > 100]
         return [one for one in literals if not (version.write.sources and one.value in _LEVELS)]
 
-    def _of_figures(self, figures: list[Figure], versions: list[Version]) -> Verdict:
+    def _of_figures(self, figures: list[Figure], versions: list[Version]) -> AnswerVerdict:
         """A threshold that the code behind `versions` really applied is no guess."""
-        verdict = Verdict()
+        verdict = AnswerVerdict()
         grounded = (one for one in versions if any(map(_is_given, one.ancestry()))) if figures else ()
         parameters = " ".join(str(one.value) for one in typed.parameters_in(_typed_behind(grounded)))
         for figure in list(dict.fromkeys(figures))[:_MOST_FIGURES]:
@@ -108,10 +108,10 @@ class _Evidence:
         return said(self._view)
 
     @cached_property
-    def _shown(self) -> list[Shown]:
+    def _shown(self) -> list[ShownText]:
         return list(shown_until(self._view, self._end))
 
-    def _source(self, literal: Literal, *, results_only: bool = False) -> Shown | None:
+    def _source(self, literal: Literal, *, results_only: bool = False) -> ShownText | None:
         """The latest text that shows the literal and can be trusted. An output goes before a summary's samples."""
         for is_result in (True,) if results_only else (True, False):
             for shown in self._shown:
@@ -119,7 +119,7 @@ class _Evidence:
                     return shown
         return None
 
-    def _vouches(self, shown: Shown, literal: Literal) -> bool:
+    def _vouches(self, shown: ShownText, literal: Literal) -> bool:
         """Whether the text is evidence for the literal. It is not if it only repeats what the model typed."""
         if shown.version is None or not shown.version.node.by_model:
             return True
@@ -151,7 +151,7 @@ class _Evidence:
                 return "it rests on rows that the model typed, and not on the data"
         return "" if is_grounded else self._weigh_without_input(version, statements)
 
-    def _weigh_without_input(self, version: Version, statements: list[Statement]) -> str:
+    def _weigh_without_input(self, version: Version, statements: list[CellStatement]) -> str:
         """Arithmetic on the question's numbers counts, as does repeating what an output showed."""
         unchanged, keys = typed.unchanged_in(version), {key for one in statements for key in _dict_keys(one)}
         literals = [
@@ -191,18 +191,18 @@ class _Evidence:
         return (version for node in self._view.graph.nodes.values() for version in node.writes.values())
 
 
-def _typed_behind(versions: Iterable[Version]) -> list[Statement]:
+def _typed_behind(versions: Iterable[Version]) -> list[CellStatement]:
     """The model's own statements that went into these versions."""
     steps = dict.fromkeys(step for version in versions for step in version.ancestry() if step.node.by_model)
     return [statement for step in steps for statement in typed.statements_behind(step)]
 
 
-def _dict_keys(statement: Statement) -> Iterator[object]:
+def _dict_keys(statement: CellStatement) -> Iterator[object]:
     dicts = (part for own in statement.parts for part in ast.walk(own) if isinstance(part, ast.Dict))
     return (key.value for one in dicts for key in one.keys if isinstance(key, ast.Constant))
 
 
-def _shows(shown: Shown, literal: Literal) -> bool:
+def _shows(shown: ShownText, literal: Literal) -> bool:
     """The samples in a summary hold many numbers by chance, so there a percent must be written as one."""
     figure = literal.value
     if isinstance(figure, Figure) and not shown.is_result and re.search("%|cent", figure.text):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from stepwell import events
 from stepwell.cli import terminal_images
 from stepwell.cli.streams import ReplyPrinter, TextStream, prose_stream
-from stepwell.display.changes import changes_text, written_files
+from stepwell.display.cell_changes import changes_text, written_files
 from stepwell.display.plain_text import counted, one_line, spelled
 from stepwell.display.screen import Screen
 from stepwell.util.text import listed

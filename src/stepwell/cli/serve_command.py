@@ -45,9 +45,9 @@ def serve(
     arguments(None)
     try:
         from stepwell.serve.web.access import Credentials
-        from stepwell.serve.web.app import create_app
         from stepwell.serve.web.pool import SessionPool
         from stepwell.serve.web.server import WebServer, listen
+        from stepwell.serve.web.web_app import create_app
 
         credentials = Credentials(token or secrets.token_urlsafe(24))
         store = session_flags.store_at(flags["store"])

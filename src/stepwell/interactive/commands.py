@@ -14,7 +14,7 @@ from stepwell.display.checkpoint_tree import show_tree
 from stepwell.display.plain_text import counted
 from stepwell.display.provenance_text import show_lineage, show_replay
 from stepwell.export import write
-from stepwell.interactive import history, saved_files
+from stepwell.interactive import earlier_steps, saved_files
 from stepwell.interactive.saved_files import user_path
 from stepwell.interactive.shell import UNFINISHED, Shell
 from stepwell.util.text import clip
@@ -103,7 +103,7 @@ def _undo(shell: Shell) -> None:
     left = shell.session.head
     if before_edit := shell.edits.get(left):
         shell.session.rewind(before_edit)
-    shell.out.line(f"Undid {'the edit' if before_edit else history.undo(shell.session)}")
+    shell.out.line(f"Undid {'the edit' if before_edit else earlier_steps.undo(shell.session)}")
     shell.out.note(f"{shell.prefix}rewind {left[:8]} brings it back.")
 
 
@@ -114,7 +114,7 @@ def _why(shell: Shell, name: str | None = None) -> None:
 
 @_command("edit [CHECKPOINT|NAME] [CODE]", "Change an earlier cell, and run again what that affects", takes_code=True)
 def _edit(shell: Shell, target: str | None = None, code: str | None = None) -> None:
-    checkpoint, old = history.editable(shell.session, target)
+    checkpoint, old = earlier_steps.editable(shell.session, target)
     if (code := code or shell.edited_text(old)) is None or code.strip() == old.strip():
         shell.out.line("Nothing was changed.")
         return

@@ -11,12 +11,12 @@ from stepwell.agent.results import Cell, cell_of
 from stepwell.errors import NotFound
 from stepwell.events import CallFinished, InputAdded
 from stepwell.log import View
-from stepwell.log.lineage.access import GENERATORS
+from stepwell.log.lineage.cell_access import GENERATORS
 from stepwell.log.lineage.copying import Copying, may_come_from
-from stepwell.log.lineage.shown import Shown, shown_until
+from stepwell.log.lineage.shown import ShownText, shown_until
 from stepwell.log.lineage.statements import parsed
 from stepwell.log.lineage.unnamed import outside_paths
-from stepwell.log.lineage.versions import Node
+from stepwell.log.lineage.versions import StepNode
 from stepwell.log.tree import Tree
 from stepwell.messages import ToolCall
 from stepwell.schema.state import FILE_PREFIX
@@ -46,7 +46,7 @@ class Lineage:
 
 
 def why(view: View, store: Store, name: str | None) -> Lineage:
-    search = _Search(view)
+    search = _LineageSearch(view)
     if name is None:
         search.add_answer()
     else:
@@ -62,12 +62,12 @@ def why(view: View, store: Store, name: str | None) -> Lineage:
 
 def steps_behind(view: View, cell_ids: Iterable[str]) -> set[str]:
     """The ids of these cells, and of all the steps that they need in order to run."""
-    search = _Search(view)
+    search = _LineageSearch(view)
     search.add(view.graph.nodes[id] for id in cell_ids)
     return {node.id for node in search.nodes}
 
 
-def _writer(view: View, name: str) -> Node:
+def _writer(view: View, name: str) -> StepNode:
     current = view.graph.current
     version = current.get(name) if name in view.namespace.variables else None
     version = version or (current.get(FILE_PREFIX + os.path.normpath(name)) if isinstance(name, str) else None)
@@ -82,15 +82,15 @@ def _script(view: View, store: Store, ids: set[str], inputs: tuple[str, ...], va
     return script_of(view, store, ids, inputs, variables)
 
 
-class _Search:
+class _LineageSearch:
     """Collects steps with all that they read. A cell counts as a whole, since it can only run as one."""
 
     def __init__(self, view: View) -> None:
-        self.nodes: set[Node] = set()
+        self.nodes: set[StepNode] = set()
         self._view = view
         self._calls: list[CallFinished] = []
 
-    def add(self, nodes: Iterable[Node]) -> None:
+    def add(self, nodes: Iterable[StepNode]) -> None:
         waiting = list(nodes)
         while waiting:
             for node in waiting:
@@ -99,7 +99,7 @@ class _Search:
                     waiting += [version.node for version in node.reads.values()]
             waiting = [node for node in self._settings() if node not in self.nodes]
 
-    def _settings(self) -> Iterable[Node]:
+    def _settings(self) -> Iterable[StepNode]:
         """The earlier cells that set an option of a library which these cells use, such as decimal's precision."""
         last = max(node.position for node in self.nodes)
         settings = [one for one in self._view.graph.settings if one.node.position < last and one.key not in GENERATORS]
@@ -125,7 +125,7 @@ class _Search:
 
     def add_copied(self) -> None:
         """Add the steps whose output held a value that the model then typed."""
-        copying, done = Copying(self._view), set[Node]()
+        copying, done = Copying(self._view), set[StepNode]()
         while waiting := [node for node in self.nodes if node.by_model and node not in done]:
             done.update(waiting)
             for cell in filter(None, (node.cell for node in waiting)):
@@ -137,7 +137,7 @@ class _Search:
                     if not (literals := left):
                         break
 
-    def _add_shown(self, shown: Shown) -> None:
+    def _add_shown(self, shown: ShownText) -> None:
         self.add([shown.node] if shown.node else [])
         self._calls += [shown.call] if shown.call and shown.call not in self._calls else []
 

@@ -96,9 +96,9 @@ def _connect(url: "URL", limits: QueryLimits) -> DatabaseConnection:
     backend = url.get_backend_name()
     try:
         if backend in urls.FILE_BACKENDS:
-            from stepwell.sources.file_databases import DuckdbConnection, SqliteConnection
+            from stepwell.sources.file_databases import DuckdbConnection, SqliteSource
 
-            return (SqliteConnection if backend == "sqlite" else DuckdbConnection)(url.database or "", limits)
+            return (SqliteSource if backend == "sqlite" else DuckdbConnection)(url.database or "", limits)
         if backend == "postgresql":
             from stepwell.sources.postgres import PostgresConnection
 

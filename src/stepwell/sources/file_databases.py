@@ -24,7 +24,7 @@ _LONGEST_SQLITE_VALUE = 1_000_000_000
 _BATCH_ROWS = 10_000
 
 
-class SqliteConnection(DatabaseConnection):
+class SqliteSource(DatabaseConnection):
     dialect = "SQLite"
 
     def __init__(self, path: str, limits: QueryLimits) -> None:

@@ -21,10 +21,10 @@ from stepwell.cli.repl.tab_completion import EntryCompleter
 from stepwell.cli.repl.terminal_shell import TerminalShell
 from stepwell.cli.trust import user_folder
 from stepwell.display.plain_text import one_line, plain
-from stepwell.interactive import entries
+from stepwell.interactive import typed_entries
 from stepwell.sources import without_password
 
-_ASKING = f"{entries.QUESTION} "
+_ASKING = f"{typed_entries.QUESTION} "
 _INDENT = "    "
 # The terminal's own sixteen colours suit a light background as well as a dark one.
 _STYLE = {
@@ -61,7 +61,7 @@ class Editor:
             history=_history(shell),
             auto_suggest=None if os.environ.get("NO_COLOR") else AutoSuggestFromHistory(),
             completer=EntryCompleter(shell),
-            complete_while_typing=Condition(lambda: _typed().startswith(entries.COMMAND) and " " not in _typed()),
+            complete_while_typing=Condition(lambda: _typed().startswith(typed_entries.COMMAND) and " " not in _typed()),
             complete_in_thread=True,
             reserve_space_for_menu=5,
             bottom_toolbar=self._toolbar,
@@ -89,7 +89,13 @@ class Editor:
 
     def _toolbar(self) -> str:
         text = _typed()
-        kind = "Python" if entries.is_python(text) else "command" if text.lstrip()[0] == entries.COMMAND else "question"
+        kind = (
+            "Python"
+            if typed_entries.is_python(text)
+            else "command"
+            if text.lstrip()[0] == typed_entries.COMMAND
+            else "question"
+        )
         return f"{kind} · {self._status}"
 
     def _keys(self) -> KeyBindings:
@@ -119,7 +125,7 @@ class Editor:
         @keys.add("s-tab", filter=editing & ~has_completions)
         def _(event: KeyPressEvent) -> None:
             text = event.current_buffer.text
-            self._asking = not text.startswith(entries.QUESTION)
+            self._asking = not text.startswith(typed_entries.QUESTION)
             event.current_buffer.document = Document(_ASKING + text if self._asking else text[1:].lstrip(" "))
 
         @keys.add("backspace", filter=only_the_mark)
@@ -127,8 +133,8 @@ class Editor:
             self._asking = False
             event.current_buffer.text = ""
 
-        @keys.add(entries.COMMAND, filter=only_the_mark)
-        @keys.add(entries.QUESTION, filter=only_the_mark)
+        @keys.add(typed_entries.COMMAND, filter=only_the_mark)
+        @keys.add(typed_entries.QUESTION, filter=only_the_mark)
         def _(event: KeyPressEvent) -> None:
             event.current_buffer.text = ""
             event.current_buffer.insert_text(event.data)
@@ -147,12 +153,16 @@ def _typed() -> str:
 
 def _enter(buffer: Buffer) -> None:
     text, document = buffer.text, buffer.document
-    if buffer.complete_state and buffer.complete_state.current_completion and not text.startswith(entries.COMMAND):
+    if (
+        buffer.complete_state
+        and buffer.complete_state.current_completion
+        and not text.startswith(typed_entries.COMMAND)
+    ):
         buffer.complete_state = None
-    elif entries.is_python(text) and (
+    elif typed_entries.is_python(text) and (
         not document.on_last_line
-        or entries.is_unfinished(text)
-        or (document.current_line.strip() and entries.ends_in_block(text))
+        or typed_entries.is_unfinished(text)
+        or (document.current_line.strip() and typed_entries.ends_in_block(text))
     ):
         _new_line(buffer)
     else:
@@ -160,7 +170,9 @@ def _enter(buffer: Buffer) -> None:
 
 
 def _new_line(buffer: Buffer) -> None:
-    opens_block = buffer.document.current_line_before_cursor.rstrip().endswith(":") and entries.is_python(buffer.text)
+    opens_block = buffer.document.current_line_before_cursor.rstrip().endswith(":") and typed_entries.is_python(
+        buffer.text
+    )
     buffer.newline(copy_margin=True)
     buffer.insert_text(_INDENT * opens_block)
 
@@ -170,9 +182,9 @@ class _EntryLexer(Lexer):
         self._python = PygmentsLexer(PythonLexer)
 
     def lex_document(self, document: Document) -> Callable[[int], StyleAndTextTuples]:
-        if entries.is_python(document.text):
+        if typed_entries.is_python(document.text):
             return self._python.lex_document(document)
-        style = "class:command" if document.text.lstrip().startswith(entries.COMMAND) else "class:question"
+        style = "class:command" if document.text.lstrip().startswith(typed_entries.COMMAND) else "class:question"
         return lambda number: [(style, line) for line in document.lines[number : number + 1]]
 
 

@@ -16,7 +16,7 @@ from stepwell.cli.event_printer import EventPrinter
 from stepwell.cli.repl.terminal_shell import REPL_COMMANDS, TerminalShell
 from stepwell.display.plain_text import counted, error_text
 from stepwell.display.screen import stderr, stdout
-from stepwell.interactive import commands, entries
+from stepwell.interactive import commands, typed_entries
 from stepwell.interactive.shell import UNFINISHED
 from stepwell.models import resolve_model
 from stepwell.sources import is_url, without_password
@@ -86,7 +86,7 @@ def _typed(shell: TerminalShell) -> Iterator[str]:
 def _piped(shell: TerminalShell) -> Iterator[str]:
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(errors="replace")
-    typed = entries.from_lines(sys.stdin)
+    typed = typed_entries.from_lines(sys.stdin)
     shell.read_edit = lambda text: next(typed, None)
     return typed
 
@@ -100,7 +100,7 @@ def _serve(shell: TerminalShell, typed: Iterator[str], interactive: bool) -> Non
             if not interactive:
                 raise
             shell.err.control("\r\x1b[K")
-            if entries.is_python(entry):
+            if typed_entries.is_python(entry):
                 shell.err.warn("Stopped. The cell was undone.")
             else:
                 can_go_on = shell.session.status == "cancelled"
@@ -123,9 +123,9 @@ def _perform(shell: TerminalShell, entry: str) -> None:
     text = entry.strip()
     if text in _BARE_COMMANDS and text not in shell.session.variables():
         text = _BARE_COMMANDS[text]
-    if text.startswith(entries.QUESTION):
+    if text.startswith(typed_entries.QUESTION):
         shell.ask(text[1:].strip())
-    elif text.startswith(entries.COMMAND):
+    elif text.startswith(typed_entries.COMMAND):
         commands.perform(shell, text, REPL_COMMANDS)
     elif is_url(text):  # As a cell, it would be logged with its password.
         raise StepwellError("To connect to a database, write /load and then its URL.")

@@ -8,7 +8,7 @@ from prompt_toolkit.document import Document
 from stepwell.cli.repl.terminal_shell import REPL_COMMANDS, TerminalShell
 from stepwell.display.completion import complete_python, complete_question, matching
 from stepwell.display.plain_text import one_line
-from stepwell.interactive.entries import COMMAND, is_python
+from stepwell.interactive.typed_entries import COMMAND, is_python
 
 
 class EntryCompleter(Completer):

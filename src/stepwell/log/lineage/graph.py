@@ -6,10 +6,10 @@ from itertools import takewhile
 
 from stepwell.events import Assigned, CellFinished, InputAdded, LoggedEvent, Noticed
 from stepwell.log.history import CellRecord, PathHistory
-from stepwell.log.lineage.access import ANSWER, GENERATORS, OUTPUT, Access, Flow
-from stepwell.log.lineage.changes import changes_nothing_used
+from stepwell.log.lineage.cell_access import ANSWER, GENERATORS, OUTPUT, Access, Flow
+from stepwell.log.lineage.minor_changes import changes_nothing_used
 from stepwell.log.lineage.statements import parsed
-from stepwell.log.lineage.versions import Node, Version, outdate, spare
+from stepwell.log.lineage.versions import StepNode, Version, outdate, spare
 from stepwell.schema.state import FILE_PREFIX, Commit, Dependencies, Entry, Variable, Write
 
 LAST_VALUE = "_"
@@ -23,7 +23,7 @@ _PLAIN = Write()
 
 class Graph:
     def __init__(self) -> None:
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, StepNode] = {}
         """By the id of the event that began each step, in order."""
         self.current: dict[str, Version] = {}
         self.summaries: dict[str, Variable] = {}
@@ -136,8 +136,8 @@ class Graph:
                 for name in event.lost:
                     self._forget(name)
 
-    def _node(self, step: CellRecord | Assigned | InputAdded) -> Node:
-        node = Node(len(self.nodes), step)
+    def _node(self, step: CellRecord | Assigned | InputAdded) -> StepNode:
+        node = StepNode(len(self.nodes), step)
         self.nodes[node.id] = node
         return node
 
@@ -152,7 +152,7 @@ class Graph:
         if cell.finished.commit and cell.finished.output.value and LAST_VALUE not in self.summaries:
             self.current[LAST_VALUE] = node.writes[OUTPUT]
 
-    def _commit(self, node: Node, writes: dict[str, Write], commit: Commit) -> None:
+    def _commit(self, node: StepNode, writes: dict[str, Write], commit: Commit) -> None:
         entries = _entries_in(commit)
         new = {key: Version(key, node, write, _mark(entries.get(key)) or node) for key, write in writes.items()}
         marked = self._replace(new)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from stepwell.events import Assigned, CallFinished, CellFinished, ContextReset, LoggedEvent, Told, TurnStarted
 from stepwell.log import View
-from stepwell.log.lineage.access import OUTPUT
+from stepwell.log.lineage.cell_access import OUTPUT
 from stepwell.log.lineage.statements import called
 from stepwell.log.lineage.typed import statements_behind
-from stepwell.log.lineage.versions import Node, Version
+from stepwell.log.lineage.versions import StepNode, Version
 from stepwell.schema.state import Output, Variable
 from stepwell.util.text import clip
 
@@ -21,38 +21,38 @@ _RANKS = re.compile("sort|nlargest|nsmallest|group|value_counts|pivot|agg|corr|r
 
 
 @dataclass(frozen=True)
-class Shown:
+class ShownText:
     key: str
     """What was shown: `OUTPUT`, a variable by its summary, or `:code`."""
     text: str
     is_result: bool
     """Whether it is an output or a whole value, rather than a summary that shows samples."""
-    node: Node | None = None
+    node: StepNode | None = None
     version: Version | None = None
     call: CallFinished | None = None
 
 
-def shown_by(event: LoggedEvent, view: View) -> list[Shown]:
+def shown_by(event: LoggedEvent, view: View) -> list[ShownText]:
     if isinstance(event, CallFinished) and not event.cell and event.call.name != "python" and event.outcome == "ok":
-        return [Shown(OUTPUT, clip(event.whole or event.text, _MOST_CHARS), True, call=event)]
+        return [ShownText(OUTPUT, clip(event.whole or event.text, _MOST_CHARS), True, call=event)]
     if not isinstance(event, Assigned | CellFinished):
         return []
     node = view.graph.nodes[event.cell if isinstance(event, CellFinished) else event.id]
     is_loading = bool(node.cell and node.cell.started.author == "host")
     variables = event.commit.variables if event.commit else {}
     shown = [
-        Shown(name, _summary(summary), summary.whole and not is_loading, node, node.writes.get(name))
+        ShownText(name, _summary(summary), summary.whole and not is_loading, node, node.writes.get(name))
         for name, summary in variables.items()
         if summary and name in node.writes
     ]
     if cell := node.cell:
         output = node.writes.get(OUTPUT)
-        shown.insert(0, Shown(OUTPUT, printed(cell.finished.output), not is_loading, node, output))
-        shown += [] if node.by_model or is_loading else [Shown(":code", cell.started.code, False, node)]
+        shown.insert(0, ShownText(OUTPUT, printed(cell.finished.output), not is_loading, node, output))
+        shown += [] if node.by_model or is_loading else [ShownText(":code", cell.started.code, False, node)]
     return [one for one in shown if one.text]
 
 
-def is_overview(shown: Shown) -> bool:
+def is_overview(shown: ShownText) -> bool:
     """Whether it only shows what a table looks like, as `head()` does of one that was neither sorted nor grouped."""
     if not shown.is_result:
         return True
@@ -71,7 +71,7 @@ def _looks_at(value: ast.expr) -> bool:
     return isinstance(method, ast.Attribute) and method.attr in _OVERVIEWS and isinstance(method.value, ast.Name)
 
 
-def shown_until(view: View, end: str | None = None) -> Iterator[Shown]:
+def shown_until(view: View, end: str | None = None) -> Iterator[ShownText]:
     """Latest first, from the event `end` or else from the end of the path."""
     events = reversed(view.path)
     if end:

@@ -33,14 +33,14 @@ class Names:
 
 
 @dataclass
-class Statement:
+class CellStatement:
     node: ast.AST
     parts: tuple[ast.AST, ...]
     """The code that is its own: for a loop or a branch, without the body."""
     names: Names
     known: frozenset[str]
     """The names that the cell is sure to have bound before it."""
-    conditions: tuple["Statement", ...]
+    conditions: tuple["CellStatement", ...]
     """The heads of the branches and loops around it. With none, it runs exactly once."""
     temporary: bool
     """Whether it binds the variable of a loop or a `with`, or stands inside a loop."""
@@ -48,7 +48,7 @@ class Statement:
 
 @dataclass
 class ParsedCell:
-    statements: list[Statement]
+    statements: list[CellStatement]
     bound: frozenset[str]
     """The names that are sure to be bound if the cell runs to its end."""
     readable: bool = True
@@ -62,7 +62,7 @@ def parsed(code: str) -> ParsedCell:
         bound = flat.block(_tree(code).body, frozenset(), (), in_loop=False)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         names = Names(loads=set(WORD.findall(code)), texts=[code])
-        return ParsedCell([Statement(ast.Pass(), (), names, frozenset(), (), False)], frozenset(), readable=False)
+        return ParsedCell([CellStatement(ast.Pass(), (), names, frozenset(), (), False)], frozenset(), readable=False)
     return ParsedCell(flat.statements, bound)
 
 
@@ -74,10 +74,10 @@ def _tree(code: str) -> ast.Module:
 
 class _Flattener:
     def __init__(self) -> None:
-        self.statements: list[Statement] = []
+        self.statements: list[CellStatement] = []
 
     def block(
-        self, body: Iterable[ast.stmt], known: frozenset[str], around: tuple[Statement, ...], in_loop: bool
+        self, body: Iterable[ast.stmt], known: frozenset[str], around: tuple[CellStatement, ...], in_loop: bool
     ) -> frozenset[str]:
         """Add the statements of `body`, and return the names that are surely bound after it."""
         for node in body:
@@ -85,13 +85,13 @@ class _Flattener:
         return known
 
     def _statement(
-        self, node: ast.stmt, known: frozenset[str], around: tuple[Statement, ...], in_loop: bool
+        self, node: ast.stmt, known: frozenset[str], around: tuple[CellStatement, ...], in_loop: bool
     ) -> frozenset[str]:
-        def add(head: ast.AST, *parts: ast.AST | None, temporary: bool = in_loop) -> Statement:
+        def add(head: ast.AST, *parts: ast.AST | None, temporary: bool = in_loop) -> CellStatement:
             if len(self.statements) >= _MOST_STATEMENTS:
                 raise ValueError("following so many statements one by one would take too long")
             own = tuple(filter(None, parts or (head,)))
-            self.statements.append(Statement(head, own, names_in(own), known, around, temporary))
+            self.statements.append(CellStatement(head, own, names_in(own), known, around, temporary))
             return self.statements[-1]
 
         match node:

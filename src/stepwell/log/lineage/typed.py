@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from stepwell.log.lineage.access import ANSWER, OUTPUT
+from stepwell.log.lineage.cell_access import ANSWER, OUTPUT
 from stepwell.log.lineage.figures import Figure, figures_in, of_number
-from stepwell.log.lineage.statements import Statement, called, parsed, root_of, targets_of
+from stepwell.log.lineage.statements import CellStatement, called, parsed, root_of, targets_of
 from stepwell.log.lineage.versions import Version
 from stepwell.util.text import clip
 
@@ -136,7 +136,7 @@ def _added(node: ast.AST) -> list[ast.expr]:
     return []
 
 
-def _changed_in_place(statement: Statement) -> set[str]:
+def _changed_in_place(statement: CellStatement) -> set[str]:
     node = statement.node
     roots = {root_of(target) for target in targets_of(node) if not isinstance(target, ast.Name)}
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and isinstance(node.value.func, ast.Attribute):
@@ -181,7 +181,7 @@ def _arguments(call: ast.Call) -> list[ast.expr]:
 # Values that go into a computation
 
 
-def statements_behind(version: Version) -> list[Statement]:
+def statements_behind(version: Version) -> list[CellStatement]:
     """Those of its cell's statements that went into a version."""
     statements = parsed(version.node.cell.started.code).statements if version.node.cell else []
     if version.key.startswith("file:"):
@@ -197,7 +197,7 @@ def statements_behind(version: Version) -> list[Statement]:
     return kept
 
 
-def literals_in(statements: Iterable[Statement]) -> list[Literal]:
+def literals_in(statements: Iterable[CellStatement]) -> list[Literal]:
     """The constants that may stand for data. Settings, such as the 2 in `round(x, 2)`, and positions are left out."""
     found = (literal for one in statements for literal in _literals(one.parts))
     return list(dict.fromkeys(sorted(found, key=lambda literal: not literal.is_key)))
@@ -260,7 +260,7 @@ def _is_setting(node: ast.expr) -> bool:
     return _is_small(node) or (isinstance(node, ast.Constant) and str(node.value).islower())
 
 
-def rows_in(statements: Sequence[Statement], *, tables_only: bool) -> list[Literal]:
+def rows_in(statements: Sequence[CellStatement], *, tables_only: bool) -> list[Literal]:
     """The numbers that were typed as the rows of a table or, without `tables_only`, of any list."""
     rows = [value for value in _columns_given(statements) if not isinstance(value, ast.Constant)]
     if not tables_only:
@@ -277,13 +277,13 @@ def rows_in(statements: Sequence[Statement], *, tables_only: bool) -> list[Liter
     ]
 
 
-def draws_rows(statements: Sequence[Statement]) -> bool:
+def draws_rows(statements: Sequence[CellStatement]) -> bool:
     """Whether a column of a table is made of random numbers."""
     calls = (part for value in _columns_given(statements) for part in ast.walk(value) if isinstance(part, ast.Call))
     return any(called(call) in ("rand", "randn", "randint", "integers", "uniform", "normal") for call in calls)
 
 
-def _columns_given(statements: Sequence[Statement]) -> Iterator[ast.expr]:
+def _columns_given(statements: Sequence[CellStatement]) -> Iterator[ast.expr]:
     """What is put into a new table, or assigned to a column."""
     for statement in statements:
         for call in (call for call in statement.names.calls if called(call) in ("DataFrame", "Series")):
@@ -293,7 +293,7 @@ def _columns_given(statements: Sequence[Statement]) -> Iterator[ast.expr]:
                 yield value
 
 
-def parameters_in(statements: Sequence[Statement]) -> list[Literal]:
+def parameters_in(statements: Sequence[CellStatement]) -> list[Literal]:
     """The numbers that the code compares with, or passes to a function that computes something."""
     given: list[ast.expr] = []
     for part in (part for one in statements for own in one.parts for part in ast.walk(own)):

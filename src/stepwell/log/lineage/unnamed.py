@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
-from stepwell.log.lineage.statements import Statement, called, names_in, root_of
+from stepwell.log.lineage.statements import CellStatement, called, names_in, root_of
 
 EVERYTHING, STRINGS, ANY_STRING, FILES, ANY_FILE = ":everything", ":strings", ":any string", ":files", ":any file"
 """Marks that stand among the names of a statement. `ANY_` means that the string or path is computed."""
@@ -99,7 +99,7 @@ def fitting_files(texts: Collection[str], files: Iterable[str]) -> set[str]:
     return {file for file in files if any(fnmatchcase(file, one) or fnmatchcase(file, f"*/{one}") for one in patterns)}
 
 
-def outside_paths(statements: Iterable[Statement]) -> list[str]:
+def outside_paths(statements: Iterable[CellStatement]) -> list[str]:
     """What these statements open for reading: each path that is spelled out, and "" for any other."""
     calls = (call for one in statements if not only_writes(one.names.calls) for call in one.names.calls)
     reading = (call for call in calls if _READS.fullmatch(called(call)) or _LISTS.fullmatch(called(call)))

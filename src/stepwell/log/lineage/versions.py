@@ -15,7 +15,7 @@ _MOST_CAUSES = 8
 
 
 @dataclass(eq=False)
-class Node:
+class StepNode:
     """A step of the path: a cell, an assignment by the host, or an input."""
 
     position: int
@@ -45,7 +45,7 @@ class Node:
 @dataclass(eq=False)
 class Version:
     key: str
-    node: Node = field(repr=False)
+    node: StepNode = field(repr=False)
     write: Write
     mark: object
     """Equal for two versions of a key if going from one to the other makes nothing stale."""

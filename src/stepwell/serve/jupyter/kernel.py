@@ -14,7 +14,7 @@ from ipykernel.kernelbase import Kernel
 
 from stepwell import StepwellError, Store, __version__
 from stepwell.display.plain_text import error_text, plain
-from stepwell.interactive.entries import ends_in_block, is_unfinished
+from stepwell.interactive.typed_entries import ends_in_block, is_unfinished
 from stepwell.serve.jupyter.kernel_shell import KERNEL_COMMANDS, KernelShell, OpenSession
 from stepwell.serve.jupyter.notebook_output import NotebookOutput
 from stepwell.util.text import parse

@@ -9,8 +9,8 @@ from stepwell import Cell, NotFound, Result, Session, StepwellError, Store, Tran
 from stepwell.display.plain_text import counted
 from stepwell.display.screen import Screen
 from stepwell.interactive.commands import COMMANDS, Command, perform
-from stepwell.interactive.entries import is_unfinished
 from stepwell.interactive.shell import Shell
+from stepwell.interactive.typed_entries import is_unfinished
 from stepwell.models import resolve_model
 from stepwell.serve.jupyter.notebook_output import NotebookOutput
 from stepwell.serve.jupyter.questions import read_question

@@ -16,7 +16,7 @@ from markupsafe import Markup
 from stepwell import Result, Session, events
 from stepwell.display.bundles import safe_bundle
 from stepwell.display.caveats import caveats
-from stepwell.display.changes import changes_text
+from stepwell.display.cell_changes import changes_text
 from stepwell.display.html import answer_card_html, code_html, fragment
 from stepwell.display.plain_text import counted, one_line, plain, spelled, spend
 from stepwell.display.replies import prose

@@ -11,7 +11,7 @@ _OPTION = re.compile(r"\s*--(\w+)(?:[= \t]+(?!--)(\S+))?")
 
 
 @dataclass(frozen=True)
-class Question:
+class NotebookQuestion:
     text: str
     options: dict[str, str]
 
@@ -20,7 +20,7 @@ class Question:
         return int(self.options.get("attempts", 1))
 
 
-def read_question(text: str, known: tuple[str, ...]) -> Question:
+def read_question(text: str, known: tuple[str, ...]) -> NotebookQuestion:
     """Split off the leading options: `--new`, or `--NAME VALUE`. The rest is prose, in which quotes mean nothing."""
     options = {}
     while match := _OPTION.match(text):
@@ -36,4 +36,4 @@ def read_question(text: str, known: tuple[str, ...]) -> Question:
         raise ConfigError(f"--attempts takes a number, not {options['attempts']!r}.")
     if not text.strip():
         raise ConfigError("Write the question on the lines below %%ask.")
-    return Question(text.strip(), options)
+    return NotebookQuestion(text.strip(), options)

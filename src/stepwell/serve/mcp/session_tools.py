@@ -21,7 +21,7 @@ from stepwell import Session, StepwellError
 from stepwell.display.plain_text import error_text
 from stepwell.display.screen import Screen
 from stepwell.export import write
-from stepwell.interactive import history, saved_files
+from stepwell.interactive import earlier_steps, saved_files
 from stepwell.interactive.commands import COMMANDS
 from stepwell.interactive.remote_model import describe_variables, images_for_model, run_cancellably
 from stepwell.interactive.shell import Shell
@@ -104,7 +104,7 @@ class SessionTools:
     async def undo(self) -> str:
         """Take back the last cell: variables and files are as they were before it. A failed cell is already undone."""
         left = self.session.head[:8]
-        return f"Undid: {await self._call(history.undo, self.session)}\nrewind({left!r}) brings it back."
+        return f"Undid: {await self._call(earlier_steps.undo, self.session)}\nrewind({left!r}) brings it back."
 
     async def checkpoints(self) -> str:
         """List the checkpoints that `rewind` can go to: one after each cell, on every branch."""

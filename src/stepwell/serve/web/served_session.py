@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from stepwell import AsyncSession, SessionBusy, StepwellError, ToolCall, Transcript, events
 from stepwell.hooks import Deny, Pause
-from stepwell.serve.web.progress import Progress
+from stepwell.serve.web.work_progress import Progress
 
 if TYPE_CHECKING:
     from stepwell.serve.web.pool import SessionPool
@@ -26,7 +26,7 @@ MOST_JOBS = 200
 _MOST_UNREAD_EVENTS = 10_000
 
 
-class Stopped(StepwellError):
+class WorkStopped(StepwellError):
     """The session was told to stop before this work had a result."""
 
 
@@ -86,7 +86,7 @@ class ServedSession:
     def submit(self, kind: JobKind, text: str, work: Work[Any]) -> Job:
         """Queue work. It runs after all that was queued before it."""
         if self._pool.closing:
-            raise Stopped("The server is stopping.")
+            raise WorkStopped("The server is stopping.")
         if len(self.jobs) >= MOST_JOBS:
             raise SessionBusy(f"{MOST_JOBS} requests already wait for this session; wait for them, or cancel them.")
         job = Job(kind, text)
@@ -137,12 +137,12 @@ class ServedSession:
             if not self.session and not job.stopped:
                 self.adopt(await self._pool.resume(self))
             if job.stopped or not self.session:
-                raise Stopped("It was stopped before it began.")
+                raise WorkStopped("It was stopped before it began.")
             job.origin = self.session.head
             try:
                 return await work(self.session)
             except StepwellError as error:
-                raise Stopped("It was stopped.") if job.stopped else error from None
+                raise WorkStopped("It was stopped.") if job.stopped else error from None
             finally:
                 self.progress = Progress()
 

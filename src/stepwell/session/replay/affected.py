@@ -7,7 +7,7 @@ from stepwell.cells.recovery import behind_live_values
 from stepwell.cells.rerun import Rerun
 from stepwell.events import Assigned, CellFinished, LoggedEvent
 from stepwell.log import CellRecord, View
-from stepwell.log.lineage.access import GENERATORS, Access
+from stepwell.log.lineage.cell_access import GENERATORS, Access
 from stepwell.log.lineage.graph import LAST_VALUE
 from stepwell.log.lineage.unnamed import ANY_FILE, ANY_STRING, EVERYTHING
 from stepwell.schema.state import FILE_PREFIX, Commit, Delta

@@ -5,17 +5,17 @@ from functools import cached_property
 
 from stepwell.events import TurnEnded
 from stepwell.log import CellRecord, View
-from stepwell.log.lineage.access import ANSWER, OUTPUT
+from stepwell.log.lineage.cell_access import ANSWER, OUTPUT
 from stepwell.log.lineage.copying import Copying, holds, may_come_from
-from stepwell.log.lineage.shown import Shown, is_overview
+from stepwell.log.lineage.shown import ShownText, is_overview
 from stepwell.log.lineage.statements import parsed
 from stepwell.log.lineage.typed import Literal, unchanged_in
-from stepwell.log.lineage.versions import Node
+from stepwell.log.lineage.versions import StepNode
 
 
 @dataclass
 class _Change:
-    before: Shown
+    before: ShownText
     after: str
     turn: int
 
@@ -31,7 +31,7 @@ class ShownChanges:
         self._old = old
         self._changes: list[_Change] = []
         self._turn = 0
-        self._results: list[tuple[Node | None, bool]] = []
+        self._results: list[tuple[StepNode | None, bool]] = []
         """The steps of this turn that showed a result, and whether that has changed."""
 
     def __bool__(self) -> bool:
@@ -40,7 +40,7 @@ class ShownChanges:
     def begin_turn(self) -> None:
         self._turn, self._results = self._turn + 1, []
 
-    def note(self, before: list[Shown], after: list[Shown], *, drew: bool = False) -> None:
+    def note(self, before: list[ShownText], after: list[ShownText], *, drew: bool = False) -> None:
         """`drew` says that the step drew a chart of data that has changed."""
         now, keys = {shown.key: shown.text for shown in after}, {shown.key for shown in before}
         changed = (shown for shown in before if shown.text != now.get(shown.key))
@@ -95,7 +95,7 @@ class ShownChanges:
         ]
 
 
-def _own(shown: Shown, literal: Literal) -> bool:
+def _own(shown: ShownText, literal: Literal) -> bool:
     """Whether the cell that showed the text had the value in its own code, as the label of what it printed."""
     cell = shown.node.cell if shown.node and shown.node.by_model else None
     if cell is None or isinstance(literal.value, int | float):

@@ -47,7 +47,7 @@ class TurnRevision(Revision):
                 await self.follow([first])
             at = end
         if stale := [repr(turn.question[:80]) for turn in self.report.turns if turn.state == "stale"]:
-            self.journal.note(Noticed(text=f"These answers are out of date, so do not repeat them: {listed(stale)}."))
+            self.journal.note(Noticed(text=f"The answers to these questions are out of date: {listed(stale)}."))
         await self.journal.flush()
 
     async def _turn(self, started: TurnStarted, events: Sequence[LoggedEvent], spec: OutputSpec) -> None:

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from stepwell import bench
-from stepwell.serve.web.api.requests import Pool
+from stepwell.serve.web.api.request_bodies import Pool
 
 router = APIRouter(prefix="/benchmarks", tags=["Benchmarks"])
 

@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from stepwell import AsyncSession, Cell, ConfigError, InputError, Transcript, TransferError, events
 from stepwell.display.json_values import jsonable
 from stepwell.serve.web.api.downloads import download, write_table
-from stepwell.serve.web.api.requests import At, Database, Pool, RowChoice, RowRange, Served, Wait
-from stepwell.serve.web.api.responses import CellRun, InputSummary, Shown, VariableSummary
+from stepwell.serve.web.api.request_bodies import At, Database, Pool, RowChoice, RowRange, Served, Wait
+from stepwell.serve.web.api.response_bodies import CellRun, InputSummary, Shown, VariableSummary
 from stepwell.serve.web.api.waiting import ACCEPTED, outcome
-from stepwell.serve.web.grants import check_database_url
+from stepwell.serve.web.granted_paths import check_database_url
 
 router = APIRouter(prefix="/sessions/{session}", tags=["Data"])
 _MOST_JSON_VALUES = 2_000_000

@@ -10,7 +10,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from stepwell import StepwellError, Transcript, events
 from stepwell.display.json_values import jsonable
-from stepwell.serve.web.api.requests import Pool, Served
+from stepwell.serve.web.api.request_bodies import Pool, Served
 from stepwell.serve.web.api.waiting import failure_of, pending_call
 from stepwell.serve.web.pool import SessionPool
 from stepwell.serve.web.served_session import ServedSession

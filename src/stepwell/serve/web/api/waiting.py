@@ -8,7 +8,7 @@ from fastapi import Response
 
 from stepwell import Transcript, events
 from stepwell.display.json_values import jsonable
-from stepwell.serve.web.api.responses import Accepted, AsciiJSON, Call
+from stepwell.serve.web.api.response_bodies import Accepted, AsciiJSON, Call
 from stepwell.serve.web.served_session import Job, ServedSession
 
 T = TypeVar("T")

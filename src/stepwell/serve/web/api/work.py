@@ -8,8 +8,8 @@ from fastapi import APIRouter
 from stepwell import AsyncSession, NotFound, Result, SessionBusy, ToolCall, Transcript, events
 from stepwell.display.json_values import jsonable
 from stepwell.hooks import Deny
-from stepwell.serve.web.api.requests import At, CodePosition, NewCell, Question, Served, Verdict, Wait
-from stepwell.serve.web.api.responses import Answer, AskedQuestion, CellRun, Shown
+from stepwell.serve.web.api.request_bodies import At, CodePosition, NewCell, Question, Served, Verdict, Wait
+from stepwell.serve.web.api.response_bodies import Answer, AskedQuestion, CellRun, Shown
 from stepwell.serve.web.api.waiting import ACCEPTED, failure_of, outcome, pending_call
 
 router = APIRouter(prefix="/sessions/{session}", tags=["Cells and questions"])

@@ -12,7 +12,7 @@ from stepwell.display.plain_text import plain, spelled, spend
 from stepwell.display.replies import prose
 from stepwell.serve.web.page.outline import Outline, OutlineEntry
 from stepwell.serve.web.page.table_sample import table_sample
-from stepwell.serve.web.progress import Progress
+from stepwell.serve.web.work_progress import Progress
 
 CHART_URL = "/charts/{}"
 _OUTPUT_LINES = 1000

@@ -11,15 +11,15 @@ from pydantic import BaseModel, Field
 from stepwell import ToolCall, Transcript
 from stepwell.display import charts, html
 from stepwell.display.plain_text import spelled, visible
-from stepwell.serve.web.api import data, history
+from stepwell.serve.web.api import data, history_routes
 from stepwell.serve.web.api.event_stream import STORE_POLL_SECONDS
-from stepwell.serve.web.api.requests import Pool, RowRange, Served
-from stepwell.serve.web.api.responses import AnswerChange, Provenance, RerunReport
+from stepwell.serve.web.api.request_bodies import Pool, RowRange, Served
+from stepwell.serve.web.api.response_bodies import AnswerChange, Provenance, RerunReport
 from stepwell.serve.web.api.waiting import failure_of, pending_call
 from stepwell.serve.web.page.outline import Outline
 from stepwell.serve.web.page.rendering import Json, render_entry, render_progress, render_variable
 from stepwell.serve.web.pool import SessionPool
-from stepwell.serve.web.served_session import Job, ServedSession, Stopped
+from stepwell.serve.web.served_session import Job, ServedSession, WorkStopped
 
 router = APIRouter()
 _WAIT_SECONDS = 20
@@ -71,7 +71,7 @@ async def next_state(pool: Pool, served: Served, seen: Seen) -> Json:
 
 
 @router.get("/page/sessions/{session}/why")
-async def trace(served: Served, found: Annotated[Provenance, Depends(history.explain)]) -> Json:
+async def trace(served: Served, found: Annotated[Provenance, Depends(history_routes.explain)]) -> Json:
     outline = await served.read(lambda transcript: _outline(served, transcript))
     cells = []
     for cell in found.cells:
@@ -96,7 +96,7 @@ async def grid_columns(served: Served, name: str) -> Any:
 
 
 @router.get("/page/sessions/{session}/compare")
-async def comparison(found: Annotated[history.BranchComparison, Depends(history.compare)]) -> Json:
+async def comparison(found: Annotated[history_routes.BranchComparison, Depends(history_routes.compare)]) -> Json:
     return {"turns": list(map(_answer_change, found.turns)), "variables": _exact(found.model_dump()["variables"])}
 
 
@@ -152,7 +152,7 @@ def _outcome(job: Job) -> Json:
     """What the log does not show of finished work: why it failed, or the report of an edit or a replay."""
     error, outcome = failure_of(job), _job(job)
     if error:
-        return outcome | ({} if isinstance(error, Stopped) else {"error": str(error) or type(error).__name__})
+        return outcome | ({} if isinstance(error, WorkStopped) else {"error": str(error) or type(error).__name__})
     if job.kind not in ("edit", "replay") or job.task.cancelled():
         return outcome
     report = RerunReport.of(job.task.result())

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from stepwell.log.lineage import unnamed
-from stepwell.log.lineage.statements import WORD, Statement, called, parsed, root_of, targets_of
+from stepwell.log.lineage.statements import WORD, CellStatement, called, parsed, root_of, targets_of
 from stepwell.log.lineage.unnamed import ANY_FILE, ANY_STRING, EVERYTHING, FILES, STRINGS
 from stepwell.schema.state import FILE_PREFIX
 from stepwell_sandbox.wire.usual_imports import USUAL_IMPORTS
@@ -23,7 +23,7 @@ _SHOWS = frozenset(("print", "display", "pprint"))
 _ENDS = frozenset(("submit", "continue_as", "exit", "quit", "SystemExit"))
 
 
-class Surroundings(Protocol):
+class StateBefore(Protocol):
     """The state before a cell."""
 
     def __contains__(self, key: str) -> bool: ...
@@ -65,7 +65,7 @@ class Flow:
 class Access:
     """Follows a cell statement by statement. `changed` has the keys that its commit changed."""
 
-    def __init__(self, code: str, before: Surroundings, changed: Collection[str], files: Collection[str] = ()) -> None:
+    def __init__(self, code: str, before: StateBefore, changed: Collection[str], files: Collection[str] = ()) -> None:
         self.cell = parsed(code)
         self.reads: set[str] = set()
         self.marks: set[str] = set() if self.cell.readable else {EVERYTHING}
@@ -97,7 +97,7 @@ class Access:
             if key not in self.seeded and not is_forgotten_import:
                 self._mutate(key, self._reaching.get(key) or whole)
 
-    def _follow(self, position: int, statement: Statement) -> None:
+    def _follow(self, position: int, statement: CellStatement) -> None:
         names, node = statement.names, statement.node
         defines = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) or (
             isinstance(node, ast.Assign) and isinstance(node.value, ast.Lambda)
@@ -127,7 +127,7 @@ class Access:
 
     # Reading
 
-    def _read_all(self, first: set[str], statement: Statement, flow: Flow) -> set[str]:
+    def _read_all(self, first: set[str], statement: CellStatement, flow: Flow) -> set[str]:
         """Read these names and all that they lead to. Returns every name that was reached."""
         waiting, reached = list(first), set()
         while waiting:
@@ -142,7 +142,7 @@ class Access:
                 waiting += {word for text in texts for word in WORD.findall(text) if self._exists(word)} - reached
         return reached
 
-    def _read(self, name: str, statement: Statement, flow: Flow) -> Iterable[str]:
+    def _read(self, name: str, statement: CellStatement, flow: Flow) -> Iterable[str]:
         """Returns the further names that the value leads to."""
         if name == EVERYTHING:
             return [*self._before.variables(), *self.flows]
@@ -167,7 +167,7 @@ class Access:
     def _texts(self, flow: Flow, reached: Iterable[str]) -> set[str]:
         return flow.texts | {text for name in reached if name in self._before for text in self._before.texts(name)}
 
-    def _read_files(self, statement: Statement, reached: set[str], flow: Flow) -> None:
+    def _read_files(self, statement: CellStatement, reached: set[str], flow: Flow) -> None:
         names = statement.names
         if not self._files or not (names.calls or names.modules):
             return
@@ -190,7 +190,7 @@ class Access:
                 flow.sources.update(every)
         flow.looks_up |= keys
 
-    def _read_state(self, statement: Statement, reached: set[str], flow: Flow) -> None:
+    def _read_state(self, statement: CellStatement, reached: set[str], flow: Flow) -> None:
         """A generator that the cell moved was read, unless the cell had seeded it. So were DuckDB's own tables."""
         if "duckdb" in reached and STRINGS in reached:
             self._read(_DUCKDB, statement, flow)
@@ -210,7 +210,7 @@ class Access:
 
     # Writing
 
-    def _write(self, statement: Statement, flow: Flow, reached: set[str], *, is_last: bool) -> None:
+    def _write(self, statement: CellStatement, flow: Flow, reached: set[str], *, is_last: bool) -> None:
         names, node = statement.names, statement.node
         for name in names.binds:
             earlier = self.flows.get(name) if statement.conditions else None

@@ -13,8 +13,8 @@ from fastapi.responses import FileResponse
 from stepwell import ConfigError, Transcript, export
 from stepwell.display.json_values import jsonable
 from stepwell.serve.web.api.downloads import download
-from stepwell.serve.web.api.requests import At, Edit, ForkPlace, Place, Pool, Served, Wait
-from stepwell.serve.web.api.responses import (
+from stepwell.serve.web.api.request_bodies import At, Edit, ForkPlace, Place, Pool, Served, Wait
+from stepwell.serve.web.api.response_bodies import (
     AnswerChange,
     CheckpointNode,
     Provenance,
@@ -23,7 +23,7 @@ from stepwell.serve.web.api.responses import (
     Shown,
     VariableSummary,
 )
-from stepwell.serve.web.api.sessions import detail
+from stepwell.serve.web.api.session_routes import detail
 from stepwell.serve.web.api.waiting import ACCEPTED, outcome
 from stepwell.serve.web.api.work import questions
 

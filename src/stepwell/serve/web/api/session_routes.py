@@ -8,10 +8,10 @@ from fastapi import APIRouter, Query, Request
 import stepwell
 from stepwell import StepwellError
 from stepwell.models import provider_status, resolve_model
-from stepwell.serve.web.api.requests import Pool, Served, SessionChanges
-from stepwell.serve.web.api.responses import SessionDetail, SessionSummary, Shown
+from stepwell.serve.web.api.request_bodies import Pool, Served, SessionChanges
+from stepwell.serve.web.api.response_bodies import SessionDetail, SessionSummary, Shown
 from stepwell.serve.web.api.waiting import failure_of, pending_call
-from stepwell.serve.web.grants import check_model_name
+from stepwell.serve.web.granted_paths import check_model_name
 from stepwell.serve.web.pool import SessionPool
 from stepwell.serve.web.served_session import ServedSession
 

@@ -8,17 +8,17 @@ from starlette.exceptions import HTTPException
 import stepwell
 from stepwell.display.plain_text import error_text
 from stepwell.serve.web.access import AccessControl, Credentials, problem
-from stepwell.serve.web.api import benchmarks, data, event_stream, history, sessions, work
-from stepwell.serve.web.api.responses import AsciiJSON, Problem
+from stepwell.serve.web.api import benchmarks, data, event_stream, history_routes, session_routes, work
+from stepwell.serve.web.api.response_bodies import AsciiJSON, Problem
 from stepwell.serve.web.page import routes
 from stepwell.serve.web.page.assets import add_page
 from stepwell.serve.web.pool import SessionPool
-from stepwell.serve.web.served_session import Stopped
+from stepwell.serve.web.served_session import WorkStopped
 
 _STATUSES = {
     stepwell.NotFound: 404,
     stepwell.SessionBusy: 409,
-    Stopped: 409,
+    WorkStopped: 409,
     stepwell.ConfigError: 422,
     stepwell.InputError: 422,
     stepwell.TransferError: 422,
@@ -48,7 +48,7 @@ def create_app(pool: SessionPool, credentials: Credentials, upload_mb: int) -> F
         dependencies=[Depends(HTTPBearer(auto_error=False))],  # Only describes what AccessControl enforces.
         responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}},
     )
-    for module in (sessions, work, event_stream, data, history, benchmarks):
+    for module in (session_routes, work, event_stream, data, history_routes, benchmarks):
         api.include_router(module.router)
     app.include_router(api)
     app.include_router(routes.router, include_in_schema=False)

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from stepwell.log.lineage.statements import Statement, called, parsed, root_of, targets_of
+from stepwell.log.lineage.statements import CellStatement, called, parsed, root_of, targets_of
 from stepwell.schema.state import Variable
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -12,7 +12,7 @@ _DRAWINGS = frozenset(("Figure", "Axes", "AxesSubplot"))
 
 
 def changes_nothing_used(name: str, code: str, earlier_code: str, before: Variable, now: Variable) -> bool:
-    """Whether `code` only added columns or a key, drew on a chart, or gave the same definition as `earlier_code` again."""
+    """Whether `code` only added columns or a key, drew on a chart, or repeated the definition in `earlier_code`."""
     if now.type in ("function", "class"):
         return (text := _definition(code, name)) is not None and text == _definition(earlier_code, name)
     if now.type == before.type == "dict":
@@ -48,10 +48,10 @@ def _added_columns_only(code: str, name: str, before: Variable, now: Variable) -
     return bool(columns) and all(is_new)
 
 
-def _changing(code: str, name: str) -> list[Statement]:
+def _changing(code: str, name: str) -> list[CellStatement]:
     """The statements that assign to the variable, give it to a function as a statement, or pass `inplace`."""
 
-    def changes(statement: Statement) -> bool:
+    def changes(statement: CellStatement) -> bool:
         node, calls = statement.node, statement.names.calls
         if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
             if isinstance(call.func, ast.Name) and called(call) not in ("print", "display", "submit"):
