@@ -96,11 +96,13 @@ class CommitPlan:
                 outcome.saved = old if keep else outcome.saved
                 return True
             unequal = try_loading(baseline.context, {name: baseline.value(name) for name in names}, traits, pickled)
+            if unequal is not None and keep:  # Comparing a value fills caches that libraries pickle with it.
+                pickled = baseline.dump(names, traits, self._sender)
         except Exception as error:
             why = f"it would not load again: {error}" if isinstance(error, DoesNotLoad) else reason(error)
             outcome.unpicklable |= dict.fromkeys(names, why)
             return False
-        for name in unequal:
+        for name in unequal or ():
             self.result.notices.append(
                 f"`{name}` is not equal to its saved copy, so check it after an undo or a restart."
             )

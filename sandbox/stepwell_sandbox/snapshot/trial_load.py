@@ -42,15 +42,15 @@ class _ChunksInMemory:
         target[:] = b"".join(self._pieces[int(key)] for key in keys)
 
 
-def try_loading(context: SnapshotContext, values: dict[str, Any], traits: Traits, pickled: Pickled) -> list[str]:
-    """Return the names whose copy is not equal to the value. Raises `DoesNotLoad`."""
+def try_loading(context: SnapshotContext, values: dict[str, Any], traits: Traits, pickled: Pickled) -> list[str] | None:
+    """Return the names whose copy is not equal to the value, or `None` if there was no trial. Raises `DoesNotLoad`."""
     new = [kind for kind in pickled.needs.types if not context.tried_types.get(kind)]
     # Dropping the copy would run a cell's `__del__`, which may do anything.
     finalized = any(is_local_class(kind) and hasattr(kind, "__del__") for kind in pickled.needs.types)
     # The copy of an open figure would become pyplot's current one.
     drawing = (pyplot := sys.modules.get("matplotlib.pyplot")) and pyplot.get_fignums()
     if not new or finalized or drawing or pickled.writer.size() > _LARGEST_BYTES:
-        return []
+        return None
     trial = replace(context, host=_ChunksInMemory(), notices=[], when_restored=[])
     with _silenced():
         try:
