@@ -76,7 +76,7 @@ def test_json_stays_whole_when_a_scorer_prints(tmp_path):
 
 
 def test_a_run_can_be_unconfined_says_so_and_prints_strict_json(tmp_path, monkeypatch):
-    with chat_server([cell("submit(float('nan'))")]) as server:
+    with chat_server([cell("submit(float('nan'))")] * 2) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         flags = ("--model", "openai-chat:m", "--unconfined", "--memory-mb", 3000, "--json")
         result = stepwell("bench", "run", write_lines(tmp_path / "own.jsonl", [{"question": "?", "answer": 1}]), *flags)

@@ -65,7 +65,7 @@ def test_a_correction_reaches_the_same_profile_in_another_process_and_no_other(s
 
 
 def test_a_reflection_that_hangs_is_left_to_the_next_session(store, clock, monkeypatch):
-    monkeypatch.setattr("stepwell.session.wiring._BACKGROUND_GRACE_SECONDS", 0.05)
+    monkeypatch.setattr("stepwell.agent.parts._BACKGROUND_GRACE_SECONDS", 0.05)
 
     async def hang(request):
         await asyncio.Event().wait()
