@@ -36,6 +36,7 @@ def outcomes(report):
 @pytest.mark.parametrize(
     "stop", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)], ids=["killed", "ctrl-c"]
 )
+@pytest.mark.heavy
 def test_a_run_stopped_half_way_finishes_and_no_reply_is_paid_for_twice(tmp_path, stop):
     answered, half_way = Counter(), threading.Event()
 

@@ -25,6 +25,7 @@ SUM = "submit('def add(a, b):\\n    return a {0} b, twice(a {0} b)')"
     ],
     ids=lambda value: value if value.isalnum() else "",
 )
+@pytest.mark.heavy
 def test_a_right_model_scores_all_and_a_wrong_one_nothing_and_neither_sees_the_answer(
     tmp_path, suite, right, wrong, secret
 ):

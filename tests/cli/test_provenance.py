@@ -9,6 +9,7 @@ from support.commands import cell, failure, mail_server, stepwell
 
 
 @pytest.mark.slow
+@pytest.mark.heavy
 def test_next_months_data_gives_old_and_new_answers_and_never_a_typed_one(model):
     Path("june.csv").write_text("qty\n1000\n234\n")
     Path("july.csv").write_text("qty\n5000\n678\n")

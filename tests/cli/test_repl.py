@@ -2,10 +2,13 @@ import os
 import re
 from pathlib import Path
 
+import pytest
+
 from stepwell import open_store
 from support.commands import CTRL_C, SALES, SHIFT_TAB, TAB, UP, Terminal, cell, mail_server, stepwell
 
 
+@pytest.mark.heavy
 def test_an_analyst_and_the_model_share_variables_on_a_terminal(model):
     model("Adding up.\n" + cell("best = sales.groupby('region').revenue.sum().idxmax()"), "It is **West**.")
     with Terminal("--data", SALES) as terminal:
@@ -59,6 +62,7 @@ def test_an_analyst_and_the_model_share_variables_on_a_terminal(model):
     assert history.stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.heavy
 def test_approval_prompts_without_colour(model, user_settings, folder):
     user_settings.write_text(mail_server(folder))
     server = model(cell("send(to='ana')"), cell("send(to='bo')"), "Done.", cell("send(to='cy')"))
@@ -109,6 +113,7 @@ def test_rewind_fork_and_switching_the_model_on_a_resumed_session(model):
     assert {session.forked_from for session in open_store().sessions()} == {None, original}
 
 
+@pytest.mark.heavy
 def test_tables_come_in_and_variables_files_and_figures_go_out():
     Path("my table.csv").write_text("code|n\n7|1\n")
     typed = (

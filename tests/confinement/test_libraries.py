@@ -25,6 +25,7 @@ slow = pytest.mark.slow
         pytest.param("seatbelt", 4096, [*LIGHT, *TABLES, *EXTRAS], marks=slow),
     ],
 )
+@pytest.mark.heavy
 def test_libraries_work(tmp_path, backend, memory_mb, jobs):
     needs(backend)
     missing = [job for job in jobs if not all(map(importlib.util.find_spec, EXTRAS.get(job, [])))]

@@ -19,6 +19,8 @@ from stepwell import Lazy, Sandbox, ScriptedModel, Session
 from stepwell.export import write
 from support.script import cell
 
+pytestmark = pytest.mark.heavy
+
 OWN_CELLS = [
     "import random\nimport numpy as np\ndrawn = [random.random(), sales.sample(2).index.tolist(), np.random.rand()]",
     "undone = 1\nrandom.random()\nopen('log.txt', 'a').write('undone')\n1 / 0",

@@ -114,6 +114,7 @@ def test_an_edit_runs_only_the_cells_that_it_affects(new_session):
         assert s.run(expression).value == value, program
 
 
+@pytest.mark.heavy
 def test_equal_frames_stop_the_change_and_the_old_branch_stays(new_session, months):
     s = new_session(data=months[0])
     first = s.run("least = 100")

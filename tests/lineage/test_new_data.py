@@ -1,3 +1,5 @@
+import pytest
+
 from stepwell import Session, ToolCall, tool
 from support.script import cell
 
@@ -61,6 +63,7 @@ def test_a_turn_that_holds_a_copied_value_is_stale_and_the_others_are_computed_a
     assert s.replay(data=months[0]).ok
 
 
+@pytest.mark.heavy
 def test_with_ask_the_model_redoes_only_the_stale_turns(new_session, months):
     replies = [cell("print(orders.qty.sum())"), cell("submit(1234)"), cell("submit(int(orders.qty.max()))")]
     s = new_session([*replies, cell("submit(int(orders.qty.sum()))")], data=months[0])
@@ -75,6 +78,7 @@ def test_with_ask_the_model_redoes_only_the_stale_turns(new_session, months):
     assert "1234" not in "".join(message.text for message in s.model.requests[-1].messages)
 
 
+@pytest.mark.heavy
 def test_a_failing_turn_does_not_cost_the_independent_ones(new_session, months):
     replies = [
         cell("paid = orders.status\nsubmit(len(paid))"),

@@ -51,6 +51,7 @@ def test_why_gives_the_cells_behind_a_value_and_no_others(new_session):
         s.why()
 
 
+@pytest.mark.heavy
 def test_why_follows_an_answer_through_turns_forks_children_and_typed_values(new_session, months, tmp_path):
     def rate():
         return 2
@@ -144,6 +145,7 @@ def test_the_model_and_the_result_are_told_of_a_stale_variable(new_session):
     assert new_session(resume=s.id).stale() == {"top": "it came from an older `d`"}
 
 
+@pytest.mark.heavy
 def test_a_very_long_cell_is_logged_in_bounded_space(new_session):
     s = new_session()
     for length in (900, 3000):

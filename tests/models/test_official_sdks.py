@@ -12,6 +12,8 @@ from stepwell.messages import Image, Message, ToolCall
 from support.asking import WEATHER, ask, results, user
 from support.wire_formats import ANTHROPIC, CALLING, CHAT, GEMINI, KEY, PLAIN, RESPONSES, SAYINGS, USAGE
 
+pytestmark = pytest.mark.heavy
+
 HELLO = [{"role": "user", "content": "Hello"}]
 
 

@@ -47,6 +47,7 @@ def shown(outputs):
     return "".join(o.get("text") or o.get("data", {}).get("text/plain") or "\n".join(o.traceback) for o in outputs)
 
 
+@pytest.mark.heavy
 def test_a_notebook_runs_confined_and_comes_back_after_a_restart(jupyter_path, tmp_path, monkeypatch):
     (tmp_path / "sales.csv").write_text("region,units\nnorth,3\nsouth,5\n")
     (tmp_path / ".env").write_text("canary")

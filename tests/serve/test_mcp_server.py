@@ -52,6 +52,7 @@ async def text(client, tool, /, *, fails=False, **arguments):
     return result.content[0].text
 
 
+@pytest.mark.heavy
 async def test_an_analysis_from_loading_to_saving_and_across_a_restart(tmp_path):
     flags = ("--data", SALES, "--save", tmp_path / "out", "--resume")
     async with started(tmp_path, *flags) as client:

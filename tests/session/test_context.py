@@ -26,6 +26,7 @@ def resets(session):
     return [event for event in session.transcript().events if event.kind == "context_reset"]
 
 
+@pytest.mark.heavy
 def test_a_question_over_50_mb_is_answered_through_batched_queries(new_session):
     code = """
         parts = [text[at:at + 25_000] for at in range(0, len(text), 25_000)]
@@ -50,6 +51,7 @@ def test_a_question_over_50_mb_is_answered_through_batched_queries(new_session):
     assert sizes[1] - sizes[0] < 10
 
 
+@pytest.mark.heavy
 def test_a_500_step_session_stays_inside_the_window(new_session):
     steps = itertools.count(1)
 

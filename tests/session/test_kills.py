@@ -103,6 +103,7 @@ def is_running(pid):
 
 
 @pytest.mark.parametrize("kills", [4, pytest.param(200, marks=[pytest.mark.slow, pytest.mark.timeout(3000)])])
+@pytest.mark.heavy
 def test_kills_at_random_moments_lose_nothing_and_repeat_nothing(tmp_path, kills):
     moments, effects, acknowledged = random.Random(3), tmp_path / "effects", []
     for kill in range(kills):

@@ -142,6 +142,7 @@ class Machine(RuleBasedStateMachine):
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 @pytest.mark.parametrize("examples", [6, pytest.param(100, marks=[pytest.mark.slow, pytest.mark.timeout(1200)])])
+@pytest.mark.heavy
 def test_a_session_agrees_with_plain_python_running_only_the_committed_cells(examples):
     options = settings(
         derandomize=True,

@@ -72,5 +72,6 @@ def agrees_with_plain_python(program):
 
 
 @pytest.mark.parametrize("examples", [15, pytest.param(1500, marks=[pytest.mark.slow, pytest.mark.timeout(1800)])])
+@pytest.mark.heavy
 def test_a_session_agrees_with_plain_python(examples):
     settings(QUICK_AND_SEEDED, max_examples=examples)(given(programs)(agrees_with_plain_python))()

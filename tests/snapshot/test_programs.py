@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -60,6 +61,7 @@ def state(scope):
 
 @settings(QUICK_AND_SEEDED, max_examples=20)
 @given(st.lists(actions, min_size=6, max_size=16))
+@pytest.mark.heavy
 def test_a_session_agrees_with_plain_python(program):
     with tempfile.TemporaryDirectory() as folder, InProcessSession(Path(folder)) as session:
         session.run(PRELUDE)
