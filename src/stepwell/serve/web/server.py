@@ -46,6 +46,9 @@ class WebServer(uvicorn.Server):
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
         # Reading a long session makes many objects, and collections would go over the libraries' again and again.
         gc.freeze()
+        for listener in sockets or ():
+            # asyncio leaves Nagle's algorithm on for a socket that it did not make, which delays each reply by 40 ms.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         await super().startup(sockets)
         self._releasing = asyncio.create_task(self._pool.release_idle_workers())
         self._on_ready()
