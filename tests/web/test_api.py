@@ -157,6 +157,8 @@ def test_an_edit_a_new_file_and_a_fork_each_show_what_changed(client):
 
     fork = "/api/sessions/" + client.ok("POST", f"{session}/fork", {"checkpoint": first["checkpoint"]})["id"]
     assert "Total?" in client.get(f"{session}/export").text
+    plain = client.get(f"{session}/export?title=June&code=false&turn=1").text
+    assert ("June" in plain, "submit" in plain) == (True, False)
     script = zipfile.ZipFile(io.BytesIO(client.get(f"{session}/export?format=py").content))
     assert any(name.endswith("orders.csv") for name in script.namelist())
     client.ok("DELETE", session)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stepwell_sandbox.wire.rules import holds_labels
+
 _SAMPLE_ROWS = 200
 _PLAIN = (str, bool, int, float, bytes, Decimal, datetime.date, datetime.time, datetime.datetime, datetime.timedelta)
 _INFERRED = {
@@ -28,7 +30,7 @@ class FlatTable:
     def __init__(self, value: Any) -> None:
         self._table = _two_dimensional(value)
         self._is_pandas = isinstance(self._table, pd.DataFrame)
-        self.label_count = self._table.index.nlevels if self._is_pandas and _has_labels(self._table.index) else 0
+        self.label_count = self._table.index.nlevels if self._is_pandas and holds_labels(self._table.index) else 0
         if self._is_pandas:
             labels = ["index" if name is None else name for name in self._table.index.names[: self.label_count]]
             self.names = distinct([*labels, *self._table.columns])
@@ -119,10 +121,6 @@ def _two_dimensional(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.ndim in (1, 2):
         return pd.DataFrame(value, copy=False)
     raise ValueError(f"a value of type {kind} is not a table; make a DataFrame of it first")
-
-
-def _has_labels(index: Any) -> bool:
-    return index.dtype.kind != "i" or any(name is not None for name in index.names)
 
 
 def _is_arrow(table: Any) -> bool:

@@ -58,3 +58,10 @@ def type_name(value: object) -> str:
     kind = type(value)
     package = str(kind.__module__).partition(".")[0]
     return kind.__name__ if package in ("builtins", "__main__") else f"{package}.{kind.__name__}"
+
+
+def holds_labels(index: Any) -> bool:
+    """Whether a pandas index holds labels. Unnamed integers are row numbers, unless they are all years."""
+    if index.dtype.kind != "i" or any(name is not None for name in index.names):
+        return True
+    return bool(len(index) and index.min() >= 1900 and index.max() <= 2100)

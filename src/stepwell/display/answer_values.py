@@ -20,7 +20,7 @@ def short_text(value: Any) -> str:
     if isinstance(value, float):
         return repr(round(float(value), 6) if abs(value) >= 1 else float(f"{value:.6g}"))
     if isinstance(value, list):
-        return ", ".join(map(short_text, value))
+        return ", ".join(f"[{short_text(item)}]" if isinstance(item, list) else short_text(item) for item in value)
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {short_text(item)}" for key, item in value.items()) + "}"
     return str(value)

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
+from stepwell_sandbox.wire.rules import holds_labels
+
 _LARGEST_INT = 10**4000
 """Python refuses to write, or to read back, an integer of much more."""
 
@@ -57,7 +59,7 @@ def record(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
 
 def has_labels(table: Any) -> bool:
     """Whether the index of a frame or series says more than the position of each row."""
-    return table.index.dtype.kind != "i" or any(name is not None for name in table.index.names)
+    return holds_labels(table.index)
 
 
 def _native(value: Any, library: str) -> Any:

@@ -22,6 +22,7 @@ _ATTRIBUTES = {
     "*": {"style", "title", "align", "hidden", "colspan", "rowspan"},
     "img": {"src", "alt", "width", "height"},
     "ol": {"start"},
+    "li": {"value"},
     "details": {"open"},
 }
 # Nothing here can move an element over the page around it.
@@ -47,6 +48,8 @@ def markdown_tokens(text: str) -> list[Token]:
     text = plain(clip(text, _MARKDOWN_CHARS))
     tokens = _parser(blocks="\n" in text or text.startswith("##")).parse(text)
     for token in tokens:
+        if token.type == "list_item_open" and token.info not in ("", "1"):
+            token.attrSet("value", token.info)  # A browser would count on, and show the year after 2024 as 2025.
         token.children = token.children and _without_links(token.children)
     return tokens
 

@@ -81,7 +81,7 @@ def report(timeline: Timeline, *, code: bool = True) -> str:
         source_name=_source_name,
         source_names=map(_source_name, inputs),
         day=_day,
-        modified=lambda added: _day(datetime.fromtimestamp(added.mtime_ns / 1e9, UTC)) if added.mtime_ns else "",
+        modified=_modified,
         spelled=spelled,
         kind=lambda entry: type(entry).__name__,
     )
@@ -137,3 +137,9 @@ def _sections(timeline: Timeline) -> list[ReportSection]:
         else:
             sections.append(ReportSection(entries=[entry]))
     return sections
+
+
+def _modified(added: InputAdded) -> str:
+    """The day on which a file was last changed. An upload is a copy, whose own date would make it look fresh."""
+    is_upload = PurePath(added.path).parent.parent.name == "uploads"
+    return _day(datetime.fromtimestamp(added.mtime_ns / 1e9, UTC)) if added.mtime_ns and not is_upload else ""

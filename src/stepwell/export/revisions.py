@@ -68,7 +68,8 @@ def marks_of(turns: Sequence[AnsweredTurn], at: int, transcript: Transcript, sho
 def _corrects(later: AnsweredTurn, turn: AnsweredTurn, data: list[str], own: list[str], is_next: bool) -> bool:
     if later.result.text == turn.result.text:
         return False
-    if _words(later.question.prompt) == _words(turn.question.prompt):
+    words = _words(later.question.prompt)
+    if words == _words(turn.question.prompt) and not {"next", "another", "more", "else"}.intersection(words):
         return True
     if is_next and (_OBJECTION.search(later.question.prompt.strip()) or _ADMISSION.search(later.result.text)):
         return True
@@ -77,4 +78,4 @@ def _corrects(later: AnsweredTurn, turn: AnsweredTurn, data: list[str], own: lis
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", text.casefold())
+    return re.findall(r"\w+|[<>=≤≥≠%+-]", text.casefold())

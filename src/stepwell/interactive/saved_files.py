@@ -54,7 +54,10 @@ def save_all(session: "stepwell.Session", cells: Iterable["stepwell.Cell"], fold
 def save_named(session: "stepwell.Session", name: str, path: str | None = None) -> Path:
     """Save a file, a figure or a variable. An existing file is replaced only if `path` names it."""
     if name in session.files():
-        return session.save(name, _target(path, Path(name).name))
+        target = _target(path, Path(name).name)
+        if Path(name).suffix.lower() != target.suffix.lower() and target.suffix.lower() in (".xlsx", ".parquet"):
+            raise InputError(f"{name} is a file, which is copied as it is; keep its suffix, or save a variable.")
+        return session.save(name, target)
     figures = figures_of(session.transcript().cells.values())
     if figure := next((known for known in figures if name in (known, Path(known).stem)), None):
         (target := _target(path, figure)).write_bytes(figures[figure]())

@@ -1,6 +1,7 @@
 """Writing a variable's value to a file, in the format that the file's suffix names."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ from stepwell.display.json_values import has_labels, jsonable
 from stepwell.util.atomic import atomic_path
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
+_FORMULA = re.compile(r"(?![-+]?[\d.,]*\Z)\s*[-+=@]|[\t\r]")
+_EXCEL_DIGITS = 15
 
 
 def suffix(value: Any) -> str:
@@ -28,7 +31,7 @@ def write(value: Any, path: Path) -> None:
 def _write(value: Any, path: Path) -> None:
     if isinstance(value, bytes):
         path.write_bytes(value)
-    elif isinstance(value, str):
+    elif isinstance(value, str) and path.suffix.lower() != ".json":
         path.write_text(value, encoding="utf-8")
     elif path.suffix.lower() == ".json":
         path.write_text(json.dumps(jsonable(value), indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
@@ -51,7 +54,22 @@ def _write_table(table: Any, path: Path) -> None:
     elif path.suffix.lower() == ".xlsx":
         _write_workbook(frame, path)
     else:
-        frame.to_csv(path, sep="," if path.suffix.lower() == ".csv" else "\t", index=has_labels(frame))
+        inert(frame).to_csv(path, sep="," if path.suffix.lower() == ".csv" else "\t", index=has_labels(frame))
+
+
+def inert(frame: Any) -> Any:
+    """A frame for a CSV file: text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    frame = (
+        frame.rename(columns=_inert, index=_inert) if frame.index.dtype.kind == "O" else frame.rename(columns=_inert)
+    )
+    for at, (_, column) in enumerate(list(frame.items())):
+        if column.dtype.kind in "OU":  # `map` would turn integers with gaps into floats.
+            frame.isetitem(at, type(column)([_inert(value) for value in column], index=frame.index, dtype=object))
+    return frame
+
+
+def _inert(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def _write_workbook(frame: Any, path: Path) -> None:
@@ -64,5 +82,8 @@ def _write_workbook(frame: Any, path: Path) -> None:
             frame.to_excel(writer, index=has_labels(frame) or frame.columns.nlevels > 1)
         except IllegalCharacterError:
             raise ValueError("Excel cannot hold its control characters; use .csv or .parquet") from None
-        for cell in (cell for row in writer.sheets["Sheet1"].iter_rows() for cell in row if cell.data_type == "f"):
-            cell.data_type = "s"  # Text that begins with = stays text.
+        for cell in (cell for row in writer.sheets["Sheet1"].iter_rows() for cell in row):
+            if cell.data_type == "f":
+                cell.data_type = "s"  # Text that begins with = stays text.
+            elif isinstance(cell.value, int) and abs(cell.value) >= 10**_EXCEL_DIGITS:
+                cell.value = str(cell.value)  # As a number, a long id would be rounded.

@@ -60,6 +60,10 @@ class AskMagic:
 
     def _copy_frames(self, session: Session) -> None:
         """Copy only what has changed in the notebook, so that a follow-up finds the model's work on the rest."""
+        for name in [name for name in self._copied if not _library_of(self._namespace.get(name))]:
+            del self._copied[name]
+            if name in session.variables():
+                session.run(f"del {name}")
         for name, value in list(self._namespace.items()):
             if name.startswith("_") or not (library := _library_of(value)):
                 continue

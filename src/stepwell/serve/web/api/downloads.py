@@ -1,6 +1,5 @@
 """Files that are made for one response."""
 
-import re
 import shutil
 import tempfile
 from collections.abc import Awaitable, Callable
@@ -11,8 +10,6 @@ from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
 from stepwell.interactive import variable_files
-
-_FORMULA = re.compile(r"(?![-+]?[\d.,]*\Z)\s*[-+=@]|[\t\r]")
 
 
 async def download(write: Callable[[Path], Awaitable[Path]]) -> FileResponse:
@@ -36,15 +33,9 @@ def write_table(frame: Any, path: Path) -> Path:
     for name, column in list(frame.items()):
         if path.suffix == ".xlsx" and getattr(column.dtype, "tz", None):  # Excel's dates have no time zone.
             frame[name] = column.astype("str")
-        elif path.suffix == ".csv" and column.dtype.kind in "OU":  # `map` would turn integers with gaps into floats.
-            frame[name] = type(column)([_inert(value) for value in column], dtype=object)
     if path.suffix != ".csv":
         variable_files.write(frame, path)
         return path
     # Excel reads a CSV as UTF-8 only if it starts with the mark.
-    frame.to_csv(path, index=False, header=list(map(_inert, frame.columns)), encoding="utf-8-sig", errors="replace")
+    variable_files.inert(frame).to_csv(path, index=False, encoding="utf-8-sig", errors="replace")
     return path
-
-
-def _inert(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

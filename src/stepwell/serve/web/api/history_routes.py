@@ -2,7 +2,9 @@
 
 import asyncio
 import zipfile
+from collections.abc import Callable
 from difflib import SequenceMatcher
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -134,14 +136,21 @@ async def compare(
 
 
 @router.get("/export", response_class=FileResponse)
-async def export_session(served: Served, format: Literal["html", "ipynb", "py"] = "html") -> FileResponse:
+async def export_session(
+    served: Served,
+    format: Literal["html", "ipynb", "py"] = "html",
+    title: Annotated[str | None, Query(max_length=200)] = None,
+    turn: Annotated[list[int] | None, Query(description="Keep only these questions, numbered from 1")] = None,
+    code: Annotated[bool, Query(description="False leaves the working out of a report")] = True,
+) -> FileResponse:
     """The session as a report, a notebook or a script. One that needs data files comes as a zip."""
+    write = partial(export.write, title=title, turns=turn, code=code)
     transcript = await served.own_transcript()
-    return await download(lambda folder: asyncio.to_thread(_export, transcript, folder, format))
+    return await download(lambda folder: asyncio.to_thread(_export, write, transcript, folder, format))
 
 
-def _export(transcript: Transcript, folder: Path, suffix: str) -> Path:
-    first, *more = export.write(transcript, folder / f"stepwell-{transcript.id[:8]}.{suffix}")
+def _export(write: Callable[[Transcript, Path], list[Path]], transcript: Transcript, folder: Path, suffix: str) -> Path:
+    first, *more = write(transcript, folder / f"stepwell-{transcript.id[:8]}.{suffix}")
     if not more:
         return first
     written = [path for path in folder.rglob("*") if path.is_file()]

@@ -27,7 +27,7 @@ export const stop = () => post(sessionPath("/cancel"));
 export const decide = (id, approve, reason = "") => post(sessionPath("/approval"), { id, approve, reason });
 export const rewind = (checkpoint) => post(sessionPath("/rewind"), { checkpoint });
 export const connect = (url) => withSession().then(() => post(sessionPath("/databases"), { url }));
-export const exportAs = (format) => download(sessionPath(`/export?format=${format}`));
+export const exportAs = (format, code = true) => download(sessionPath(`/export?format=${format}&code=${code}`));
 
 export async function change(changes) {
   await (session.id

@@ -38,6 +38,7 @@ function bar() {
     panelButton("history", "History", "account_tree"),
     menu("export-menu", "Export", "download", [
       { label: "Report (HTML)", icon: "description", action: () => exportAs("html") },
+      { label: "Report without code", icon: "description", action: () => exportAs("html", false) },
       { label: "Jupyter notebook", icon: "book", action: () => exportAs("ipynb") },
       { label: "Python script", icon: "code", action: () => exportAs("py") },
     ]),
