@@ -218,3 +218,21 @@ def test_a_closed_file_of_any_type_needs_no_rebuilding(session):
     assert "`file` is saved only in part: a closed" in notice
     session.restart()
     assert session.check("file.closed")
+
+
+def test_objects_in_an_index_or_a_record_and_indirect_changes_to_a_long_list_are_saved(new_session):
+    s = new_session()
+    for code in (
+        "class K:\n    def __radd__(self, rows):\n        rows[0]['v'] = -1\n        return rows",
+        "k = K(); k.n = 1; labelled = pd.Series([1], index=[k])",
+        "x = [1]; record = np.zeros(2, dtype=[('a', 'O')]); record['a'][0] = x",
+        "k.n = 2; x.append(2)",
+        "rows = [{'v': n, 't': [n]} for n in range(5000)]; adder = K()",
+        "rows += adder",
+        "open('m.py', 'w').write('import __main__\\ndef f(): __main__.rows[1][\"v\"] = -2'); import m",
+        "rows.append(m.f())",
+    ):
+        assert s.run(code).ok
+    with s.fork() as other:
+        found = other.run("labelled.index[0].n, record['a'][0], rows[0]['v'], rows[1]['v']")
+    assert found.value == "(2, [1, 2], -1, -2)"

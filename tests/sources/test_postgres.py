@@ -180,3 +180,10 @@ def test_the_password_is_kept_nowhere_and_a_resume_takes_it_again(shop, new_sess
     again = new_session(resume=s.id, data=[shop.url])
     assert len(result(again, "SELECT * FROM shop.orders")) == 3
     assert (len(again.notices), sorted(again.variables())) == (1, ["found", "shop"])
+
+
+def test_padded_text_and_money_compare_alike_alone_and_joined_to_a_frame(shop, new_session):
+    shop.execute("CREATE TABLE fees AS VALUES (1, 'ab'::char(5), 12.5::money), (2, 'cd', 100::money)")
+    s = new_session(data={"db": shop.url, "ids": pd.DataFrame({"column1": [1, 2]})})
+    query = "SELECT count(*) FILTER (column2 = 'ab'), max(column3) FROM db.fees JOIN ids USING (column1)"
+    assert result(s, query).iloc[0].tolist() == [1, 100]

@@ -1,5 +1,6 @@
 """Reading each file of a folder as a single file is read, and joining the frames."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from stepwell_sandbox.querying.folder_files import Folder, format_of, read_once
 from stepwell_sandbox.summary.value_types import listed, sample
 from stepwell_sandbox.tables.columns import infer_types
 from stepwell_sandbox.tables.reading import Reading, TableError, several, shown
+from stepwell_sandbox.tables.totals import CALLED_TOTAL
 
 _SEARCHED_FILES = 12
 _NOTES = 12
@@ -32,7 +34,7 @@ def read_together(folder: Folder, reading: Reading) -> tuple[Any, list[Any], lis
     """The whole frame, that of each file, and the lines on single files.
 
     Looking for totals takes most of the time. If a sample of the files has none, only those are searched
-    whose last row adds up the others or is nearly empty.
+    whose last row adds up the others or is nearly empty, or that have a row called a total.
     """
     as_text = all(format_of(name) == "CSV" for name in folder.names)
     searching = replace(folder, options=replace(folder.options, lazy=False, text=as_text or folder.options.text))
@@ -83,8 +85,19 @@ def _with_odd_last_row(frame: Any, folder: Folder, parts: _Parts) -> set[str]:
     last_rows = frame.set_axis(files).groupby(level=0).tail(1)
     numbers = frame.select_dtypes("number").astype(float).groupby(files)
     sums, lasts = numbers.sum(), numbers.last()
-    adds_up = (((sums - 2 * lasts).abs() <= lasts.abs() / 100) & (lasts != 0)).any(axis=1) & (numbers.size() > 2)
-    return {*sums.index[adds_up], *last_rows.index[last_rows.iloc[:, 1:].isna().all(axis=1) & (frame.shape[1] > 1)]}
+    times = sums / lasts  # With subtotals above it, a grand total is a third of its column, or a quarter.
+    adds_up = (((times - times.round()).abs() <= 0.01) & times.round().isin((2, 3, 4))).any(axis=1) & (
+        numbers.size() > 2
+    )
+    labels = (column for _, column in frame.iloc[:, :2].items() if column.dtype.kind == "O")
+    called = (
+        files[column.isin([one for one in column.unique() if re.match(CALLED_TOTAL, str(one))])] for column in labels
+    )
+    return {
+        *(str(name) for names in called for name in names),
+        *sums.index[adds_up],
+        *last_rows.index[last_rows.iloc[:, 1:].isna().all(axis=1) & (frame.shape[1] > 1)],
+    }
 
 
 def _lines(folder: Folder, parts: _Parts) -> list[str]:

@@ -14,12 +14,13 @@ from stepwell_sandbox.querying.described_database import DescribedDatabase, iden
 from stepwell_sandbox.querying.file_catalogue import Catalogue
 from stepwell_sandbox.querying.folder_table import FolderTable
 from stepwell_sandbox.querying.result_columns import from_duckdb, to_arrow, to_frame
-from stepwell_sandbox.querying.schemas import quoted
+from stepwell_sandbox.querying.schemas import ColumnSchema, quoted
 from stepwell_sandbox.querying.statement import SqlToken, Statement
 from stepwell_sandbox.summary.value_types import is_a, is_grid, type_name
 from stepwell_sandbox.tables.database import Database
 from stepwell_sandbox.tables.large import literal
 from stepwell_sandbox.tables.reading import TableError, several
+from stepwell_sandbox.wire.rules import holds_labels
 
 
 def run_query(query: str, params: Params, variables: Mapping[str, Any]) -> Any:
@@ -154,10 +155,9 @@ class _Views:
         known, listing = database.find_table(table.names[1:]), "*"
         if known:
             uses = [other for other in self._statement.tables if other.names[-1].lower() == table.names[-1].lower()]
-            columns = {column["name"]: column["sql"] for column in known["columns"]}
+            columns = {column["name"]: _comparable(column) for column in known["columns"]}
             needed = {name for use in uses for name in self._statement.columns_needed(use, list(columns))}
-            if uses and len(needed) < len(columns):
-                listing = ", ".join(sql for name, sql in columns.items() if name in needed)
+            listing = ", ".join(sql for name, sql in columns.items() if name in needed or not (uses and needed)) or "*"
         return to_frame(database.fetch(f"SELECT {listing} FROM {_own_name(database, table)}", []))
 
     def _select(self, value: Any) -> str:
@@ -172,6 +172,13 @@ class _Views:
         return f'FROM "rows {self._count}"'
 
 
+def _comparable(column: ColumnSchema) -> str:
+    """What to select so that DuckDB compares as PostgreSQL does: `char` without padding, `money` as numbers."""
+    kind = str(column["type"]).lower()
+    cast = "numeric" if kind == "money" else "text" if re.fullmatch(r"(bp)?char(acter)?\(\d+\)", kind) else ""
+    return f"CAST({column['sql']} AS {cast}) AS {column['sql']}" if cast else str(column["sql"])
+
+
 def _arrow(value: Any) -> Any:
     if isinstance(value, duckdb.DuckDBPyRelation):
         return value.to_arrow_table()
@@ -179,9 +186,8 @@ def _arrow(value: Any) -> Any:
         return value.to_frame()
     if not isinstance(value, list | pd.Series | pd.DataFrame):
         return value
-    frame = pd.DataFrame(value)
-    named = any(name is not None for name in frame.index.names)
-    if not set(frame.index.names) <= set(frame.columns) and (named or frame.index.dtype.kind not in "iu"):
+    frame = pd.DataFrame(value, dtype=object if isinstance(value, list) else None)  # Floats would round long ids.
+    if not set(frame.index.names) <= set(frame.columns) and holds_labels(frame.index):
         frame = frame.reset_index(allow_duplicates=True)
     names = ["_".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns]
     columns = [to_arrow(name, frame.iloc[:, at]) for at, name in enumerate(names)]

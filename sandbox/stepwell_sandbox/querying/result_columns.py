@@ -123,4 +123,6 @@ def to_arrow(name: str, values: Any) -> tuple[Any, Any]:
     if types and types <= {Decimal, int, float}:
         print(f"sql() read {name!r} as floats, since DuckDB has no exact type for its numbers.")
         return each(float, pa.float64())
+    if str in types and types & {int, float, Decimal}:
+        print(f"sql() read {name!r} as text, since it mixes text and numbers; cast it before you compare or add.")
     return each(str, pa.string())

@@ -106,7 +106,8 @@ def only_appended(tree: ast.AST) -> set[str]:
                 lengths[""] += name == "len" and not isinstance(use, ast.Load)
             case ast.Call(ast.Attribute(ast.Name(name), method)) if method in _APPENDERS:
                 uses[name] -= 1
-            case ast.AugAssign(ast.Name(name), ast.Add()):
+            # Any other operand may have an `__radd__`, which Python gives the list to.
+            case ast.AugAssign(ast.Name(name), ast.Add(), ast.List() | ast.Tuple() | ast.ListComp()):
                 uses[name] -= 1
             case ast.Call(ast.Name("len"), [ast.Name(name)]):
                 lengths[name] += 1

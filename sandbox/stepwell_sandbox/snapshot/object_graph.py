@@ -325,6 +325,9 @@ class _GraphWalk:
             referents.append(array.base)
             if array.dtype == object:
                 referents.extend(sys.modules["numpy"].asarray(array).flat)
+            elif array.dtype.hasobject and array.dtype.names:
+                fields = (array[name] for name in array.dtype.names if array.dtype[name].base.kind == "O")
+                referents.extend(item for values in fields for item in values.flat)
         return referents
 
     def _frame_referents(self, frame: Any, bases: list[Any]) -> list[Any]:

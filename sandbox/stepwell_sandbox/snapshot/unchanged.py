@@ -4,6 +4,7 @@ import ast
 import linecache
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from stepwell_sandbox.snapshot.baseline import Baseline, Group
@@ -52,7 +53,9 @@ def find_unchanged(baseline: Baseline, filename: str, named: Mapping[Group, Trai
     receivers = {name: scope[name] for name in found.appended | found.mutated if name in scope} if found else {}
     if found is None or not _RECEIVER_TYPES.issuperset(map(type, receivers.values())):
         used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} | set(indirect)
-        safe = set() if "len" in scope else only_appended(tree) - set(indirect)
+        safe = (
+            set() if "len" in scope or _has_modules(baseline.context.workspace) else only_appended(tree) - set(indirect)
+        )
         for group, traits in plain.items():
             names = used.intersection(group.names)
             lists = {id(scope[name]): scope[name] for name in names & safe if type(scope[name]) is list}
@@ -70,3 +73,8 @@ def find_unchanged(baseline: Baseline, filename: str, named: Mapping[Group, Trai
             if shared is not None and id(collection) not in reordered and all(map(changed.isdisjoint, shared.values())):
                 result.keep(collection, traits.scans[id(collection)])
     return result
+
+
+def _has_modules(workspace: str) -> bool:
+    """Whether cells have written a module, whose functions can reach any variable through `__main__`."""
+    return any(any(Path(workspace).glob(pattern)) for pattern in ("*.py", "*/__init__.py"))

@@ -29,7 +29,8 @@ class Amounts:
     """The worth of the last digit, such as 0.01."""
 
     def _slack(self, total: Any, count: Any) -> Any:
-        return np.minimum(_ROUNDING * abs(total), self.step * (np.sqrt(count) + 1)) + 1e-11 * abs(total)
+        share = np.where(abs(total - 100) <= 2, 0.02, _ROUNDING)  # Rounded percentages seldom add up to just 100.
+        return np.minimum(share * abs(total), self.step * (np.sqrt(count) + 1)) + 1e-11 * abs(total)
 
     def equal_to_sum(self, parts: Mask, rows: list[int]) -> list[int]:
         added = self.values[parts].sum()

@@ -66,6 +66,8 @@ def orders(cells: dict[str, Date]) -> set[bool | str]:
         return possible
     fields = [re.findall(r"\d+", cell) for cell, day in cells.items() if len(set(day.readings.values())) > 1]
     firsts, lasts = ({numbers[at] for numbers in fields} for at in (0, 2))
+    if lasts and lasts <= {"30", "31"} and len(firsts) > 1:  # They may be the ends of months.
+        return possible
     dotted = all(re.match(r"\d\d\.", cell) for cell in cells)  # Where dates have points, the year is rarely first.
     return possible - {YEAR_FIRST} if len(lasts) < len(firsts) + dotted or not fields else possible
 

@@ -70,7 +70,12 @@ def _candidate(titles: Run, rows: Run) -> _Candidate | None:
     has_words = kind_of(names[0]) == "text" or (bool(titles) and _can_be_name(names[0]))
     if not body or not has_words or not all(map(_can_be_name, names[1:])) or names[0].endswith(":"):
         return None
-    columns = zip_longest(*([kind_of(cell) for cell in cells[:50]] for _, cells in body), fillvalue="")
+    columns = list(zip_longest(*([kind_of(cell) for cell in cells[:50]] for _, cells in body), fillvalue=""))
+    over_values = [
+        kind_of(name) for name, kinds in zip(header, columns, strict=False) if any(kinds) and "text" not in kinds
+    ]
+    if over_values and not any(over_values) and not titles:
+        return None  # It is a record whose numbers are missing.
     value_rows = max((sum(map(bool, kinds)) for kinds in columns if "text" not in kinds), default=0)
     title = _filled(titles[0][1])[0].rstrip(":") if titles else ""
     title_start = titles[0][0] if titles else start

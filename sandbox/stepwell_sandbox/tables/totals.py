@@ -25,7 +25,7 @@ _SUBTOTAL_ROWS = 50_000
 _UNMARKED_ROWS = 300
 _COMPARED_ROWS = 200
 _TOTAL = r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal|somme|suma|итого|合计|合計|총계)"
-_CALLED_TOTAL = rf"(?i)^\s*({_TOTAL}\s*(:.*)?|.+ (sub)?total)\s*$"
+CALLED_TOTAL = rf"(?i)^\s*({_TOTAL}\s*(:.*)?|.+ (sub)?total)\s*$"
 """Such a label only adds to the score, and gets a row named that does not add up."""
 
 
@@ -115,7 +115,7 @@ class _Table:
         for column in self.columns[:2]:
             if column.characters().translate(None, b"0123456789 .,:/-"):
                 labels = column.text.unique()
-                labels = labels.filter(matching(labels, _CALLED_TOTAL)).to_pylist()
+                labels = labels.filter(matching(labels, CALLED_TOTAL)).to_pylist()
                 called = np.flatnonzero(mask(among(column.text, labels)) if labels else [])
                 found.update(called.tolist() if 2 * len(called) <= self.height else ())
         return found
@@ -186,7 +186,17 @@ class _Table:
         if not seen:
             return -math.inf
         # With no label and no gap, nothing but the sum speaks for leaving a row out.
+        is_small = len(seen) == 1 and all(
+            abs(one.values[sums[0].row]) < 100 * one.step for one in self.amounts.values()
+        )
+        if looks < 8 and ((looks <= 0 and is_small) or self._continues_numbering(sums[0].row)):
+            return min(score + looks, _LEAVE_OUT - 1)
         return score + looks if looks > 0 or self.label(sums[0].row) else min(score + looks - 2, _NAME)
+
+    def _continues_numbering(self, row: int) -> bool:
+        """Whether the first column counts on into this row, as the ids of records do."""
+        cells = [self.cells(at)[0] for at in range(max(row - 2, 0), row + 1)]
+        return len(cells) == 3 and all(map(str.isdecimal, cells)) and np.diff(list(map(int, cells))).tolist() == [1, 1]
 
     def _looks(self, sums: list[_Sum]) -> float:
         """How much the cells beside the amounts set these rows apart from records. Negative if they look like one."""

@@ -62,6 +62,6 @@ def type_name(value: object) -> str:
 
 def holds_labels(index: Any) -> bool:
     """Whether a pandas index holds labels. Unnamed integers are row numbers, unless they are all years."""
-    if index.dtype.kind != "i" or any(name is not None for name in index.names):
+    if index.dtype.kind not in "iu" or any(name is not None for name in index.names):
         return True
     return bool(len(index) and index.min() >= 1900 and index.max() <= 2100)

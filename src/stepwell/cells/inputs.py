@@ -16,6 +16,7 @@ from stepwell.sources import urls
 from stepwell.sources.databases import DATABASE_SIGNATURE, DatabaseError, with_connection
 from stepwell.sources.folder_listing import files_in, listing_digest
 from stepwell.sources.input_sources import InputSource
+from stepwell.sources.urls import without_password
 from stepwell.util.aio import call_user
 from stepwell.util.text import printable
 from stepwell.worker.operations import LinkFolder
@@ -182,7 +183,9 @@ class Inputs:
         if source.origin == "folder":
             if not (names := files_in(path, source.pattern)):
                 raise InputError(
-                    f"no file matches {path / source.pattern}" if source.pattern else f"{path} has no files"
+                    without_password(f"no file matches {path / source.pattern}")
+                    if source.pattern
+                    else f"{path} has no files"
                 )
             return dict(zip(("digest", "size"), listing_digest(path, names), strict=True))
         if path.is_dir():

@@ -28,7 +28,7 @@ def is_url(given: object) -> bool:
 def without_password(text: str) -> str:
     """`text` with the password taken out of each URL in it, even one that is malformed."""
     text = re.sub(r"(://?[^\s:/]*):\S*@", r"\1@", text)
-    return re.sub(rf"(?i)([?&]{_SECRET_KEY}=)[^\s&\"']*", r"\1", text)
+    return re.sub(rf"(?i)((?:^|[?&; ]){_SECRET_KEY}=)[^\s&;\"']*", r"\1", text)
 
 
 def with_password(url: str, password: str) -> str:
@@ -55,7 +55,9 @@ def parse(text: str) -> "URL":
         raise InputError(f"{backend}:// names no database, and nothing is downloaded; give the path of a local file")
     if backend in FILE_BACKENDS:
         return sqlalchemy.URL.create(backend, database=_existing_file(url, backend))
-    if "@" in f"{url.host}{url.database}":
+    if "@" in f"{url.host}{url.database}{''.join(url.query)}" or re.search(
+        r"\?[^=]*@", text.rpartition("://")[2].partition("@")[2]
+    ):
         raise InputError("a database URL has more than one @; in a password, write @ as %40")
     return url.set(drivername="postgresql") if backend in ("postgres", "postgresql") else url
 

@@ -80,6 +80,8 @@ def frame_contents(context: SnapshotContext, frame: Any) -> tuple[list[Any], set
                 if array.dtype == object:
                     columns = array if array.ndim == 2 else [array.reshape(-1)]
                     objects += (it for column in columns if not is_plain(context, column) for it in column.tolist())
+    for labels in (axis._data for axis in manager.axes if type(axis).__name__ == "Index" and axis.dtype == object):
+        objects += [] if is_plain(context, labels) else labels.tolist()
     return objects, memory
 
 
