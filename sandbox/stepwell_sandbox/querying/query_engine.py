@@ -155,9 +155,12 @@ class _Views:
         known, listing = database.find_table(table.names[1:]), "*"
         if known:
             uses = [other for other in self._statement.tables if other.names[-1].lower() == table.names[-1].lower()]
-            columns = {column["name"]: _comparable(column) for column in known["columns"]}
-            needed = {name for use in uses for name in self._statement.columns_needed(use, list(columns))}
-            listing = ", ".join(sql for name, sql in columns.items() if name in needed or not (uses and needed)) or "*"
+            plain = {column["name"]: column["sql"] for column in known["columns"]}
+            cast = {column["name"]: _comparable(column) for column in known["columns"]}
+            columns = cast if database.dialect == "PostgreSQL" else plain
+            needed = {name for use in uses for name in self._statement.columns_needed(use, list(columns))} or {*columns}
+            if len(needed) < len(columns) or columns != plain:
+                listing = ", ".join(sql for name, sql in columns.items() if name in needed)
         return to_frame(database.fetch(f"SELECT {listing} FROM {_own_name(database, table)}", []))
 
     def _select(self, value: Any) -> str:
@@ -175,7 +178,7 @@ class _Views:
 def _comparable(column: ColumnSchema) -> str:
     """What to select so that DuckDB compares as PostgreSQL does: `char` without padding, `money` as numbers."""
     kind = str(column["type"]).lower()
-    cast = "numeric" if kind == "money" else "text" if re.fullmatch(r"(bp)?char(acter)?\(\d+\)", kind) else ""
+    cast = "numeric" if kind == "money" else "text" if re.fullmatch(r"bpchar|character\(\d+\)", kind) else ""
     return f"CAST({column['sql']} AS {cast}) AS {column['sql']}" if cast else str(column["sql"])
 
 
