@@ -157,7 +157,7 @@ class _Views:
             uses = [other for other in self._statement.tables if other.names[-1].lower() == table.names[-1].lower()]
             plain = {column["name"]: column["sql"] for column in known["columns"]}
             cast = {column["name"]: _comparable(column) for column in known["columns"]}
-            columns = cast if database.dialect == "PostgreSQL" else plain
+            columns = cast if database.schema["dialect"] == "PostgreSQL" else plain
             needed = {name for use in uses for name in self._statement.columns_needed(use, list(columns))} or {*columns}
             if len(needed) < len(columns) or columns != plain:
                 listing = ", ".join(sql for name, sql in columns.items() if name in needed)
