@@ -22,7 +22,7 @@ def test_a_saved_table_keeps_long_ids_and_runs_no_formula(tmp_path):
     frame = pd.DataFrame({"id": [2**60 + 1], "=note": ["=1+1"]}, index=["@a"])
     variable_files.write(frame, tmp_path / "t.xlsx")
     assert pd.read_excel(tmp_path / "t.xlsx", dtype=object, engine="openpyxl").id[0] == str(2**60 + 1)
-    variable_files.write(frame, tmp_path / "t.csv")
+    variable_files.write(frame, tmp_path / "t.csv", guarded=True)
     assert (tmp_path / "t.csv").read_text() == f",id,'=note\n'@a,{2**60 + 1},'=1+1\n"
     assert frame.iloc[0, 1] == "=1+1"
     variable_files.write("hi", tmp_path / "s.json")

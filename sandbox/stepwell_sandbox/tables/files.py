@@ -95,16 +95,6 @@ def load(path: str | os.PathLike[str], options: Options) -> Any:
     return value
 
 
-def is_document(path: str) -> bool:
-    """Whether a file arrives as text, rather than as tables."""
-    source = _source(path)
-    head = source.read(_HEAD_BYTES // 16)
-    kind = _format(source, head)
-    if kind == "text":
-        return is_prose(decode(head[: head.rfind(b"\n") + 1] or head, Reading("", Options())))
-    return kind in _DOCUMENTS and not (kind == "HTML" and _TABLE_NAME.search(source.name))
-
-
 def read(path: str | os.PathLike[str], options: Options) -> tuple[Any, list[str]]:
     """The content of one file, and the lines that say what was inferred."""
     if not isinstance(path, str | os.PathLike):

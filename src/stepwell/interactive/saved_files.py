@@ -51,7 +51,7 @@ def save_all(session: "stepwell.Session", cells: Iterable["stepwell.Cell"], fold
         screen.line("No cell has made a file or a figure, so nothing was saved.")
 
 
-def save_named(session: "stepwell.Session", name: str, path: str | None = None) -> Path:
+def save_named(session: "stepwell.Session", name: str, path: str | None = None, guarded: bool = False) -> Path:
     """Save a file, a figure or a variable. An existing file is replaced only if `path` names it."""
     if name in session.files():
         target = _target(path, Path(name).name)
@@ -63,7 +63,7 @@ def save_named(session: "stepwell.Session", name: str, path: str | None = None) 
         (target := _target(path, figure)).write_bytes(figures[figure]())
     elif name in session.variables():
         value = session.get(name)
-        variable_files.write(value, target := _target(path, name + variable_files.suffix(value)))
+        variable_files.write(value, target := _target(path, name + variable_files.suffix(value)), guarded=guarded)
     else:
         raise NotFound(f"{name} is no variable, file or figure of this session.")
     return target

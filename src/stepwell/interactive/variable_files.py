@@ -20,15 +20,16 @@ def suffix(value: Any) -> str:
     return ".txt" if isinstance(value, str) else ".bin" if isinstance(value, bytes) else ".json"
 
 
-def write(value: Any, path: Path) -> None:
+def write(value: Any, path: Path, *, guarded: bool = False) -> None:
+    """With `guarded`, a CSV file is safe to open in a spreadsheet, at the price of not reading back exactly."""
     try:
         with atomic_path(path) as draft:
-            _write(value, draft)
+            _write(value, draft, guarded)
     except (ValueError, TypeError, NotImplementedError) as error:
         raise InputError(f"Cannot write {path}: {str(error).strip().partition(chr(10))[0]}") from error
 
 
-def _write(value: Any, path: Path) -> None:
+def _write(value: Any, path: Path, guarded: bool) -> None:
     if isinstance(value, bytes):
         path.write_bytes(value)
     elif isinstance(value, str) and path.suffix.lower() != ".json":
@@ -36,7 +37,7 @@ def _write(value: Any, path: Path) -> None:
     elif path.suffix.lower() == ".json":
         path.write_text(json.dumps(jsonable(value), indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
     elif _is_table(value) and path.suffix.lower() in _TABLE_SUFFIXES:
-        _write_table(value, path)
+        _write_table(value, path, guarded)
     else:
         formats = ", ".join(_TABLE_SUFFIXES) + " or " if _is_table(value) else ""
         raise ValueError(f"a {type(value).__name__} can be saved as {formats}.json")
@@ -46,7 +47,7 @@ def _is_table(value: Any) -> bool:
     return type(value).__name__ in ("DataFrame", "Series", "Table")
 
 
-def _write_table(table: Any, path: Path) -> None:
+def _write_table(table: Any, path: Path, guarded: bool) -> None:
     table = table.to_pandas() if hasattr(type(table), "to_pandas") else table
     frame = table.to_frame() if table.ndim == 1 else table
     if path.suffix.lower() == ".parquet":
@@ -54,7 +55,8 @@ def _write_table(table: Any, path: Path) -> None:
     elif path.suffix.lower() == ".xlsx":
         _write_workbook(frame, path)
     else:
-        inert(frame).to_csv(path, sep="," if path.suffix.lower() == ".csv" else "\t", index=has_labels(frame))
+        frame = inert(frame) if guarded else frame
+        frame.to_csv(path, sep="," if path.suffix.lower() == ".csv" else "\t", index=has_labels(frame))
 
 
 def inert(frame: Any) -> Any:

@@ -8,6 +8,7 @@ import itertools
 import keyword
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Annotated, Any, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -129,7 +130,8 @@ class SessionTools:
             target = self._target(filename or PurePath(name).name)
         # Without a filename, the saved value chooses its own suffix.
         path = str(target) if filename else f"{target.parent}/"
-        return f"Saved {await self._call(saved_files.save_named, self.session, name, path)}"
+        save = partial(saved_files.save_named, guarded=True)
+        return f"Saved {await self._call(save, self.session, name, path)}"
 
     async def save_report(self, filename: str = "report.html") -> str:
         """Give the user the session's work as a report (.html), a notebook (.ipynb) or a script (.py)."""
