@@ -278,7 +278,7 @@ def test_markup_in_names_outputs_and_replies_stays_text_and_loads_nothing(tmp_pa
             assert tab.find(".injected, [onerror], #app script").count() == 0
 
         tab.button("Show code (2 cells)").click()
-        shows_as_text(".sessions", ".title", ".input-entry h3", ".sample thead", ".question", ".answer", ".panel")
+        shows_as_text(".sessions", ".title", ".input-entry h2", ".sample thead", ".question", ".answer", ".panel")
         shows_as_text(".working .prose", ".working .sw-error", ".working table")
         expect(tab.find(".pictures iframe").first.content_frame.locator(".bars .point")).to_have_count(2)
         expect(
