@@ -6,9 +6,13 @@ Run the same command again to go on after a stop. docs/answers.md gives the meth
 import argparse
 import asyncio
 import json
+import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -17,6 +21,7 @@ from stepwell.bench.statistics import accuracy_interval, difference_interval, si
 from stepwell.bench.suites.dabench import DABench
 from stepwell.bench.suites.suite import digest
 
+HERE = Path(__file__).parent
 SEED = 14
 QUESTIONS = {"release": 40, "default": 40, "attempts": 40, "smolagents": 20}
 PAIRS = (("default", "release"), ("attempts", "release"), ("attempts", "default"), ("default", "smolagents"))
@@ -67,6 +72,25 @@ def report(arms: dict[str, Rows], wanted: dict[str, list[str]]) -> Iterator[str]
             )
 
 
+@contextmanager
+def shared_weights(model: str) -> Iterator[None]:
+    """Serve the model to the programs that start in this block, unless DABENCH_SERVER names a running server."""
+    if "DABENCH_SERVER" in os.environ:
+        yield
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        address = os.environ["DABENCH_SERVER"] = f"{folder}/socket"
+        command = [sys.executable, HERE / "dabench_server.py", model, address]
+        # A thread that spins for long takes the core from the one that it waits for.
+        with subprocess.Popen(command, stdout=subprocess.PIPE, env={"GOMP_SPINCOUNT": "3000", **os.environ}) as server:
+            try:
+                if not server.stdout.readline():
+                    sys.exit("The model did not load.")
+                yield
+            finally:
+                server.kill()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds da-dev-questions.jsonl")
@@ -75,6 +99,7 @@ def main() -> None:
     parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM3-3B")
     parser.add_argument("--arms", nargs="*", choices=QUESTIONS, default=list(QUESTIONS), help="none: only report")
     parser.add_argument("--limit", type=int, default=40, help="the most questions for an arm")
+    parser.add_argument("--at-once", type=int, default=1, help="questions side by side, on one 8-bit copy of SmolLM3")
     parser.add_argument("--tuning", action="store_true", help="take the questions that may be read and tuned on")
     given = parser.parse_args()
     if "release" in given.arms and not given.release:
@@ -83,20 +108,25 @@ def main() -> None:
     ids = (for_tuning if given.tuning else held_out)(suite.ids)[: given.limit]
     wanted = {arm: ids[:count] for arm, count in QUESTIONS.items()}
     given.results.mkdir(parents=True, exist_ok=True)
-    arms = {}
-    for arm in QUESTIONS:
-        path = given.results.resolve() / f"{arm}.jsonl"
-        done = read_rows(path, given.model)
-        if arm in given.arms and (todo := [id for id in wanted[arm] if id not in done]):
-            python = given.release if arm == "release" else sys.executable
-            program = Path(__file__).with_name("dabench_arm.py")
-            if subprocess.run([python, program, arm, given.data.resolve(), path, given.model, *todo]).returncode:
-                sys.exit(f"The arm {arm} stopped. Its answers so far are kept; run this again to go on.")
-        arms[arm] = {
+    paths = {arm: given.results.resolve() / f"{arm}.jsonl" for arm in QUESTIONS}
+    commands = []
+    for arm in given.arms:
+        done = read_rows(paths[arm], given.model)
+        python = given.release if arm == "release" else sys.executable
+        command = [python, HERE / "dabench_arm.py", arm, given.data.resolve(), paths[arm], given.model]
+        commands += [[*command, id] for id in wanted[arm] if id not in done]
+    with shared_weights(given.model) if commands and given.at_once > 1 else nullcontext():
+        statuses = list(ThreadPoolExecutor(given.at_once).map(subprocess.call, commands))
+    if any(statuses):
+        sys.exit("Some questions were not answered. The other answers are kept; run this again to go on.")
+    arms = {
+        arm: {
             id: row | {"right": asyncio.run(suite.score(id, row["answer"]))}
             for id, row in read_rows(path, given.model).items()
             if id in wanted[arm]
         }
+        for arm, path in paths.items()
+    }
     print(*report(arms, wanted), sep="\n")
 
 

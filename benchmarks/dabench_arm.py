@@ -6,12 +6,16 @@ This also runs in a Python that has commit bb0a56b installed, so it uses only na
 import asyncio
 import contextlib
 import json
+import os
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Client
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic_core import to_jsonable_python
 
 from stepwell import Limits, Message, ModelError, ModelSettings, Session, Usage
@@ -23,6 +27,54 @@ REPLY_TOKENS = 500
 RESULT_CHARS = 1500
 LIBRARIES = ("pandas", "numpy", "scipy", "sklearn", "statsmodels", "matplotlib", "seaborn")
 MODELS_OWN_FAULTS = ("overflow", "refusal", "empty")
+
+
+class SharedEngine:
+    """The engine of a `local:` model whose weights are in dabench_server.py."""
+
+    bos = eos = ""
+    rewinds = True
+
+    def __init__(self, address: str) -> None:
+        self._server, self._held = Client(address), list[int]()
+        facts = self._call("facts", None)
+        self.template, self.controls, self.ends = facts["template"], facts["controls"], facts["ends"]
+        self.window = self.batch = facts["window"]
+        self._size = facts["size"]
+
+    def encode(self, text: str) -> list[int]:
+        return self._call("encode", text)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self._call("decode", tokens)
+
+    def feed(self, tokens: Sequence[int], start: int, cancelled: Callable[[], bool]) -> Any:
+        self._held[start:] = tokens
+        likeliest, values = self._call("predict", self._held)
+        logits = np.full(self._size, -np.inf, np.float32)
+        logits[likeliest] = values
+        return logits
+
+    def truncate(self, length: int) -> None:
+        del self._held[length:]
+
+    def save(self) -> list[int]:
+        return self._held.copy()
+
+    def restore(self, state: list[int]) -> None:
+        self._held = state.copy()
+
+    def _call(self, name: str, argument: object) -> Any:
+        self._server.send((name, argument))
+        return self._server.recv()
+
+
+def use_shared_weights(address: str) -> None:
+    from stepwell.models.local import model
+
+    choice = getattr(model, "engine_choice", None) or model.loading  # its name at bb0a56b
+    choice.engines = lambda: ["transformers"]
+    choice.load = lambda name: SharedEngine(address)
 
 
 def ask_stepwell(task: Any, model: Model, store: Path, **options: int) -> tuple[Any, Usage]:
@@ -81,6 +133,8 @@ def _plain(value: Any) -> Any:
 
 
 def main(arm: str, data: str, results: str, model_name: str, *ids: str) -> None:
+    if address := os.environ.get("DABENCH_SERVER"):
+        use_shared_weights(address)
     suite, model, path = DABench(Path(data)), resolve_model(model_name), Path(results)
     options = {"attempts": 3} if arm == "attempts" else {}
     for id in ids:
@@ -88,12 +142,12 @@ def main(arm: str, data: str, results: str, model_name: str, *ids: str) -> None:
         if arm == "smolagents":
             answer, usage = ask_smolagents(task, model)
         else:
-            answer, usage = ask_stepwell(task, model, path.with_suffix(".store"), **options)
+            answer, usage = ask_stepwell(task, model, path.with_suffix("") / id, **options)
         row = {"id": id, "model": model.name, "level": task.level, "tokens": usage.tokens}
-        row |= {"seconds": round(time.monotonic() - began), "answer": to_jsonable_python(answer, fallback=_plain)}
+        row["answer"] = to_jsonable_python(answer, fallback=_plain)
         with path.open("a") as file:
             file.write(json.dumps(row) + "\n")
-        print(f"{arm}: question {id} took {row['seconds']} s", file=sys.stderr)
+        print(f"{arm}: question {id} took {time.monotonic() - began:.0f} s", file=sys.stderr)
 
 
 if __name__ == "__main__":
