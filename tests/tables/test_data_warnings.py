@@ -39,6 +39,8 @@ FAULTS = {
     "pd.to_datetime(['2024-01-31', '31/01/2024'], errors='coerce')": ("made 1 of 2", "'31/01/2024'"),
     "orders.status.map({'paid': 1})": ("made 1 of 6", "'refunded'"),
     "pd.cut(orders.qty, [1, 3, 6])": ("made 1 of 6", "1 (1)"),
+    "orders['amount'].fillna('0', inplace=True)": ("changed only a copy", ""),
+    "import warnings\nwith warnings.catch_warnings(action='ignore'):\n  orders['qty'][0] = 9": ("Line 3: `orders[", ""),
     "pl.from_pandas(orders).filter(pl.col('status') == 'PAID')": ("matched none", "'paid'"),
     "pl.from_pandas(orders).join(pl.from_pandas(twice), on='customer')": ("from 6 to 8", "1"),
 }
@@ -54,6 +56,7 @@ orders.groupby("customer").apply(lambda group: group[group.qty > 5])
 pd.to_numeric(orders.amount[:2]), pd.to_numeric(pd.Series(["1", "", None]), errors="coerce")
 pd.to_numeric(orders.amount, errors="coerce").isna().sum()
 orders.status.map({"paid": "ok"}).fillna(orders.status), orders.status.map({"paid": 1, "refunded": None})
+mine = orders.copy(); mine.fillna({"amount": "0"}, inplace=True); mine.loc[0, "qty"] = 9
 orders.qty.map(lambda n: None), pd.crosstab(orders.status, orders.customer)
 """
 

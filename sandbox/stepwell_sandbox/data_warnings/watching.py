@@ -1,5 +1,6 @@
 """Wrapping a library's functions, tracing each call to its place in a cell, and collecting what checks find."""
 
+import contextlib
 import functools
 import linecache
 import sys
@@ -97,12 +98,29 @@ def watch(owner: Any, name: str, check: Check, entries: set[str]) -> None:
     setattr(owner, name, functools.wraps(original)(wrapper))
 
 
-def _observe(check: Check, folder: str, entries: set[str], arguments: Any, keywords: Any, result: Any) -> None:
+def watch_warning(category: type[Warning], finding: Finding) -> None:
+    """Report each place in a cell at which a library gives this warning, also if the cell has silenced it."""
+    folder = sys.modules[category.__module__.partition(".")[0]].__path__[0]
+
+    def check(_: WatchedCall) -> Callable[[], Finding]:
+        return lambda: finding
+
+    def initialise(warning: Warning, *arguments: object) -> None:
+        Warning.__init__(warning, *arguments)
+        with contextlib.suppress(Exception):
+            _observe(check, folder, None, arguments, {}, None)
+
+    category.__init__ = initialise  # type: ignore[assignment, method-assign]
+
+
+def _observe(check: Check, folder: str, entries: set[str] | None, arguments: Any, keywords: Any, result: Any) -> None:
     entry = sys._getframe(1)
     while entry.f_back and entry.f_back.f_code.co_filename.startswith(folder):
         entry = entry.f_back
     caller = entry.f_back
-    if not caller or not caller.f_code.co_filename.startswith(CELL_PREFIX) or entry.f_code.co_name not in entries:
+    if not caller or not caller.f_code.co_filename.startswith(CELL_PREFIX):
+        return
+    if entries is not None and entry.f_code.co_name not in entries:
         return
     instruction = (id(caller.f_code), caller.f_lasti, check)
     if (site := _by_instruction.get(instruction)) is None:
