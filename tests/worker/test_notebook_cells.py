@@ -209,6 +209,23 @@ async def test_an_error_gives_the_types_and_shapes_in_its_line_and_no_value(benc
     assert "In that line" not in (await bench.run("v[9]")).output.error.traceback
 
 
+async def test_an_error_that_does_not_name_its_cause_gets_advice_and_others_get_none(bench):
+    await bench.ok("df = pd.DataFrame({'a': [1.5, None], 'b': ['hidden'] * 2, 'wait': ['0:01:17', None]})")
+    advice = {
+        "df[df['a'] == 1 & df['b'] == 'x']": "put each comparison in brackets",
+        "n = abs(min(df['a'])\nm = 2": "Line 1 opens more brackets",
+        "df['wait'].astype(float)": "pd.to_timedelta(df['wait'])",
+        "a = df['a']\na.astype(int)": "missing values in 'a' (1)",
+        "np.corrcoef(df['a'].dropna().values + np.ones((1, 3)) + df['a'].values)": "df.dropna(subset=['a'])",
+    }
+    for code, text in advice.items():
+        last = (await bench.run(code)).output.error.traceback.splitlines()[-1]
+        assert text in last and "1:17" not in last, code
+    for code in ("df['b'].astype(float)", "df[(df['a'] == 1) & (df['b'] > 2)]", "df['a'].values + np.ones(3)"):
+        assert (await bench.run(code)).output.error.traceback.splitlines()[-1].startswith("In that line"), code
+    assert "brackets" not in (await bench.run("print('(' 1,\n2)")).output.error.traceback
+
+
 async def test_a_process_pool_runs_on_threads(bench):
     code = "from concurrent.futures import ProcessPoolExecutor as P\nsum(P(2).map(abs, [-1, 2], chunksize=2))"
     assert await bench.ok(code) == await bench.ok(code.replace("futures", "futures.process")) == "3"

@@ -6,8 +6,10 @@ import inspect
 import linecache
 import re
 import traceback
+from itertools import islice
 from typing import Any
 
+from stepwell_sandbox.cell import usual_slips
 from stepwell_sandbox.cell.lookup import is_frame, is_known
 from stepwell_sandbox.cell.namespace import CELL_PREFIX, Fixture
 from stepwell_sandbox.summary.value_types import counted
@@ -17,7 +19,7 @@ _READS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF", "STORE_FAST_LOA
 
 
 def describe_variables(error: BaseException) -> str:
-    """One line on the innermost frame that runs a cell's code, or nothing."""
+    """One line on the innermost frame that runs a cell's code, and one of advice; or nothing."""
     places = zip(traceback.walk_tb(error.__traceback__), traceback.extract_tb(error.__traceback__), strict=False)
     in_cells = [(frame, place) for (frame, _), place in places if place.filename.startswith(CELL_PREFIX)]
     if not in_cells or isinstance(error, NameError | ImportError | MemoryError | SystemExit):
@@ -30,15 +32,21 @@ def describe_variables(error: BaseException) -> str:
         if step.opname.startswith(_READS) and step.positions and step.positions.lineno in lines:
             names += step.argval if isinstance(step.argval, tuple) else [step.argval]
     scope = {**frame.f_globals, **frame.f_locals}
-    described: dict[str, str] = {}
+    values: dict[str, Any] = {}
     for name in names:
         if name.isidentifier() and name in scope and not _is_code(value := scope[name]):
-            described[name] = type(value).__name__
+            values[name] = value
             with contextlib.suppress(Exception):
-                described[name] += _shape(value)
-                described |= _columns(name, value, source)
-    listed = [f"{name}: {text}" for name, text in described.items()][:_MOST_NAMES]
-    return f"In that line, {'; '.join(listed)}\n" if listed else ""
+                values |= _columns(name, value, source)
+    listed = [f"{name}: {_described(name, value)}" for name, value in islice(values.items(), _MOST_NAMES)]
+    described = f"In that line, {'; '.join(listed)}\n" if listed else ""
+    return described + usual_slips.advice(error, frame, source, values)
+
+
+def _described(name: str, value: Any) -> str:
+    with contextlib.suppress(Exception):
+        return type(value).__name__ + _shape(value) if name.isidentifier() else f"dtype {value.dtype}"
+    return type(value).__name__
 
 
 def _is_code(value: Any) -> bool:
@@ -55,10 +63,9 @@ def _shape(value: Any) -> str:
     return f", length {len(value):,}" if hasattr(value, "__len__") else ""
 
 
-def _columns(name: str, value: Any, source: str) -> dict[str, str]:
-    """The dtype of each column of a frame that the line names."""
+def _columns(name: str, value: Any, source: str) -> dict[str, Any]:
+    """Each column of a frame that the line names."""
     if not is_frame(value):
         return {}
     words = (quoted or attribute for _, quoted, attribute in re.findall(r"""(["'])(.*?)\1|\.(\w+)""", source))
-    dtypes = dict(zip(value.columns, value.dtypes, strict=True))
-    return {f"{name}[{word!r}]": f"dtype {dtypes[word]}" for word in words if word in dtypes}
+    return {f"{name}[{word!r}]": value[word] for word in words if word in value.columns}

@@ -22,6 +22,7 @@ from stepwell_sandbox.cell.source import compile_cell
 from stepwell_sandbox.cell.stopping import CellStopper, Stopped
 from stepwell_sandbox.cell.threads import stop_threads, wait_for_threads
 from stepwell_sandbox.cell.tracebacks import describe
+from stepwell_sandbox.cell.usual_slips import unclosed_brackets
 from stepwell_sandbox.channel import Channel
 from stepwell_sandbox.wire.constants import NO_LAST_VALUE
 from stepwell_sandbox.wire.protocol import CodeEnded, Fields, RunRequest, SignalsAccepted
@@ -111,6 +112,7 @@ class CellRunner:
             return {"notices": ["exit() ended the cell. The session goes on."]}, True
         described = describe(error)
         described["traceback"] += describe_variables(error) if self.describe_variables else ""
+        described["traceback"] += unclosed_brackets(error, request.code) if isinstance(error, SyntaxError) else ""
         # The host sends a cell again that lacked `_`, so nothing of it may be kept.
         must_undo = isinstance(error, MemoryError) or described["message"] == NO_LAST_VALUE
         return {"error": described}, request.keep_on_error and not must_undo
