@@ -195,7 +195,7 @@ class ContextReset(Logged):
     """The conversation that the model sees is now `messages`."""
 
     kind: Literal["context_reset"] = "context_reset"
-    cause: Literal["compaction", "continue_as", "edit", "import"]
+    cause: Literal["compaction", "continue_as", "edit", "import", "repetition"]
     messages: tuple[Message, ...]
     handles: tuple[int | None, ...] = ()
     """For each message, where `history` has its whole text."""

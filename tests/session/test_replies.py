@@ -10,7 +10,7 @@ import pytest
 from stepwell import Limits, ScriptedModel, Session
 from stepwell.agent.second_look import not_a_number
 from stepwell.prompt.system import is_small
-from support.script import assert_append_only, call, cell
+from support.script import assert_append_only, assert_every_call_answered, call, cell
 
 TABLE = pd.DataFrame({"region": ["West", "East", "West"], "v": [10, 20, 35]})
 TOP = "print(t.groupby('region').v.sum().idxmax())"
@@ -33,7 +33,8 @@ def ask(shared):
         ask.model = model = ScriptedModel(replies)
         session.configure(model=model, limits=Limits(steps=steps))
         result = session.ask("Which region leads?", output=output)
-        assert_append_only(model.requests)
+        if not any(event.kind == "context_reset" for event in session.transcript().events):
+            assert_append_only(model.requests)
         return result, [request.messages[-1].text for request in model.requests[1:]]
 
     ask.session = session
@@ -123,13 +124,41 @@ def test_an_answer_that_rests_on_an_unseen_warning_gets_one_more_look(ask):
 
 
 def test_an_identical_cell_does_not_run_again_and_the_next_reply_is_sampled_otherwise(ask):
-    for code, hint in (("print(t.v.sum())", "call submit"), ("t.nothing", "another way")):
-        result, told = ask([cell(code), cell(f"{code}  # again"), REAL])
-        assert (len(result.cells), "Not run" in told[1], hint in told[1]) == (2, True, True)
+    for code in ("print(t.v.sum())", "t.nothing"):
+        assert len(ask([cell(code), cell(f"{code}  # again"), REAL])[0].cells) == 2
     ask([cell("t.nothing"), cell("t.nothing"), cell("1"), REAL])
     temperatures = [request.settings.temperature for request in ask.model.requests]
     assert temperatures == [None, None, 0.7, None]
     assert [request.settings.temperature for request in ask.session.transcript().requests()] == temperatures
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "result"),
+    [
+        ("n = t.v.sum() # mine\nprint(n)", "n = t.v.sum() # mine\nprint(n)", "n: int64 = 65"),
+        ("a = 1 # mine\nt.nothing", "b = 2 # mine\nt.nothing", "no attribute 'nothing'"),
+        ("n = max(len(t) # mine\nm = 2", "n = max(len(t) # mine\nm = 2", "opens more brackets"),
+    ],
+)
+def test_a_repeated_cell_leaves_the_conversation_and_its_result_stays(ask, first, second, result):
+    ask([cell("earlier = 1"), cell(first), cell(second), cell(second), REAL])
+    before, *later = (request.messages for request in (ask.model.requests[1], *ask.model.requests[3:]))
+    for messages in later:
+        after = "".join(message.text for message in messages[len(before) :])
+        assert (messages[: len(before)], after.count(result), "mine" in after) == (before, 1, False)
+    assert [request.messages for request in ask.session.transcript().requests()][3:] == later
+
+
+def test_a_repeated_native_call_leaves_with_its_result_unless_it_used_a_tool(new_session):
+    def send() -> None:
+        pass
+
+    for code, calls_left in (("1 / 0", 0), ("send(); 1 / 0", 2)):
+        s = new_session([call("python", code=code), call("python", code=code), "Done."], tools=[send], mode="native")
+        s.ask("Go.")
+        messages = s.model.requests[-1].messages
+        assert_every_call_answered(messages)
+        assert (sum(len(message.calls) for message in messages), "by zero" in messages[-1].text) == (calls_left, True)
 
 
 def test_the_same_cell_runs_again_once_something_has_changed(ask):
@@ -172,6 +201,17 @@ def test_a_failed_cell_or_a_rejected_submit_is_mended_without_writing_it_again(a
         assert (result.value, [one.undone for one in result.cells]) == (90, [True, False])
     assert ask([cell(f"{LONG}\n{failing}"), cell("# keep lines 1-1\nsubmit(t.v.sum())")], int)[0].value == 130
     assert ask([cell(f"{LONG}\n{failing}"), cell("# keep only paid\nsubmit(t.v.sum())")], int)[0].value == 65
+
+
+def test_a_cell_that_keeps_lines_and_copies_them_all_is_a_repetition(ask):
+    code = f"import math\n{LONG}\ntotals.nothing"
+    assert len(ask([cell(code), cell(f"# keep lines 1-4\n{code}"), REAL])[0].cells) == 2
+
+
+def test_a_small_model_is_not_offered_to_keep_lines(new_session):
+    s = new_session([cell(f"{LONG}\ntotals.nothing"), "Done."], variables={"t": TABLE}, prompt="lean")
+    s.ask("Go.")
+    assert "send all of it" in s.model.requests[-1].messages[-1].text
 
 
 def test_mending_never_repeats_the_effect_of_a_tool_and_native_calls_cannot_guess(new_session):

@@ -11,7 +11,7 @@ from stepwell.log.journal import Journal
 from stepwell.loop.requests import Requests
 from stepwell.messages import Message, ToolSpec
 from stepwell.models.base import Request
-from stepwell.prompt import compaction, observation, variables
+from stepwell.prompt import compaction, fresh_start, observation, variables
 from stepwell.prompt.budget import COMPACT_FROM, COMPACT_TO, WindowUsage
 from stepwell.prompt.compaction import Line
 from stepwell.prompt.render import paragraphs, render
@@ -111,6 +111,13 @@ class ContextWindow:
     async def enter_frame(self, task: str) -> None:
         opening = Message(role="user", text=paragraphs(self._standing(), task, self.answer_format))
         await self._journal.commit(ContextReset(cause="continue_as", messages=(opening,)))
+
+    def drop_repetition(self) -> None:
+        view = self._journal.view
+        if lines := fresh_start.without_repetition(view, self.result_cap(), self.answer_format):
+            messages, handles = zip(*lines, strict=True)
+            summary = view.conversation.summary
+            self._journal.note(ContextReset(cause="repetition", messages=messages, handles=handles, summary=summary))
 
     def _table_cap(self, share: float = 0.2) -> int:
         return min(_TABLE_CHARS, self.usage.chars(share) or _TABLE_CHARS)

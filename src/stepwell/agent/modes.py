@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from stepwell.agent import second_look, withholding
@@ -16,6 +17,7 @@ from stepwell.errors import ModelError, ToolError
 from stepwell.events import CallFinished, CellStarted, Told, new_id
 from stepwell.hooks import ToolResult
 from stepwell.log import CellRecord, View
+from stepwell.loop import guard
 from stepwell.loop.gate import CallTarget
 from stepwell.loop.steps import NO_MORE_STEPS, Withheld
 from stepwell.messages import Message, ToolCall, ToolSpec
@@ -225,6 +227,12 @@ class NativeMode(BaseMode):
     def native_tools(self) -> tuple[ToolSpec, ...]:
         return (PYTHON, *self._view.options.tools)
 
+    async def request(self) -> Request:
+        if (turn := self._view.turn) and not turn.loops and guard.repetitions(turn):
+            await self.context.prepare()
+            self.context.drop_repetition()
+        return await super().request()
+
     def where(self, handle: int, field: str = "") -> str:
         return f"history[{handle}]" + (field and f".{field}")
 
@@ -285,9 +293,11 @@ class NativeMode(BaseMode):
         return self._observed(await self._scope.run_cell(started, runs))
 
     def _observed(self, cell: CellRecord) -> ToolResult:
-        text = observe(cell, self._view, self.context.result_cap())
+        # A small model takes the offer to keep lines as a cue to copy its whole cell, with the fault.
+        within = partial(observe, cell, self._view, offer_mending=self.context.has_full_prompt)
+        text = within(self.context.result_cap())
         if not text.isascii():
-            text = observe(cell, self._view, self.context.result_cap(text))
+            text = within(self.context.result_cap(text))
         return ToolResult(text, "error" if cell.finished.output.error else "ok")
 
 

@@ -129,7 +129,7 @@ class Conversation:
             # What was counted beyond the text was reasoning, and that has gone.
             self.measured = (self.measured[1], self.measured[1])
         self.summary, self.fullness_notices = event.summary, 0
-        self.introduced = event.cause in ("compaction", "continue_as")
+        self.introduced = event.cause in ("compaction", "continue_as", "repetition")
 
     def _replied(self, event: ModelFinished, message: Message) -> None:
         if event.usage.input_tokens:

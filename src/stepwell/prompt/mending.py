@@ -42,7 +42,10 @@ def mended(code: str, failed: CellRecord | None) -> str:
     written = {normal_form(statement) for statement in tree.body} if tree else set()
     again = (s for s in ran if normal_form(s) in written and not isinstance(s, ast.Import | ast.ImportFrom))
     last_line = min([int(asked[1] or len(failed.started.code)), *(_first_line(statement) - 1 for statement in again)])
-    return "\n".join([*_lines(failed)[: _cut(ran, last_line)], rest])
+    kept = _cut(ran, last_line)
+    if all(normal_form(statement) in written for statement in ran if (statement.end_lineno or 0) <= kept):
+        return rest
+    return "\n".join([*_lines(failed)[:kept], rest])
 
 
 def _lines(cell: CellRecord) -> list[str]:

@@ -21,11 +21,11 @@ SAME_OUTPUT = (
 )
 
 
-def observe(cell: CellRecord, view: View, cap: int) -> str:
+def observe(cell: CellRecord, view: View, cap: int, *, offer_mending: bool = False) -> str:
     """The result of the model's own cell, in at most about `cap` characters."""
     finished, previews = cell.finished, view.options.previews
     warnings = clip("\n".join(warning_lines(cell, view)), cap // 3)
-    lines = (*_remarks(cell), *_hints(cell, view), *_staleness(cell, view), *finished.notices)
+    lines = (*_remarks(cell, offer_mending), *_hints(cell, view), *_staleness(cell, view), *finished.notices)
     remarks = clip("\n".join(lines), cap // 3)
     changed = variables.changed_by_cell(finished.commit.variables, previews, cap // 3) if finished.commit else ""
     shown = output(cell, cap - len(warnings) - len(remarks) - len(changed))
@@ -48,6 +48,8 @@ def output(cell: CellRecord, cap: int) -> str:
         "stderr": shown.stderr.rstrip("\n"),
         "error": (error.traceback.rstrip("\n") or f"{error.type}: {error.message}") if error else "",
     }
+    if error:  # A library's long warning must not crowd out the cause.
+        fields["stderr"] = clip(fields["stderr"], cap // 4, f"history[{cell.handle}].stderr")
     fields = _fitted(fields, cap - 40, cell.handle)
     printed = "\n".join(filter(None, (fields["stdout"], fields["value"])))
     return paragraphs(
@@ -66,7 +68,7 @@ def _fitted(fields: dict[str, str], room: int, handle: int) -> dict[str, str]:
     return fitted
 
 
-def _remarks(cell: CellRecord) -> list[str]:
+def _remarks(cell: CellRecord, offer_mending: bool) -> list[str]:
     finished, remarks = cell.finished, []
     if count := len(finished.output.images):
         remarks.append(f"The cell drew {count} figure{'s' * (count > 1)}, which the user can see.")
@@ -77,7 +79,7 @@ def _remarks(cell: CellRecord) -> list[str]:
             if entry and key.startswith(FILE_PREFIX)
         ]
         return [*remarks, f"Files written: {listed(written)}."] if written else remarks
-    advice = mending.offer(cell) if cell.started.author == "model" else ""
+    advice = mending.offer(cell) if offer_mending else ""
     if finished.undone:
         remarks.append(f"The whole cell was undone, with its changes to: {listed(finished.undone, 30)}.")
         advice = advice or "Fix it, and send all of it."

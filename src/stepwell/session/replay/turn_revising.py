@@ -117,7 +117,7 @@ class TurnRevision(Revision):
                 self.runtime.agent.output_specs[started.id] = self.scope.output_spec
             case Told(cause="news") if self.report.ran:
                 self.journal.note(copy_of(event, text=news(self.new, _NEWS_CHARS) or event.text))
-            case ContextReset(cause="compaction") if self.shown:
+            case ContextReset(cause="compaction" | "repetition") if self.shown:
                 pass
             case ModelFinished():
                 await super().carry(self._with_edits(event))
