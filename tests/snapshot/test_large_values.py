@@ -39,6 +39,18 @@ async def test_every_way_of_writing_to_a_large_array_is_saved():
 
 
 @linux_only
+def test_a_mapped_frame_is_read_and_saved_without_a_copy(tmp_path):
+    with Session(store=tmp_path) as s:
+        s.run(f"{MAKE}; import pandas as pd; df = pd.DataFrame({{'x': a[:1_100_001], 'y': -a[:1_100_001]}})")
+        with s.fork() as fork:
+            assert fork.run("import tracemalloc; df.shape; tracemalloc.start()").ok
+            assert fork.run("df.shape").ok and fork.run("df.iloc[7, 1] = 5").ok
+            assert int(fork.run("tracemalloc.get_traced_memory()[1]").value) < 4_000_000
+            with fork.fork() as again:
+                assert again.run("df.y[6:9].tolist()").value == "[-6.0, 5.0, -8.0]"
+
+
+@linux_only
 def test_forks_map_the_stored_chunks_and_cannot_change_them(tmp_path):
     with Session(store=tmp_path) as s:
         s.run(f"{MAKE}; import pandas as pd; df = pd.DataFrame({{'x': a[:1_100_001], 'y': -a[:1_100_001]}})")

@@ -22,6 +22,15 @@ def reduce_frame_part(pickler: ValuePickler, part: Any) -> Any:
     return reduce_frame(pickler, part) if pickler.in_frame else NotImplemented
 
 
+def reduce_block(pickler: ValuePickler, block: Any) -> Any:
+    """pandas' own reducer copies values that are not contiguous, as those of every mapped frame are."""
+    values = block.values
+    if block is not pickler.subject or type(values) is not sys.modules["numpy"].ndarray or values.flags.forc:
+        return reduce_frame_part(pickler, block)
+    rebuild, (_, *rest) = type(block)(values[..., :0], block.mgr_locs, block.ndim).__reduce__()
+    return rebuild, (values, *rest)
+
+
 def reduce_without_cache(pickler: ValuePickler, obj: Any) -> Any:
     """pandas pickles what it has cached, so a frame that was only read, or summarised, would look changed."""
     reduced = obj.__reduce_ex__(5)
@@ -87,7 +96,7 @@ def frame_contents(context: SnapshotContext, frame: Any) -> tuple[list[Any], set
 
 REDUCERS = {
     "pandas.NDFrame": reduce_frame,
-    "pandas.Block": reduce_frame_part,
+    "pandas.Block": reduce_block,
     "pandas.Index": reduce_frame_part,
     "pandas.ArrowExtensionArray": reduce_arrow_column,
     "pandas.ExtensionArray": reduce_without_cache,
