@@ -72,6 +72,17 @@ def test_removal_keeps_what_forks_reach_until_they_go(store):
     assert (store.sql("FROM events").rows, chunk_contents(store)) == ([], set())
 
 
+def test_a_chunk_that_two_branches_name_outlasts_either(store):
+    with Script(store, "base") as base:
+        start = base.cell(a=b"early")
+        base.cell(x=b"twice", y=b"only here")
+        base.rewind(start)
+        point = base.cell(x=b"twice", a=b"early")
+    Script(store, "fork", parent=point).close()
+    store.remove("base")
+    assert chunk_contents(store) == {b"early", b"twice"}
+
+
 def test_a_child_can_be_removed_on_its_own(store):
     with Script(store) as s:
         spawn(s, "one"), spawn(s, "two")

@@ -1,7 +1,7 @@
 """Converting between an event and a row of the table `events`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -26,10 +26,12 @@ _ROWS_PER_STATEMENT = 500
 class Row:
     values: str
     named: frozenset[str]
-    """Every chunk that the row names."""
+    """Every chunk that the event names."""
+    snapshot: Set[str]
 
 
-def to_row(event: LoggedEvent, chunks: Chunks) -> Row:
+def to_row(event: LoggedEvent, chunks: Chunks, inherited: Set[str] = frozenset()) -> Row:
+    """`inherited` are snapshot chunks that the rows of its ancestors list. Those outlast it, so it need not."""
     data = to_json(event)
     spill: list[str] = []
     if len(data) > SPILL_BYTES:
@@ -42,8 +44,8 @@ def to_row(event: LoggedEvent, chunks: Chunks) -> Row:
         payload = data.decode()
     kept, snapshot = named_chunks(event)
     head: list[Value] = [event.id, event.session, event.parent, event.seq, event.kind, event.time]
-    values = literals([*head, payload, _turn(event), spill, sorted(kept), sorted(snapshot)])
-    return Row(f"({values})", frozenset((*spill, *kept, *snapshot)))
+    values = literals([*head, payload, _turn(event), spill, sorted(kept), sorted(snapshot - inherited)])
+    return Row(f"({values})", frozenset((*spill, *kept, *snapshot)), snapshot)
 
 
 def inserts(rows: Sequence[Row]) -> list[str]:

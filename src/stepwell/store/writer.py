@@ -29,6 +29,9 @@ class Writer:
         self.chunks: Chunks = self._stage
         self._next_seq: int | None = None
         self._ids: set[str] = set()
+        self._tip: str | None = None
+        self._listed: set[str] = set()
+        """The snapshot chunks that `_tip` and its ancestors list, as far as this writer wrote those."""
         finalize(self, self._stage.abandon).atexit = False
 
     def append(self, events: Sequence[LoggedEvent]) -> None:
@@ -39,12 +42,14 @@ class Writer:
         with self._mutex:
             self._check_order(events)
             try:
-                new = [rows.to_row(event, self._stage) for event in events]
+                new = [self._row(event) for event in events]
                 self._stage.sync()
                 self._next_seq = None  # if the commit fails, the count is read from the log again
                 self._commit(events, new)
-            except StoreError:
-                self._stage.release(key for event in events for key in rows.named_chunks(event)[1])
+            except BaseException as error:
+                self._tip, self._listed = None, set()
+                if isinstance(error, StoreError):
+                    self._stage.release(key for event in events for key in rows.named_chunks(event)[1])
                 raise
             self._next_seq = events[-1].seq + 1
             self._ids.update(event.id for event in events)
@@ -61,6 +66,16 @@ class Writer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _row(self, event: LoggedEvent) -> rows.Row:
+        if event.aside:
+            return rows.to_row(event, self._stage)
+        if event.parent != self._tip:
+            self._listed = set()
+        row = rows.to_row(event, self._stage, self._listed)
+        self._tip = event.id
+        self._listed |= row.snapshot
+        return row
 
     def _commit(self, events: Sequence[LoggedEvent], new: Sequence[rows.Row]) -> None:
         outside = {event.parent for event in events if event.parent} - self._ids
