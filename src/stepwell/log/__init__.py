@@ -9,6 +9,7 @@ from stepwell.log.history import CellRecord, PathHistory
 from stepwell.log.lineage.graph import Graph
 from stepwell.log.namespace_state import Namespace
 from stepwell.log.turn_state import TurnState
+from stepwell.util.collector import collector_paused
 
 __all__ = ["CellRecord", "Conversation", "Namespace", "PathHistory", "TurnState", "View"]
 
@@ -29,13 +30,14 @@ class View:
         self._graph = Graph()
         self._applied = self._graphed = 0
         self._catching_up = threading.Lock()
-        for event in path:
-            self.apply(event)
+        with collector_paused():
+            for event in path:
+                self.apply(event)
 
     @property
     def graph(self) -> Graph:
         """Where each value came from. It catches up with the path only when it is asked for."""
-        with self._catching_up:
+        with self._catching_up, collector_paused():
             for event in self.path[self._graphed : self._applied]:
                 self._graph.apply(event, self.history)
                 self._graphed += 1

@@ -12,6 +12,7 @@ from stepwell.store import layout, rows
 from stepwell.store.chunk_folder import ChunkFolder
 from stepwell.store.duckdb_setup import literal, literals
 from stepwell.store.log_database import LogDatabase
+from stepwell.util.collector import collector_paused
 
 
 @dataclass
@@ -73,7 +74,8 @@ class Log:
     def select(self, condition: str) -> list[LoggedEvent]:
         found = self.database.read(f"SELECT seq, payload, spill FROM events WHERE {condition}")
         found.sort(key=lambda row: row[0])
-        return [rows.from_row(payload, spill, self.chunks) for _, payload, spill in found]
+        with collector_paused():
+            return [rows.from_row(payload, spill, self.chunks) for _, payload, spill in found]
 
     def hidden(self) -> dict[str, bool]:
         """The sessions that are kept only because others refer to them, and whether each has all its events."""
