@@ -64,25 +64,44 @@ def test_a_call_that_had_not_started_gets_its_result(new_session):
     assert [message.role for message in again.model.requests[0].messages] == ["user", "assistant", "tool", "user"]
 
 
-WORKING = """
+HOSTS = """
 import os, sys
 from stepwell import ScriptedModel, Session
-effects = os.open(sys.argv[2], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+effects = os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 def effect(token: str) -> None:
     os.write(effects, token.encode() + b"\\n")
 def reply(request):
     token = os.urandom(6).hex()
     return f"```python\\ntry: effect('{token}')\\nexcept Exception: pass\\nsubmit(add('{token}'))\\n```"
-s = Session.resume(sys.argv[1], model=ScriptedModel(reply), tools=[effect])
-print(s._runtime.executor.interpreter.pid, flush=True)
-if s.status == "interrupted":
-    print(s.proceed().value, flush=True)
-while True:
+def say(*words):
+    os.write(1, " ".join(map(str, words)).encode() + b"\\n")
+def work(s):
     token = os.urandom(6).hex()
     assert s.run(f"add('{token}')").ok
-    print(token, flush=True)
-    print(s.ask("Next.").value, flush=True)
+    say(token)
+    say(s.ask("Next.").value)
+def host(id):
+    s = Session.resume(id, model=ScriptedModel(reply), tools=[effect])
+    assert s.run(sys.argv[2]).value == "True" and s.notices == []
+    say(os.getpid(), s._runtime.executor.interpreter.pid, *s.get("tokens"))
+    if s.status == "interrupted":
+        say(s.proceed().value)
+    while True:
+        work(s)
+with Session(ScriptedModel(reply), tools=[effect]) as s:  # A fork of a warm process starts at once.
+    s.run("add = str")
+    work(s)
+Session.resume(s.id).close()
+for line in sys.stdin:
+    if not os.fork():
+        try:
+            host(line.strip())
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+            os._exit(1)
+    say("ended", os.wait()[1])
 """
+CONSISTENT = "open('tokens').read().split() == tokens and padding[:12].decode() == tokens[-1]"
 SET_UP = """
 tokens, padding = [], bytearray(20_000)
 def add(token):
@@ -102,34 +121,47 @@ def is_running(pid):
         return False
 
 
-@pytest.mark.parametrize("kills", [4, pytest.param(200, marks=[pytest.mark.slow, pytest.mark.timeout(3000)])])
+def assert_none_lost_or_repeated(tokens, acknowledged):
+    assert [token for token in tokens if token in set(acknowledged)] == acknowledged
+    assert len(tokens) == len(set(tokens))
+
+
+def kill_a_host(hosts, session, acknowledged, moments):
+    """The host first says what it found in the session, and then each token that it has added."""
+    print(session, file=hosts.stdin, flush=True)
+    host, worker, *tokens = hosts.stdout.readline().split()
+    assert host.isdigit(), "the session did not resume whole"
+    assert_none_lost_or_repeated(tokens, acknowledged)
+    acknowledged += [hosts.stdout.readline().strip() for _ in range(moments.randrange(3))]
+    time.sleep(moments.uniform(0, 0.04))
+    os.kill(int(host), signal.SIGKILL)
+    while not (line := hosts.stdout.readline()).startswith("ended"):
+        assert line
+        acknowledged.append(line.strip())
+    assert line == f"ended {signal.SIGKILL:d}\n"
+    return int(worker)
+
+
+LONG = [pytest.mark.slow, pytest.mark.timeout(30_000)]
+
+
+@pytest.mark.parametrize("kills", [10, pytest.param(int(os.environ.get("TEST_KILLS", 200)), marks=LONG, id="many")])
 @pytest.mark.heavy
 def test_kills_at_random_moments_lose_nothing_and_repeat_nothing(tmp_path, kills):
-    moments, effects, acknowledged = random.Random(3), tmp_path / "effects", []
-    for kill in range(kills):
-        if kill % 20 == 0:
+    moments, effects = random.Random(3), tmp_path / "effects"
+    command = [sys.executable, "-c", HOSTS, effects, CONSISTENT]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as hosts:
+        assert hosts.stdout.readline() and hosts.stdout.readline()
+        for _ in range(kills // 10):
             with Session() as s:
                 assert s.run(SET_UP).ok
             acknowledged = []
-        host = subprocess.Popen([sys.executable, "-c", WORKING, s.id, effects], stdout=subprocess.PIPE, text=True)
-        worker = int(host.stdout.readline())
-        if kill % 4:
-            acknowledged += [host.stdout.readline().strip() for _ in range(2)]
-        time.sleep(moments.uniform(0, 0.1))
-        os.kill(host.pid, signal.SIGKILL)
-        acknowledged += [token for token in host.stdout.read().split() if len(token) == 12]
-        host.stdout.close()
-        assert host.wait() == -signal.SIGKILL
-        deadline = time.monotonic() + 20
-        while is_running(worker):
-            assert time.monotonic() < deadline, "the worker outlived its host"
-            time.sleep(0.01)
-        with Session.resume(s.id) as s:
-            tokens = s.get("tokens")
-            assert (
-                s.run("open('tokens').read().split() == tokens and padding[:12].decode() == tokens[-1]").value == "True"
-            )
-            assert s.notices == []
-        assert [token for token in tokens if token in set(acknowledged)] == acknowledged
-        assert len(tokens) == len(set(tokens))
+            workers = [kill_a_host(hosts, s.id, acknowledged, moments) for _ in range(10)]
+            deadline = time.monotonic() + 20
+            while any(map(is_running, workers)):
+                assert time.monotonic() < deadline, "a worker outlived its host"
+                time.sleep(0.01)
+            with Session.resume(s.id) as s:
+                assert (s.run(CONSISTENT).value, s.notices) == ("True", [])
+                assert_none_lost_or_repeated(s.get("tokens"), acknowledged)
     assert set(Counter(effects.read_text().split()).values()) == {1}
