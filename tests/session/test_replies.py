@@ -149,6 +149,35 @@ def test_a_repeated_cell_leaves_the_conversation_and_its_result_stays(ask, first
     assert [request.messages for request in ask.session.transcript().requests()][3:] == later
 
 
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [cell("print(t.v.sum())"), cell("print(t.v.max())"), cell("print(t.v.sum())")],
+        [cell("print(t.v.sum())") + "\n" + cell("print(t.v.max())")] * 2,
+    ],
+)
+def test_no_other_cell_leaves_with_a_repeated_one(ask, replies):
+    ask([*replies, REAL])
+    assert_append_only(ask.model.requests)
+
+
+def test_results_that_differ_and_calls_of_tools_stay_in_the_conversation(new_session):
+    def send() -> str:
+        return "sent"
+
+    fails = call("python", code="1 / 0")
+    cases = [
+        ([cell("it = iter([1, 2, 3, 3])"), *[cell("print(next(it))")] * 4], {}),
+        ([cell("a = 1; 1 / 0"), cell("b = 2; 1 / 0")], {"on_error": "keep"}),
+        ([fails, call("send"), fails], {"mode": "native"}),
+        ([call("python", code="1"), call("send"), call("send")], {"mode": "native"}),
+    ]
+    for replies, options in cases:
+        s = new_session([*replies, "Done."], tools=[send], **options)
+        s.ask("Go.")
+        assert_append_only(s.model.requests)
+
+
 def test_a_repeated_native_call_leaves_with_its_result_unless_it_used_a_tool(new_session):
     def send() -> None:
         pass

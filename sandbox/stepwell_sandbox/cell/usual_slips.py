@@ -39,7 +39,7 @@ def advice(error: BaseException, frame: FrameType, line: str, in_line: Mapping[s
         if isinstance(error, TypeError | ValueError):
             if _compares_masks_unbracketed(cell, line):
                 return "& and | bind before == and >, so put each comparison in brackets: (a == 1) & (b > 2).\n"
-            if _TEXT_AS_NUMBER.search(message):
+            if _TEXT_AS_NUMBER.search(message) and "to_timedelta" not in line:
                 return next(_times_as_text(in_line), "")
             if _MISSING.search(message) or (_UNEQUAL.search(message) and "dropna" in cell):
                 return _missing_values(cell, frame.f_globals)
@@ -78,6 +78,7 @@ def _missing_values(cell: str, names: Mapping[str, Any]) -> str:
         return ""
     listed = ", ".join(f"{column!r} ({count:,})" for column, count in columns.items())
     return (
-        f"{name} has missing values in {listed}. Unless you were asked to fill them, drop those rows from the whole "
-        f"frame first, and use its columns: complete = {name}.dropna(subset={list(columns)})\n"
+        f"{name} has missing values in {listed}, which may be the cause. Unless you were asked to fill them, drop "
+        f"those rows from the whole frame first, and use its columns: "
+        f"complete = {name}.dropna(subset={list(columns)})\n"
     )

@@ -23,7 +23,7 @@ from stepwell.loop.steps import NO_MORE_STEPS, Withheld
 from stepwell.messages import Message, ToolCall, ToolSpec
 from stepwell.models.base import Request
 from stepwell.prompt import mending, system
-from stepwell.prompt.observation import observe
+from stepwell.prompt.observation import observe, output_digest
 from stepwell.schema.settings import ModeName
 from stepwell.schema.state import Blob
 from stepwell.tools import as_text
@@ -165,7 +165,7 @@ class BaseMode(ABC):
         if runs := self._view.history.runs.get(event.call.id):
             output = runs[-1].finished.output
             images = output.images if self._view.options.previews == "values" else ()
-            mark = withholding.output_digest(output)
+            mark = output_digest(output)
             text = clip(whole, self.context.result_cap() + 200, self.where(runs[-1].handle))
         else:
             mark = digest(whole, *(image.data for image in images))

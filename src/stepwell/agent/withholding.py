@@ -11,8 +11,6 @@ from stepwell.loop.steps import Withheld
 from stepwell.messages import ToolCall
 from stepwell.prompt import observation
 from stepwell.prompt.cell_syntax import normal_form
-from stepwell.schema.state import Output
-from stepwell.util.text import digest
 
 _GUESSED = (
     "Not run: you wrote this cell before you had seen the real output above, and any output in your own reply was "
@@ -21,10 +19,6 @@ _GUESSED = (
 _READS_WHAT_MAY_CHANGE = re.compile(
     r"\b(time|now|today|history|uuid\d?|secrets|urandom|default_rng|open|listdir|iterdir|glob|read_\w+|load_table)\b"
 )
-
-
-def output_digest(output: Output) -> str:
-    return digest(output.stdout, output.value or "", output.error.message if output.error else "")
 
 
 def as_guess(call: ToolCall, code: str, view: View) -> Withheld | None:
@@ -61,7 +55,7 @@ def as_repetition(call: ToolCall, code: str, view: View, cap: int) -> Withheld |
         return None  # Withholding it would stop the cells after it.
     advice = observation.SAME_FAILURE if error else observation.SAME_OUTPUT
     text = f"Not run, since its result is known.\n\n{observation.output(same, cap)}\n\n{advice}"
-    return Withheld(text, digest=output_digest(finished.output))
+    return Withheld(text, digest=observation.output_digest(finished.output))
 
 
 def _nothing_changed_since(cell: CellRecord, view: View) -> bool:

@@ -1,9 +1,11 @@
 """Taking a repeated cell out of the conversation. A model that sees its own cell copies it, at any temperature."""
 
 import re
-from itertools import takewhile
+from collections.abc import Iterator
 
+from stepwell.events import CallFinished
 from stepwell.log import CellRecord, View
+from stepwell.log.conversation import PASSING
 from stepwell.messages import Message
 from stepwell.prompt import observation
 from stepwell.prompt.cell_syntax import normal_form
@@ -18,39 +20,62 @@ _GO_ON = "Do not compute that again. If it answers the question, write one short
 
 def without_repetition(view: View, cap: int, answer_format: str) -> list[Line] | None:
     """The conversation with the latest fruitless replies replaced by their result; `None` if none can go."""
-    conversation = view.conversation
-    lines = list(map(Line, conversation.messages, conversation.handles))
-    cells = _fruitless(view.turn.cells if view.turn else [])
-    handles = {cell.handle for cell in cells}
-    start = next((at for at, line in enumerate(lines) if line.handle in handles and _begins_a_step(lines, at)), None)
-    if start is None or not any(line.message.role == "assistant" for line in lines[start - 1 :]):
+    lines = list(map(Line, view.conversation.messages, view.conversation.handles))
+    of_this_turn = {cell.handle for cell in view.turn.cells} if view.turn else set()
+    cells: list[CellRecord] = []
+    withheld: list[str] = []
+    starts: list[int] = []
+    for start, handle in _latest_steps(lines):
+        item = view.history.items[handle]
+        if isinstance(item, CallFinished) and item.call.name == "python":
+            withheld.append(item.digest)
+        elif isinstance(item, CellRecord) and handle in of_this_turn and _is_fruitless(item, cells):
+            cells.insert(0, item)
+        else:
+            break
+        starts.append(start)
+    results = {observation.output_digest(cell.finished.output) for cell in cells}
+    if len(starts) < 2 or not results.issuperset(withheld):
         return None
-    start -= lines[start - 1].message.role == "assistant"
-    last = cells[-1]
-    if last.finished.commit:
-        text = paragraphs(_RAN, cells[0].observation, _GO_ON, answer_format)
-    else:
-        shown, error = observation.output(last, cap), last.finished.output.error
-        if error and error.type == "SyntaxError":  # Of such a line, nothing is worth copying.
-            shown = re.sub(r"(?m)^  .*\n", "", shown)
-        text = paragraphs(_FAILED, shown, *observation.warning_lines(last, view), _ANOTHER_WAY)
-    told = [line for line in lines[start:] if line.message.role == "user" and line.handle is None]
-    return [*lines[:start], Line(Message(role="user", text=text), last.handle), *told]
+    kept = cells[0] if cells[0].finished.commit else cells[-1]
+    result = Line(Message(role="user", text=_result(kept, view, cap, answer_format)), kept.handle)
+    told = [line for line in lines[starts[-1] :] if line.message.role == "user" and line.handle in (None, PASSING)]
+    return [*lines[: starts[-1]], result, *told]
 
 
-def _fruitless(cells: list[CellRecord]) -> list[CellRecord]:
-    """The last cells, while they all failed or are all the same. One that called a tool has to stay in sight."""
+def _latest_steps(lines: list[Line]) -> Iterator[tuple[int, int]]:
+    """From the last one back, while each has one result: where the step starts, and the handle of that result."""
+    for at in range(len(lines) - 1, 0, -1):
+        (message, handle), follows_a_reply = lines[at], lines[at - 1].message.role == "assistant"
+        if handle is None or handle == PASSING:
+            if follows_a_reply:
+                return
+        elif follows_a_reply or message.text.startswith((_FAILED, _RAN)):
+            yield at - follows_a_reply, handle
+        else:
+            return
 
-    def is_like_the_last(cell: CellRecord) -> bool:
-        if any(done.call.name != "submit" for done in cell.calls) or cell.finished.answer:
-            return False
-        if not cells[-1].finished.commit:
-            return not cell.finished.commit
-        return bool(cell.finished.commit) and normal_form(cell.started.code) == normal_form(cells[-1].started.code)
 
-    return list(takewhile(is_like_the_last, reversed(cells)))[::-1]
+def _is_fruitless(cell: CellRecord, later: list[CellRecord]) -> bool:
+    """Whether it and the later cells were all undone, or only showed its output again. A tool's call stays in sight."""
+    finished = cell.finished
+    if finished.answer or any(done.call.name != "submit" for done in cell.calls):
+        return False
+    if not finished.commit:
+        return not any(other.finished.commit for other in later)
+    return not finished.output.error and all(
+        other.finished.commit
+        and not other.finished.commit.delta
+        and observation.output_digest(other.finished.output) == observation.output_digest(finished.output)
+        and normal_form(other.started.code) == normal_form(cell.started.code)
+        for other in later
+    )
 
 
-def _begins_a_step(lines: list[Line], at: int) -> bool:
-    """Whether this is the first result of a reply, or what took the place of earlier replies."""
-    return at > 0 and (lines[at - 1].message.role == "assistant" or lines[at].message.text.startswith((_FAILED, _RAN)))
+def _result(cell: CellRecord, view: View, cap: int, answer_format: str) -> str:
+    if cell.finished.commit:
+        return paragraphs(_RAN, cell.observation, _GO_ON, answer_format)
+    shown, error = observation.output(cell, cap), cell.finished.output.error
+    if error and error.type == "SyntaxError":  # Of such a line, nothing is worth copying.
+        shown = re.sub(r"(?m)^  .*\n", "", shown)
+    return paragraphs(_FAILED, shown, *observation.warning_lines(cell, view), _ANOTHER_WAY)

@@ -9,8 +9,8 @@ from stepwell.log import CellRecord, View
 from stepwell.prompt import mending, variables
 from stepwell.prompt.cell_syntax import normal_form
 from stepwell.prompt.render import paragraphs
-from stepwell.schema.state import FILE_PREFIX
-from stepwell.util.text import clip, listed
+from stepwell.schema.state import FILE_PREFIX, Output
+from stepwell.util.text import clip, digest, listed
 
 _CELLS_TOLD = 8
 _HAD_EFFECT = ("ok", "error", "unknown", "cancelled")
@@ -57,6 +57,10 @@ def output(cell: CellRecord, cap: int) -> str:
         fields["stderr"] and f"Stderr:\n{fields['stderr']}",
         fields["error"] and f"Error:\n{fields['error']}",
     )
+
+
+def output_digest(output: Output) -> str:
+    return digest(output.stdout, output.value or "", output.error.message if output.error else "")
 
 
 def _fitted(fields: dict[str, str], room: int, handle: int) -> dict[str, str]:
