@@ -85,6 +85,7 @@ flag: 1 (150), 0 (50)"""
     assert summary(frame.astype({"status": object})).profile == expected
     assert summary(pd.Series([1, "a"] * 50)).profile == "objects of the types int, str"
     assert "refunded" not in summary(frame).shape
+    assert summary(pd.DataFrame({"id": [*range(1, 61), 17]})).profile == "id: 1 to 60, 60 distinct"
 
 
 def test_a_rare_category_is_found_in_a_long_column_also_after_it_changes():

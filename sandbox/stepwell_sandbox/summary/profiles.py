@@ -131,9 +131,8 @@ def _ordered(values: Any, sample: Any) -> str:
         found, counts = _counts(values)
         return _categories(found, counts) if len(found) <= _FEW_NUMBERS else span
     if distinct < len(sample) or values.null_count:
-        is_counted = (
-            pa.types.is_integer(values.type) and distinct > _MANY_NUMBERS and len(values) <= _ALWAYS_COUNTED_ROWS
-        )
+        may_be_a_key = pa.types.is_integer(values.type) and distinct > min(_MANY_NUMBERS, 0.9 * len(values))
+        is_counted = may_be_a_key and len(values) <= _ALWAYS_COUNTED_ROWS
         return f"{span}, {pc.count_distinct(values).as_py():,} distinct" if is_counted else span
     if len(values) > _ALWAYS_COUNTED_ROWS:
         return f"{span}, {'unique' if pc.all(pc.less(values[:-1], values[1:])).as_py() else 'likely unique'}"
