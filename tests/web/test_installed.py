@@ -25,7 +25,7 @@ def test_the_web_extra_brings_all_that_the_page_loads(tmp_path, open_tab):
     options = {"cwd": tmp_path, "env": {**os.environ, "PATH": str(programs), "PYTHONPATH": ""}, "text": True}
 
     subprocess.run([*install, wheel], check=True)
-    assert 'pip install ".[web]"' in subprocess.run(command, capture_output=True, **options).stderr
+    assert 'pip install "stepwell[web]"' in subprocess.run(command, capture_output=True, **options).stderr
 
     subprocess.run([*install, f"{wheel}[web]"], check=True)
     with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as server:

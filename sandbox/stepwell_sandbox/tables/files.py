@@ -108,7 +108,7 @@ def read(path: str | os.PathLike[str], options: Options) -> tuple[Any, list[str]
     except TableError as error:
         raise TableError(f"{reading.label}: {error}.") from None
     except ModuleNotFoundError as error:
-        cure = "install it with: pip install --upgrade stepwell"
+        cure = "it comes with stepwell, so install that again"
         raise TableError(f"{reading.label}: its reader needs the package {error.name}; {cure}.") from None
     except MemoryError:
         raise TableError(f"{reading.label}: it does not fit in memory; raise the limit memory_mb.") from None

@@ -16,6 +16,7 @@ from stepwell.bench.attempt import AttemptEnding, AttemptJob, explain, work_on
 from stepwell.bench.cost_cap import CostCap
 from stepwell.bench.suites.suite import Task, files_in
 from stepwell.models import Model
+from stepwell.util.extras import install_command
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def connected(address: str) -> Iterator[None]:
     try:
         import ray
     except ImportError:
-        raise ConfigError('Ray is not installed; in stepwell\'s checkout, run pip install ".[ray]".') from None
+        raise ConfigError(f"Ray is not installed; run {install_command('ray')}") from None
     if ray.is_initialized():
         yield
         return

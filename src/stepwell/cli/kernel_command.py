@@ -13,6 +13,7 @@ import click
 
 from stepwell import ConfigError, Limits, Session, Store, open_store
 from stepwell.cli import config, session_flags
+from stepwell.util.extras import install_command
 
 CELL_SECONDS = 7 * 24 * 3600
 """In a notebook, the user interrupts a cell that takes too long."""
@@ -25,7 +26,7 @@ _warn = logging.getLogger("stepwell").warning
 def kernel() -> None:
     """The Jupyter kernel, in which cells are confined, durable and undoable."""
     if importlib.util.find_spec("ipykernel") is None:
-        raise ConfigError('This needs the extra `jupyter`; in stepwell\'s checkout, run pip install ".[jupyter]".')
+        raise ConfigError(f"This needs the extra `jupyter`; run {install_command('jupyter')}")
 
 
 @kernel.command()

@@ -16,6 +16,7 @@ from stepwell import ConfigError, Limits, Session, SessionBusy, open_store
 from stepwell.cli import session_flags
 from stepwell.cli.event_printer import warnings_on
 from stepwell.display.screen import Screen, stderr
+from stepwell.util.extras import install_command
 from stepwell.util.text import digest
 
 CELL_SECONDS = 3600
@@ -38,7 +39,7 @@ def mcp(
     --resume alone goes on with the last session that this command served from this folder, or starts the first.
     """
     if importlib.util.find_spec("mcp") is None:
-        raise ConfigError('This needs the extra `mcp`; in stepwell\'s checkout, run pip install ".[mcp]".')
+        raise ConfigError(f"This needs the extra `mcp`; run {install_command('mcp')}")
     from stepwell.serve.mcp.mcp_server import build_server
     from stepwell.serve.mcp.session_tools import SessionTools
 

@@ -12,6 +12,7 @@ import click
 from stepwell import ConfigError
 from stepwell.cli import session_flags
 from stepwell.display.screen import stderr
+from stepwell.util.extras import install_command
 
 
 @click.command()
@@ -54,7 +55,7 @@ def serve(
         pool = SessionPool(store, arguments, most_workers=workers, idle_seconds=idle_seconds)
         app = create_app(pool, credentials, upload_mb)
     except ModuleNotFoundError as error:
-        raise ConfigError(f'`serve` needs {error.name}; in a checkout, run `pip install ".[web]"`.') from error
+        raise ConfigError(f"`serve` needs {error.name}; run {install_command('web')}") from error
 
     with listen(port) as listener, contextlib.suppress(KeyboardInterrupt):
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token="

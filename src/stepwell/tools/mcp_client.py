@@ -17,6 +17,7 @@ from stepwell.errors import ConfigError, ToolError
 from stepwell.tools.json_schema import well_formed
 from stepwell.tools.mcp_tool import MCPTool
 from stepwell.tools.tool_interface import Tool
+from stepwell.util.extras import install_command
 from stepwell.util.masking import Masker
 
 if TYPE_CHECKING:
@@ -108,7 +109,7 @@ class MCPConnection:
 
     async def open(self) -> list[Tool]:
         if importlib.util.find_spec("mcp") is None:
-            raise ConfigError('MCP servers need the extra `mcp`; in stepwell\'s checkout, run pip install ".[mcp]".')
+            raise ConfigError(f"MCP servers need the extra `mcp`; run {install_command('mcp')}")
         self._client = self._client or _RunningClient(self._server)
         _, listings = await self._client.ready()
         server = self._server

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from stepwell.errors import ConfigError
 from stepwell.models.local.model_source import ModelSource, cache_folder, locate
 from stepwell.util.atomic import atomic_path
+from stepwell.util.extras import install_command
 
 if TYPE_CHECKING:
     from stepwell.models.local.engine import Engine
@@ -19,10 +20,8 @@ _PACKAGES = {
     "llama": ("llama_cpp", "gguf", "huggingface_hub", "filelock"),
     "transformers": ("torch", "transformers"),
 }
-_INSTALL = {"llama": 'pip install ".[llama]"', "transformers": 'pip install ".[local]"'}
-HOW_TO_INSTALL = (
-    f"in stepwell's checkout, run {_INSTALL['llama']} (fast, needs a C++ compiler) or {_INSTALL['transformers']}"
-)
+_INSTALL = {"llama": install_command("llama"), "transformers": install_command("local")}
+HOW_TO_INSTALL = f"run {_INSTALL['llama']} (fast, needs a C++ compiler) or {_INSTALL['transformers']}"
 _CONVERTER = 1  # raise it when converted files must be made again
 _SMALL_BYTES = 2_500_000_000  # of 16-bit weights; four bits would cost a smaller model too much accuracy
 
@@ -40,7 +39,7 @@ def engines() -> list[str]:
     if found := [name for name in _PACKAGES if _has(name) and (not chosen or name == chosen)]:
         return found
     if chosen:
-        raise ConfigError(f"The engine {chosen} is missing; in stepwell's checkout, run {_INSTALL[chosen]}.")
+        raise ConfigError(f"The engine {chosen} is missing; run {_INSTALL[chosen]}.")
     raise ConfigError(f"Local models need an engine; {HOW_TO_INSTALL}.")
 
 
@@ -71,10 +70,10 @@ def load(name: str) -> "Engine":
 
         return TorchEngine(source.weights(), window=stated_window(source), threads=threads())
     if "llama" not in usable:
-        raise ConfigError(f"{name} needs the engine llama; in stepwell's checkout, run {_INSTALL['llama']}.")
+        raise ConfigError(f"{name} needs the engine llama; run {_INSTALL['llama']}.")
     raise ConfigError(
         f"{name} cannot be converted for llama.cpp; name a GGUF version of it, "
-        f"or run {_INSTALL['transformers']} in stepwell's checkout and give no quantisation."
+        f"or run {_INSTALL['transformers']} and give no quantisation."
     )
 
 
