@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.bench.statistics import accuracy_interval, difference_interval, sign_flip_p
-from stepwell.bench.suites.dabench import DABench
+from stepwell.bench.suites.dabench import AnswerFormat, DABench
 from stepwell.bench.suites.suite import digest
 
 HERE = Path(__file__).parent
@@ -44,6 +44,14 @@ def read_rows(path: Path, model: str) -> Rows:
     if others := {row["model"] for row in rows} - {model}:
         sys.exit(f"{path} holds answers of {others.pop()}; give that --model, or another folder for the results.")
     return {row["id"]: row for row in rows}
+
+
+def is_right(suite: DABench, id: str, answer: Any) -> bool:
+    """Where one value is asked for, it needs no name: only stepwell's arms have their answer's format checked."""
+    names = AnswerFormat.of(suite.task(id).prompt).names
+    named = {names[0]: answer} if len(names) == 1 and not isinstance(answer, dict | None) else answer
+    spelled = {name.removeprefix("@"): value for name, value in named.items()} if isinstance(named, dict) else named
+    return any(asyncio.run(suite.score(id, form)) for form in (answer, spelled))
 
 
 def report(arms: dict[str, Rows], wanted: dict[str, list[str]]) -> Iterator[str]:
@@ -121,7 +129,7 @@ def main() -> None:
         sys.exit("Some questions were not answered. The other answers are kept; run this again to go on.")
     arms = {
         arm: {
-            id: row | {"right": asyncio.run(suite.score(id, row["answer"]))}
+            id: row | {"right": is_right(suite, id, row["answer"])}
             for id, row in read_rows(path, given.model).items()
             if id in wanted[arm]
         }

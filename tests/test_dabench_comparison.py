@@ -40,7 +40,7 @@ def test_all_arms_run_and_a_stopped_comparison_goes_on(tmp_path, monkeypatch):
             return subprocess.run(command, capture_output=True, text=True)
 
     right, wrong = (cell(f"submit({{'total': df.v.{how}()}})") for how in ("sum", "max"))
-    assert "The arm attempts stopped" in compare([wrong, right]).stderr
-    report = compare([right, right, "<code>final_answer(f'@total[{df.v.sum()}]')</code>"])
+    assert "Some questions were not answered" in compare([wrong, right]).stderr
+    report = compare([right, right, "<code>final_answer(df.v.sum())</code>"])
     rows = ("release | 0 of 1", "default | 1 of 1", "attempts | 1 of 1", "smolagents | 1 of 1")
     assert all(row in report.stdout for row in (*rows, "default - release | 1 | 1 | 0 | +100")), report.stderr
