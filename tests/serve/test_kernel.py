@@ -71,6 +71,7 @@ def test_a_notebook_runs_confined_and_comes_back_after_a_restart(jupyter_path, t
             undo,
             ask,
             "%vars",
+            "%why total",
             edit,
             "%rewind x",
         )
@@ -84,6 +85,7 @@ def test_a_notebook_runs_confined_and_comes_back_after_a_restart(jupyter_path, t
     assert shown(first[undo]).endswith("\n2")
     assert "print(sales.units.sum())8\nIt is 8" in shown(first[ask]) and "total" in shown(first["%vars"])
     assert "720" in shown(first[ask]).partition("in all.")[2]
+    assert "`why` with no name" in shown(first["%why total"])
     assert "cost comes from 2 cells" in shown(first[edit])
     assert first["%rewind x"][0].ename == "NotFound"
     rich = str([{**output.get("data", {}), "text/plain": ""} for output in first[HOSTILE] + first[ask]])

@@ -21,6 +21,8 @@ def show_lineage(transcript: "Transcript", name: str | None, screen: Screen) -> 
     origin = ", ".join(counted(count, noun) for count, noun in counts if count)
     nothing = "no cell: it was given to the session" if name else "no cell: it is only the model's word"
     screen.line(f"{one_line(name) or 'The latest answer'} comes from {origin or nothing}.", "bold")
+    if name and not origin and transcript.result():
+        screen.line("If it holds the latest answer, `why` with no name traces that.")
     if stale := transcript.stale().get(name or ""):
         screen.warn(f"It is stale: {stale}.")
     if name is None and (result := transcript.result()) and result.status == "finished":
