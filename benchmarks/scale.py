@@ -41,29 +41,36 @@ def compared(work: str, seconds: float, other: float, against: str, target: floa
 
 def frames(folder: Path, quick: bool) -> Iterator[Row]:
     megabytes, numbers = 200 if quick else 2000, itertools.count()
-    with Session(store=folder, limits=LIMITS) as large, Session(store=folder) as small:
-        run(large, frame_code(megabytes))
-        run(small, frame_code(1))
+    ids = {}
+    for name, code in {"large": frame_code(megabytes), "small": frame_code(1), "empty": ""}.items():
+        with Session(store=folder, limits=LIMITS) as session:
+            ids[name] = session.id
+            if code:
+                run(session, code)
+
+    def resume(name: str) -> float:
+        with contextlib.ExitStack() as stack:
+            return timed(lambda: run(stack.enter_context(Session.resume(ids[name], store=folder)), "x = 1"))
+
+    def resumed(when: str) -> Row:
+        found = interleaved({name: partial(resume, name) for name in ("large", "empty")}, 15)
+        work = f"resume and `x = 1`, with {megabytes:,} MB{when}"
+        return compared(work, found["large"], found["empty"], "when empty", 1.2)
+
+    def used(large: Session, small: Session, when: str) -> Iterator[Row]:
         for work, code in {"`df.head()`": "df.head()", "changing one number": "df.iloc[5, 3] = {}"}.items():
             samplers = {s: lambda s=s, code=code: timed(run, s, code.format(next(numbers))) for s in (large, small)}
             found = interleaved(samplers, 15)
-            yield compared(f"{work}, with a frame of {megabytes:,} MB", found[large], found[small], "with 1 MB", 1.5)
-        ids = {"large": large.id}
-    with Session(store=folder) as empty:
-        ids["empty"] = empty.id
+            yield compared(f"{work}, with {megabytes:,} MB{when}", found[large], found[small], "with 1 MB", 1.5)
 
-    def resume(session: str) -> None:
-        resumed.append(Session.resume(session, store=folder))
-        run(resumed[-1], "x = 1")
-
-    def sample(session: str) -> float:
-        seconds = timed(resume, session)
-        resumed.pop().close()
-        return seconds
-
-    resumed: list[Session] = []
-    found = interleaved({name: partial(sample, session) for name, session in ids.items()}, 9)
-    yield compared(f"resume and `x = 1`, with {megabytes:,} MB", found["large"], found["empty"], "when empty", 1.2)
+    yield resumed("")
+    with Session.resume(ids["large"], store=folder) as large, Session.resume(ids["small"], store=folder) as small:
+        yield from used(large, small, " after a resume")
+    yield resumed(" that 15 cells changed")
+    with Session(store=folder, limits=LIMITS) as large, Session(store=folder) as small:
+        run(large, frame_code(megabytes))
+        run(small, frame_code(1))
+        yield from used(large, small, "")
 
 
 def rewrite(folder: Path, quick: bool) -> Iterator[Row]:
