@@ -3,6 +3,7 @@
 import sys
 import tarfile
 from importlib.metadata import version as version_of
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -67,14 +68,17 @@ def test_connections_that_an_earlier_version_could_not_save_are_rebuilt(tmp_path
         )
 
 
-@pytest.mark.parametrize("name", ["objects", "code", "frames"])
-def test_stored_values_load_and_no_old_cell_runs_again(name, tmp_path):
+@pytest.mark.parametrize(
+    ("commit", "name"),
+    [*product(["bb0a56b", "277a801"], ["objects", "frames"]), ("bb0a56b", "code")],
+)
+def test_stored_values_load_and_no_old_cell_runs_again(commit, name, tmp_path):
     """If this fails after a move in stepwell_sandbox, add the old name to snapshot/old_names.py."""
     if name == "code" and sys.version_info[:2] != (3, 11):
         pytest.skip("bytecode loads only in the Python version that wrote it")
     if name == "frames" and version_of("pandas").startswith("2."):
         pytest.skip("pandas 2 does not read the pickles of pandas 3")
-    store = unpacked("values-bb0a56b", tmp_path)
+    store = unpacked(f"values-{commit}", tmp_path)
     [session] = store.sessions(labels={"fixture": name})
     [(code, printed)] = store.sql(
         f"SELECT code, stdout FROM cells WHERE session = '{session.id}' ORDER BY seq DESC LIMIT 1"
