@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+import warnings
 import re
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -24,6 +25,7 @@ Reply = dict[str, Any]
 
 def run_kernel(arguments: list[str], open_session: OpenSession, open_store: Callable[[], Store]) -> None:
     """Serve one notebook, until Jupyter shuts the kernel down. `arguments` are those of ipykernel."""
+    warnings.filterwarnings("ignore", "IProgress not found")  # The download of a local model imports tqdm.
     app = IPKernelApp.instance(kernel_class=SessionKernel, outstream_class=None)
     app.initialize(arguments)
     app.kernel.attach(open_session, open_store)
