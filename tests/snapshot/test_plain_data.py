@@ -71,6 +71,12 @@ def agrees_with_plain_python(program):
             assert found == expected
 
 
+def test_an_undo_parts_a_value_from_an_equal_one_in_a_collection_that_the_cell_only_read():
+    agrees_with_plain_python(
+        [("run", "out = rows[1]['tags']"), ("fail", "total = rows[0]['n']\ntable[1] = out"), ("run", "out.append(2)")]
+    )
+
+
 @pytest.mark.parametrize("examples", [15, pytest.param(1500, marks=[pytest.mark.slow, pytest.mark.timeout(1800)])])
 @pytest.mark.heavy
 def test_a_session_agrees_with_plain_python(examples):

@@ -36,9 +36,7 @@ class CommitPlan:
         self._moved = {*self._rebound, *self.result.removed}
         self._refuse_rebinding()
         clusters = self._find_clusters()
-        # An object with a holder that the walk did not meet may be inside a group that the step only read.
-        if touched.unchanged.groups and any(cluster.traits.exposed for cluster in clusters):
-            touched.unchanged.groups.clear()
+        if touched.unchanged.withdraw_for(clusters):
             del clusters
             clusters = self._find_clusters()
         self._sender = ChunkSender(baseline.context.host, [saved.entry for saved in baseline.saved_in(self._old)])

@@ -82,15 +82,16 @@ class Undo(_Reload):
         self.result = Undone()
         super().__init__(baseline, self.result)
         bound, gone = touched.rebound()
-        went = bound + gone
-        groups = touched.suspects(went)
-        went = [name for name in went if name not in baseline.ids or name in baseline.held or name in gone]
+        went = [name for name in bound + gone if name not in baseline.ids or name in baseline.held or name in gone]
         for name in bound + gone:
             if name in baseline.held:
                 baseline.scope[name] = baseline.held[name]
             elif name not in baseline.ids:
                 del baseline.scope[name]
-        stale = self._stale([group for group in groups if touched.groups[group].mutable], went, touched)
+        stale = None
+        while stale is None:
+            groups = touched.suspects(bound + gone)
+            stale = self._stale([group for group in groups if touched.groups[group].mutable], went, touched)
         self._wanted = {saved.key: saved.entry for saved in stale}
         names = {name for saved in stale for name in saved.names}
         for group in groups:
@@ -106,8 +107,11 @@ class Undo(_Reload):
         self.result.names = shown_names(baseline, went)
         self._unbind(groups, names)
 
-    def _stale(self, groups: list[Group], went: list[str], touched: Touched) -> list[SavedEntry]:
-        """List the entries that no longer match their variables, and add those that differ to `went`."""
+    def _stale(self, groups: list[Group], went: list[str], touched: Touched) -> list[SavedEntry] | None:
+        """List the entries that no longer match their variables, and add those that differ to `went`.
+
+        `None` means that more groups have become suspects.
+        """
         baseline = self._baseline
         names = [name for group in groups for name in group.names if baseline.is_bound(name)]
         entries = baseline.saved_in(name for group in groups for name in group.names)
@@ -116,6 +120,8 @@ class Undo(_Reload):
         except MemoryError:
             went += [name for saved in entries for name in saved.names]
             return entries
+        if touched.unchanged.withdraw_for(clusters):
+            return None
         marks = {key: mark for group in groups for key, mark in group.marks.items()}
         for cluster in clusters:
             handles.put_back(cluster.handles, marks)

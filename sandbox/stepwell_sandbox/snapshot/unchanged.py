@@ -10,7 +10,7 @@ from typing import Any
 from stepwell_sandbox.snapshot.baseline import Baseline, Group
 from stepwell_sandbox.snapshot.cell_effects import effects, only_appended
 from stepwell_sandbox.snapshot.long_collections import CollectionScan, long_collections
-from stepwell_sandbox.snapshot.traits import Traits
+from stepwell_sandbox.snapshot.traits import Cluster, Traits
 from stepwell_sandbox.snapshot.type_checks import ATOMS
 
 WORTH_PROVING_BYTES = 32 << 10
@@ -29,6 +29,13 @@ class Unchanged:
     def keep(self, collection: object, scan: CollectionScan) -> None:
         # The reference stops another object from taking the collection's id while the cell runs.
         self._collections.append((collection, scan))
+
+    def withdraw_for(self, clusters: list[Cluster]) -> bool:
+        """An object with a holder that the walk did not meet may be inside one of the groups, so none is spared."""
+        is_needed = bool(self.groups) and any(cluster.traits.exposed for cluster in clusters)
+        if is_needed:
+            self.groups.clear()
+        return is_needed
 
     def scans(self) -> dict[int, CollectionScan]:
         """After the cell, return by id the scans of the long collections that can at most have grown."""

@@ -3,8 +3,8 @@
 import contextlib
 import os
 import platform
-import warnings
 import re
+import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 from urllib.parse import unquote, urlsplit
