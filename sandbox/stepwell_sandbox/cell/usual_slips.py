@@ -70,7 +70,8 @@ def _missing_values(cell: str, names: Mapping[str, Any]) -> str:
     quoted = dict.fromkeys(word for _, word in re.findall(r"""(["'])(.*?)\1""", cell))
     gaps: dict[str, dict[str, int]] = {}
     for name in dict.fromkeys(re.findall(r"\w+", cell)):
-        if is_frame(table := names.get(name)) and hasattr(table, "iloc") and len(table) <= _MOST_ROWS:
+        table: Any = names.get(name)
+        if is_frame(table) and hasattr(table, "iloc") and len(table) <= _MOST_ROWS:
             counts = ((word, int(table[word].isna().sum())) for word in quoted if word in table.columns)
             gaps[name] = {word: count for word, count in counts if count}
     name, columns = max(gaps.items(), key=lambda item: len(item[1]), default=("", {}))

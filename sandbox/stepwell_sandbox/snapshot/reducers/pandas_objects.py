@@ -24,8 +24,8 @@ def reduce_frame_part(pickler: ValuePickler, part: Any) -> Any:
 
 def reduce_block(pickler: ValuePickler, block: Any) -> Any:
     """pandas' own reducer copies values that are not contiguous, as those of every mapped frame are."""
-    values = block.values
-    if block is not pickler.subject or type(values) is not sys.modules["numpy"].ndarray or values.flags.forc:
+    values, is_subject = block.values, block is pickler.subject
+    if not is_subject or type(values) is not sys.modules["numpy"].ndarray or values.flags.forc:
         return reduce_frame_part(pickler, block)
     rebuild, (_, *rest) = type(block)(values[..., :0], block.mgr_locs, block.ndim).__reduce__()
     return rebuild, (values, *rest)
