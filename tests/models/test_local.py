@@ -276,7 +276,7 @@ def test_a_missing_engine_names_the_extras(monkeypatch):
     monkeypatch.setitem(sys.modules, "llama_cpp", None)
     monkeypatch.setitem(sys.modules, "torch", None)
     assert not installed()
-    with pytest.raises(ConfigError, match=r'install "\.\[llama\]".*install "\.\[local\]"'):
+    with pytest.raises(ConfigError, match=r'install "stepwell\[llama\]".*install "stepwell\[local\]"'):
         LocalModel("any").check(ModelSettings())
 
 

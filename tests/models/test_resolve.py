@@ -15,7 +15,9 @@ from support.asking import WEATHER
 
 def test_the_default_is_the_named_model_then_a_key_then_the_local_one(monkeypatch):
     monkeypatch.setattr(local, "installed", lambda: False)
-    with pytest.raises(ConfigError, match=r'ANTHROPIC_API_KEY.*STEPWELL_MODEL.*"\.\[llama\]".*"\.\[local\]"'):
+    with pytest.raises(
+        ConfigError, match=r'ANTHROPIC_API_KEY.*STEPWELL_MODEL.*"stepwell\[llama\]".*"stepwell\[local\]"'
+    ):
         resolve_model(None)
     monkeypatch.setattr(local, "installed", lambda: True)
     monkeypatch.setenv("ANTHROPIC_API_KEY", " ")

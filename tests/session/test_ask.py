@@ -261,5 +261,5 @@ def test_a_model_that_reloads_the_table_or_repeats_an_error_is_told_so(new_sessi
     s = new_session([cell("open('data.csv')"), cell("open('data.csv')"), "I see."], data=tmp_path / "sales.csv")
     s.ask("Go.")
     first, second = (request.messages[-1].text for request in s.model.requests[1:])
-    assert "already loaded as `sales`" in first
-    assert ["just this way" in text for text in (first, second)] == [False, True]
+    assert "already loaded as `sales`" in first and "already loaded as `sales`" in second
+    assert ["avoids this error" in text for text in (first, second)] == [False, True]

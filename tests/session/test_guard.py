@@ -67,7 +67,7 @@ def test_twelve_unproductive_steps_stall(new_session):
 def test_the_same_cell_is_no_repetition_while_it_makes_progress(new_session):
     s = new_session([*[cell("n += 1")] * 8, *[cell("n")] * 5, cell("submit(n)")], variables={"n": 0})
     assert s.ask("Count.").value == 8
-    assert "Blocked" in told(s)
+    assert any(event.kind == "call_finished" and "Blocked" in event.text for event in s.transcript().events)
 
 
 def test_text_cut_by_the_token_limit_is_continued_and_joined(new_session):

@@ -172,7 +172,7 @@ async def test_opening_can_be_cancelled():
 
 async def test_without_the_sdk_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(ConfigError, match=r'install "\.\[mcp\]"'):
+    with pytest.raises(ConfigError, match=r'install "stepwell\[mcp\]"'):
         await Toolbox([MCPServer("anything")]).open()
 
 

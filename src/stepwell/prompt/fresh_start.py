@@ -78,4 +78,5 @@ def _result(cell: CellRecord, view: View, cap: int, answer_format: str) -> str:
     shown, error = observation.output(cell, cap), cell.finished.output.error
     if error and error.type == "SyntaxError":  # Of such a line, nothing is worth copying.
         shown = re.sub(r"(?m)^  .*\n", "", shown)
-    return paragraphs(_FAILED, shown, *observation.warning_lines(cell, view), _ANOTHER_WAY)
+    advice = [hint for hint in observation.hints(cell, view) if hint != observation.SAME_FAILURE]
+    return paragraphs(_FAILED, shown, *observation.warning_lines(cell, view), *advice, _ANOTHER_WAY)

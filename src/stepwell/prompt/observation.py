@@ -25,7 +25,7 @@ def observe(cell: CellRecord, view: View, cap: int, *, offer_mending: bool = Fal
     """The result of the model's own cell, in at most about `cap` characters."""
     finished, previews = cell.finished, view.options.previews
     warnings = clip("\n".join(warning_lines(cell, view)), cap // 3)
-    lines = (*_remarks(cell, offer_mending), *_hints(cell, view), *_staleness(cell, view), *finished.notices)
+    lines = (*_remarks(cell, offer_mending), *hints(cell, view), *_staleness(cell, view), *finished.notices)
     remarks = clip("\n".join(lines), cap // 3)
     changed = variables.changed_by_cell(finished.commit.variables, previews, cap // 3) if finished.commit else ""
     shown = output(cell, cap - len(warnings) - len(remarks) - len(changed))
@@ -108,19 +108,19 @@ def _stale_line(stale: Mapping[str, str]) -> str:
     return f"Stale, so compute again before you rely on it: {listed(reasons, 5)}." if stale else ""
 
 
-def _hints(cell: CellRecord, view: View) -> list[str]:
+def hints(cell: CellRecord, view: View) -> list[str]:
     """Advice for the mistakes that a traceback does not explain."""
-    error, hints = cell.finished.output.error, []
+    error, advice = cell.finished.output.error, []
     earlier = [other for other in (view.turn.cells[-4:] if view.turn else ()) if other is not cell]
     if error is None:
         return [SAME_OUTPUT] if any(_repeats(cell, other) for other in earlier) else []
     tables = [added.variable for added in view.namespace.inputs.values() if added.variable in view.namespace.variables]
     if error.type == "FileNotFoundError" and tables:
-        hints.append(f"Do not read a file: the data is already loaded as {listed([f'`{name}`' for name in tables])}.")
+        advice.append(f"Do not read a file: the data is already loaded as {listed([f'`{name}`' for name in tables])}.")
     failure = earlier[-1].finished.output.error if earlier and not earlier[-1].finished.suspended else None
     if failure and (failure.type, failure.message) == (error.type, error.message):
-        hints.append(SAME_FAILURE)
-    return hints
+        advice.append(SAME_FAILURE)
+    return advice
 
 
 def _repeats(cell: CellRecord, earlier: CellRecord) -> bool:
