@@ -306,6 +306,8 @@ def test_an_unknown_name_and_a_missing_network_are_told_apart():
 
 
 def both_engines(name, monkeypatch):
+    # The reference must not round to 16 bits, as it does on a processor that has them.
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False, raising=False)
     pytest.importorskip("transformers")
     converted = engine_choice.load(f"{name}:F16")
     monkeypatch.setenv("STEPWELL_LOCAL_ENGINE", "transformers")
