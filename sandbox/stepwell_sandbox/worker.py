@@ -5,12 +5,10 @@ the host reads by themselves, so nothing that a cell or a C library prints can t
 """
 
 import base64
-import contextlib
-import gc
 import os
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from types import CodeType
 from typing import Any, NoReturn
@@ -31,6 +29,7 @@ from stepwell_sandbox.channel import Channel
 from stepwell_sandbox.confine import ConfineError, Grants, confine
 from stepwell_sandbox.snapshot import Committed, Refused, Tracker, written_pages
 from stepwell_sandbox.wire import protocol
+from stepwell_sandbox.wire.collector import collector_paused
 from stepwell_sandbox.wire.constants import OUT_OF_MEMORY
 from stepwell_sandbox.wire.protocol import Fields, WireMessage
 from stepwell_sandbox.wire.values import WireError, pack
@@ -228,7 +227,7 @@ class RequestServer:
         self._runner.last_value.is_current = False
         if not request.keep_live:
             self._runner.last_value.release()
-        with _collector_paused():
+        with collector_paused():
             loaded = self._tracker.restore(_decoded(request.delta), keep_live=request.keep_live)
         return protocol.RestoreReply(loaded.missing, loaded.failed, loaded.notices)
 
@@ -250,18 +249,6 @@ class RequestServer:
         if len(data) > self._value_mb << 20:
             raise WireError(f"it takes {len(data):,} bytes, over Limits(value_mb={self._value_mb})")
         return data
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Imports and loading make many objects and little garbage, so collecting meanwhile only takes time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _decoded(entries: Mapping[str, Fields | None]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from stepwell.log.history import CellRecord, PathHistory
 from stepwell.log.lineage.graph import Graph
 from stepwell.log.namespace_state import Namespace
 from stepwell.log.turn_state import TurnState
-from stepwell.util.collector import collector_paused
+from stepwell_sandbox.wire.collector import collector_paused
 
 __all__ = ["CellRecord", "Conversation", "Namespace", "PathHistory", "TurnState", "View"]
 

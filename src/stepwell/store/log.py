@@ -12,7 +12,7 @@ from stepwell.store import layout, rows
 from stepwell.store.chunk_folder import ChunkFolder
 from stepwell.store.duckdb_setup import literal, literals
 from stepwell.store.log_database import LogDatabase
-from stepwell.util.collector import collector_paused
+from stepwell_sandbox.wire.collector import collector_paused
 
 
 @dataclass
