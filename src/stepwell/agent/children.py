@@ -63,4 +63,4 @@ class _SpawnCall:
         if self._child is None:
             return event
         tree = self._child.journal.tree
-        return event.model_copy(update={"children": (tree.session,), "usage": tree.usage})
+        return event.model_copy(update={"children": (tree.session,), "usage": tree.totals.usage})

@@ -113,7 +113,7 @@ class CellExecutor:
         """Run a cell and log how it went, also when it is cancelled. Raises `Halt` if one of its calls did."""
         target = await self.checkout(started.code)
         started = self.journal.note(started)
-        cell = self.journal.view.history.open_cell
+        cell = self.journal.view.recent.history.open_cell
         assert cell is not None
         host = CellHost(self.journal, cell, capabilities)
         await uninterrupted(self._execute(target, started, host), hurry=self.interpreter.interrupt)
@@ -126,7 +126,7 @@ class CellExecutor:
         self.journal.note(started)
         output = masked_output(Output(error=error), self.journal.masker)
         await self.journal.commit(self.with_dependencies(started, CellFinished(cell=started.id, output=output)))
-        return self.journal.view.history.cells[started.id]
+        return self.journal.view.recent.history.cells[started.id]
 
     async def _execute(self, target: TargetState, started: CellStarted, host: CellHost) -> None:
         live = LiveOutput(started.id, self.journal.masker, self.journal.publish) if self.journal.observers else None
@@ -145,7 +145,7 @@ class CellExecutor:
 
     def with_dependencies(self, started: CellStarted, finished: CellFinished) -> CellFinished:
         """The end of the open cell, with what that cell read and wrote."""
-        dependencies = self.journal.view.graph.dependencies_of(started.code, finished)
+        dependencies = self.journal.view.recent.graph.dependencies_of(started.code, finished)
         return finished.model_copy(update={"dependencies": dependencies})
 
     def _finished(self, id: str, started: CellStarted, outcome: Outcome, host: CellHost) -> CellFinished:

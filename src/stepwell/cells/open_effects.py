@@ -10,7 +10,7 @@ from stepwell.util.text import digest
 
 async def close_open_effects(journal: Journal) -> None:
     """Settle what was under way when the host died or the store failed. No tool runs a second time."""
-    history = journal.view.history
+    history = journal.view.recent.history
     for request in list(history.open_requests.values()):
         error = "the session was interrupted before the reply was complete"
         await journal.commit(

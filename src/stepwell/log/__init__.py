@@ -18,7 +18,10 @@ class View:
     """All that a path says about the present."""
 
     def __init__(self, path: Iterable[LoggedEvent] = ()) -> None:
+        self.is_whole = True
+        """If not, it began in the middle of the path. See `recent`."""
         self.path: list[LoggedEvent] = []
+        self.head: str | None = None
         self.options = Options()
         self.seed = 0
         self.history = PathHistory()
@@ -54,13 +57,25 @@ class View:
         return graph
 
     @property
-    def head(self) -> str | None:
-        return self.path[-1].id if self.path else None
+    def recent(self) -> "View":
+        """A view that never has to read earlier events. Use it at once, and do not keep it.
+
+        It has the open effects, the latest cell with its node, and what is stale, but may lack all else of the past.
+        """
+        return self
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether nothing is under way, so that no later event changes the record of an earlier cell."""
+        history = self.history
+        is_open = history.open_cell or history.open_calls or history.open_requests
+        return not is_open and history.runs.keys() <= self.conversation.results.keys()
 
     def apply(self, event: LoggedEvent) -> None:
         if isinstance(event, SessionStarted) and not self.path:
             self.seed = event.seed
         self.path.append(event)
+        self.head = event.id
         if isinstance(event, SessionStarted | OptionsChanged):
             self.conversation.reconfigure(self.options, event.options)
             self.options = event.options

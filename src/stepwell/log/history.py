@@ -47,6 +47,8 @@ class PathHistory:
 
     def __init__(self) -> None:
         self.items: list[Item] = []
+        self.unread = 0
+        """How many items came before those, in a view that is not whole."""
         self.cells: dict[str, CellRecord] = {}
         self.runs: dict[str, list[CellRecord]] = {}
         """The runs of each cell of the latest reply, by call id."""
@@ -56,10 +58,14 @@ class PathHistory:
         self.open_calls: dict[tuple[str | None, str], CallStarted] = {}
         self.open_requests: dict[str, ModelStarted] = {}
 
+    @property
+    def length(self) -> int:
+        return self.unread + len(self.items)
+
     def handle_of(self, call_id: str) -> int:
         """Where the result of the call that just finished is kept."""
         runs = self.runs.get(call_id)
-        return runs[-1].handle if runs else len(self.items) - 1
+        return runs[-1].handle if runs else self.length - 1
 
     def apply(self, event: LoggedEvent) -> None:
         match event:
@@ -72,7 +78,7 @@ class PathHistory:
             case ModelFinished():
                 self._replied(event)
             case CellStarted():
-                self.open_cell = CellRecord(event, len(self.items), CellFinished(cell=event.id))
+                self.open_cell = CellRecord(event, self.length, CellFinished(cell=event.id))
             case CellFinished():
                 self._close_cell(event)
             case CallStarted():
@@ -93,7 +99,7 @@ class PathHistory:
     def _close_cell(self, event: CellFinished) -> None:
         cell, self.open_cell = self.open_cell, None
         assert cell is not None, "the log closes a cell that it did not open"
-        cell.finished, cell.checkpoint, cell.handle = event, event.id, len(self.items)
+        cell.finished, cell.checkpoint, cell.handle = event, event.id, self.length
         self.items.append(cell)
         self.cells[event.cell] = cell
         if cell.started.call:

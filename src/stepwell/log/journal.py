@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar, cast
 from stepwell.errors import StoreError
 from stepwell.events import CellStarted, Event, LoggedEvent, Rewound
 from stepwell.log import View
+from stepwell.log.resuming import Present, ResumedView
 from stepwell.log.saved_views import SavedViews
 from stepwell.log.tree import Tree
 from stepwell.schema.state import Chunks
@@ -18,6 +19,9 @@ from stepwell.util.masking import Masker
 log = logging.getLogger("stepwell")
 Observer = Callable[[Event], object]
 E = TypeVar("E", bound=LoggedEvent)
+EVENTS_BETWEEN_PRESENTS = 128
+_PRESENT_BYTES_PER_EVENT = 2000
+"""A large present is kept less often, so that keeping it stays a small share of the work."""
 
 
 class EventSink(Protocol):
@@ -26,16 +30,20 @@ class EventSink(Protocol):
 
     def append(self, events: Sequence[LoggedEvent]) -> None: ...
 
+    def keep_present(self, data: bytes) -> None: ...
+
     def close(self) -> None: ...
 
 
 class Journal:
-    def __init__(self, writer: EventSink, tree: Tree, masker: Masker, *, start: str | None = None) -> None:
+    def __init__(self, writer: EventSink, tree: Tree, masker: Masker, view: View | None = None) -> None:
         self.writer = writer
         self.tree = tree
         self.masker = masker
-        self.view = View(tree.path(tree.head or start))
+        self.view = view or View()
         self._saved = SavedViews()
+        self._present_at = self._present_bytes = 0
+        """How long the recent path was when the present was last kept, and the size of that."""
         self.observers: list[Observer] = []
         self._unwritten: list[LoggedEvent] = []
         self._writing = asyncio.Lock()
@@ -86,20 +94,30 @@ class Journal:
         if self._fault:
             raise self._fault
         parent = event.parent if isinstance(event, Rewound) else self.view.head
-        place = {"session": self.tree.session, "parent": parent, "seq": self.tree.length}
+        place = {"session": self.tree.session, "parent": parent, "seq": self.tree.totals.length}
         placed = self._scrubbed(cast(E, event.model_copy(update=place)))
         self._record(placed)
         return placed
 
     def _record(self, event: LoggedEvent) -> None:
+        if isinstance(event, Rewound):
+            view = self._saved.view_at(event.parent, self.tree, self.view.recent)
+            self.view = view if view.is_whole else ResumedView(view, self.tree)
+        elif isinstance(event, CellStarted):  # A cell needs the graph anyway, which a copy brings up to date.
+            self._saved.offer(self.view.recent)
+            self._keep_present(self.view.recent)
         self.tree.add(event)
         self._unwritten.append(event)
-        if isinstance(event, Rewound):
-            self.view = self._saved.view_at(event.parent, self.tree, self.view)
-        elif not event.aside:
-            if isinstance(event, CellStarted):  # A cell needs the graph anyway, which a copy brings up to date.
-                self._saved.offer(self.view)
+        if not event.aside:
             self.view.apply(event)
+
+    def _keep_present(self, view: View) -> None:
+        """Keep a copy of the present for the next resume, if that is due. A rewind can leave the last one behind."""
+        since = len(view.path) - (self._present_at if self._present_at <= len(view.path) else 0)
+        if since >= max(EVENTS_BETWEEN_PRESENTS, self._present_bytes // _PRESENT_BYTES_PER_EVENT) and view.is_settled:
+            data = Present.of(self.tree, view).model_dump_json().encode()
+            self.writer.keep_present(data)
+            self._present_at, self._present_bytes = len(view.path), len(data)
 
     def _scrubbed(self, event: E) -> E:
         """Also the place where an event that has no JSON form fails, before it can spoil a batch."""

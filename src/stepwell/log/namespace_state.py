@@ -1,23 +1,25 @@
 """The variables, bindings, files and notes at the end of a path."""
 
+from dataclasses import dataclass, field
+
 from stepwell.events import Assigned, CellFinished, Frame, InputAdded, LoggedEvent, Noticed
 from stepwell.log.history import CellRecord, PathHistory
 from stepwell.schema.state import FILE_PREFIX, Blob, Commit, Entry, Variable
 
 
+@dataclass
 class Namespace:
-    def __init__(self) -> None:
-        self.manifest: dict[str, Entry] = {}
-        self.variables: dict[str, Variable] = {}
-        self.bindings: dict[str, str] = {}
-        """The scope of each read-only name."""
-        self.lazy: dict[str, str] = {}
-        self.given: dict[str, Blob] = {}
-        """What the host last assigned to each name, deleted since or not."""
-        self.inputs: dict[str, InputAdded] = {}
-        self.notes: dict[str, str] = {}
-        self.step_id: str | None = None
-        """The id of the latest event that changed the manifest."""
+    manifest: dict[str, Entry] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
+    bindings: dict[str, str] = field(default_factory=dict)
+    """The scope of each read-only name."""
+    lazy: dict[str, str] = field(default_factory=dict)
+    given: dict[str, Blob] = field(default_factory=dict)
+    """What the host last assigned to each name, deleted since or not."""
+    inputs: dict[str, InputAdded] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    step_id: str | None = None
+    """The id of the latest event that changed the manifest."""
 
     def files(self) -> dict[str, Entry]:
         return {

@@ -19,10 +19,8 @@ class SavedViews:
 
     def offer(self, view: View) -> None:
         """Copy `view` if that is due. Copies share the records of cells, so none of those may still change."""
-        copies, history, now = self._copies, view.history, len(view.path)
-        if copies and now - len(copies[-1].path) < EVENTS_BETWEEN_COPIES:
-            return
-        if history.open_cell or not history.runs.keys() <= view.conversation.results.keys():
+        copies, now = self._copies_of(view), len(view.path)
+        if (copies and now - len(copies[-1].path) < EVENTS_BETWEEN_COPIES) or not view.is_settled:
             return
         copies.append(_copy(view))
         for at in range(len(copies) - 2, 0, -1):
@@ -32,10 +30,10 @@ class SavedViews:
 
     def view_at(self, checkpoint: str | None, tree: Tree, current: View) -> View:
         """The view that takes the place of `current`, which is the one that was offered."""
-        places = {saved.head: at for at, saved in enumerate(self._copies)}
+        places = {saved.head: at for at, saved in enumerate(self._copies_of(current))}
         since = []
         while checkpoint is not None and checkpoint not in places:
-            since.append(tree.events[checkpoint])
+            since.append(tree.event(checkpoint))
             checkpoint = since[-1].parent
         del self._copies[places.get(checkpoint, -1) + 1 :]
         view = _copy(self._copies[-1]) if self._copies else View()
@@ -44,6 +42,11 @@ class SavedViews:
         for event in reversed(since):
             view.apply(event)
         return view
+
+    def _copies_of(self, view: View) -> list[View]:
+        """Those from before a resumed view became whole are of no more use."""
+        self._copies = [saved for saved in self._copies if saved.is_whole == view.is_whole]
+        return self._copies
 
 
 def _copy(view: View) -> View:

@@ -111,7 +111,8 @@ def _stale_line(stale: Mapping[str, str]) -> str:
 def hints(cell: CellRecord, view: View) -> list[str]:
     """Advice for the mistakes that a traceback does not explain."""
     error, advice = cell.finished.output.error, []
-    earlier = [other for other in (view.turn.cells[-4:] if view.turn else ()) if other is not cell]
+    in_turn = view.turn.cells[-4:] if cell.started.author == "model" and view.turn else ()
+    earlier = [other for other in in_turn if other is not cell]
     if error is None:
         return [SAME_OUTPUT] if any(_repeats(cell, other) for other in earlier) else []
     tables = [added.variable for added in view.namespace.inputs.values() if added.variable in view.namespace.variables]

@@ -194,9 +194,10 @@ class AsyncSession(BaseSession):
             try:
                 await cancel_scope.run(RunScope(runtime.agent, cancel_scope).run_cell(started))
             except Halt as halt:
-                if started.id not in runtime.view.history.cells:
+                if started.id not in runtime.view.recent.history.cells:
                     await runtime.executor.fail(started, CellError(type="Cancelled", message=halt.reason))
-            return cell_of(runtime.view.history.cells[started.id], runtime.view)
+            view = runtime.view.recent
+            return cell_of(view.history.cells[started.id], view)
 
     async def get(self, name: str) -> Any:
         """A copy of a variable's value."""
@@ -254,7 +255,7 @@ class AsyncSession(BaseSession):
         """Load a table file into a variable, with options of `load_table`. The cell tells what was inferred."""
         async with self._working(cells=True) as (runtime, cancel_scope):
             loading = input_loading.load(runtime, [input_loading.table(path, name, options)])
-            return cell_of((await _stoppable(cancel_scope, loading))[0], runtime.view)
+            return cell_of((await _stoppable(cancel_scope, loading))[0], runtime.view.recent)
 
     async def add_files(self, files: Paths) -> None:
         """Let cells read these files or folders under their own names."""
@@ -321,7 +322,7 @@ class AsyncSession(BaseSession):
 
     async def stale(self) -> dict[str, str]:
         """Each variable that was computed from something that has since changed, with the reason."""
-        return (self._opened or (await self)._runtime).view.graph.stale()
+        return (self._opened or (await self)._runtime).view.recent.graph.stale()
 
     async def rename(self, title: str) -> None:
         """Set the session's title, also while it works."""

@@ -117,7 +117,7 @@ class BaseSession:
     @property
     def head(self) -> str:
         """The current checkpoint."""
-        view = self._runtime.view
+        view = self._runtime.view.recent
         cell = view.history.open_cell
         return (cell.started.parent if cell else view.head) or ""
 
@@ -145,11 +145,11 @@ class BaseSession:
     @property
     def usage(self) -> Usage:
         """All that the session has spent: on every branch, and through its children."""
-        return self._runtime.journal.tree.usage
+        return self._runtime.journal.tree.totals.usage
 
     @property
     def title(self) -> str:
-        return self._runtime.journal.tree.title
+        return self._runtime.journal.tree.totals.title
 
     @property
     def messages(self) -> list[Message]:

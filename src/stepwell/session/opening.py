@@ -13,14 +13,10 @@ import stepwell
 from stepwell.agent.parts import Supervision
 from stepwell.cells.open_effects import close_open_effects
 from stepwell.errors import ConfigError, NotFound, StoreError
-from stepwell.events import (
-    ContextReset,
-    Options,
-    OptionsChanged,
-    SessionStarted,
-    new_id,
-)
+from stepwell.events import ContextReset, Options, SessionStarted, new_id
+from stepwell.log import View
 from stepwell.log.journal import Journal
+from stepwell.log.resuming import read_session
 from stepwell.log.tree import Tree
 from stepwell.prompt import repair
 from stepwell.prompt.render import paragraphs
@@ -57,7 +53,7 @@ async def start(session: str, arguments: Arguments, origin: Origin | None = None
     store = await asyncio.to_thread(_open_store, arguments.attachments, options)
     tree = Tree(session, origin.tree.events.values() if origin.tree else ())
     seed = secrets.randbits(32) if origin.seed is None else origin.seed
-    journal = Journal(store.writer(session), tree, Masker(), start=origin.checkpoint)
+    journal = Journal(store.writer(session), tree, Masker(), View(tree.path(origin.checkpoint)))
     wire = partial(Runtime, store, journal, options, seed, arguments.attachments, origin.inherited, _child)
     async with _opened(wire, store, journal, new=True) as runtime:
         await runtime.open_tools(keep_absent=origin.spawned_by is None)
@@ -89,8 +85,10 @@ async def resume(prefix: str | None, arguments: Arguments) -> Runtime:
     session = await asyncio.to_thread(store.find_session, prefix)
     writer = store.writer(session)
     try:
-        journal = Journal(writer, Tree(session, await asyncio.to_thread(store.lineage, session)), Masker())
-        options = options_from(logged_options(journal.tree, store), arguments.options)
+        tree, view = await asyncio.to_thread(lambda: read_session(store, session, writer.kept_present()))
+        assert tree.totals.configured
+        journal = Journal(writer, tree, Masker(), view)
+        options = options_from(trusted_options(tree.totals.configured, store), arguments.options)
     except BaseException:
         writer.close()
         raise
@@ -139,12 +137,6 @@ async def _child(
         await uninterrupted(child.aclose())
 
 
-def logged_options(tree: Tree, store: Store) -> Options:
-    """The session's latest options, on whichever branch they were set."""
-    events = (event for event in reversed(tree.events.values()) if event.session == tree.session)
-    return trusted_options(next(e for e in events if isinstance(e, SessionStarted | OptionsChanged)), store)
-
-
 def checkpoint_in(tree: Tree, prefix: str) -> str:
     if not isinstance(prefix, str):
         raise ConfigError(f"a checkpoint is an id, such as cell.checkpoint, not {type(prefix).__name__}")
@@ -177,7 +169,7 @@ async def _opened(wire: Callable[[], Runtime], store: Store, journal: Journal, *
             await uninterrupted(runtime.aclose())
         else:
             journal.writer.close()
-        if new and journal.tree.length:
+        if new and journal.tree.totals.length:
             with contextlib.suppress(NotFound, StoreError):
                 await asyncio.to_thread(store.remove, journal.tree.session)
         raise

@@ -67,7 +67,7 @@ class Transcript:
 
     def refresh(self) -> bool:
         """Read the events that were logged since, and tell whether there were any. No other thread may be reading."""
-        added = self.store.events(self.id, after=self._tree.length - 1)
+        added = self.store.events(self.id, after=self._tree.totals.length - 1)
         for event in added:
             self._tree.add(event)
         if added:
@@ -84,12 +84,12 @@ class Transcript:
 
     @property
     def title(self) -> str:
-        return self._tree.title
+        return self._tree.totals.title
 
     @property
     def usage(self) -> Usage:
         """All that the session has spent: on every branch, and through its children."""
-        return self._tree.usage
+        return self._tree.totals.usage
 
     @property
     def options(self) -> Options:

@@ -19,7 +19,7 @@ from stepwell.cells.executor import CellExecutor
 from stepwell.cells.inputs import Inputs
 from stepwell.cells.interpreter import Interpreter
 from stepwell.cells.output_spec import OutputSpec
-from stepwell.events import Options, OptionsChanged, Titled
+from stepwell.events import Options, OptionsChanged
 from stepwell.log import View
 from stepwell.log.journal import Journal
 from stepwell.loop.approval import Approver
@@ -96,7 +96,7 @@ class Runtime:
             open_branch=self._open_branch,
             clock=attachments.clock or datetime.now,
             output_specs=dict(inherited.output_specs),
-            titled=any(isinstance(event, Titled) for event in journal.tree.events.values()),
+            titled=journal.tree.totals.titled,
         )
         journal.observers.extend(attachments.observers)
 

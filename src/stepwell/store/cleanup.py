@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from stepwell.errors import ChunkError, ConfigError, SessionBusy
 from stepwell.events import LoggedEvent, Rewound
 from stepwell.schema.state import Commit, Entry
-from stepwell.store import claims, layout, private_files, rows, views
+from stepwell.store import claims, layout, present_files, private_files, rows, views
 from stepwell.store.chunk_folder import remove_abandoned_links
 from stepwell.store.duckdb_setup import literal, literals
 from stepwell.store.log import Log
@@ -103,6 +103,8 @@ def _free(log: Log, snapshots: "_Snapshots | None", *, sessions: int = 0, events
         # Pins first: a writer drops a pin only after the event that names the chunk is committed.
         live = claims.live(log.folder)
         remove_abandoned_links(log.folder)
+        visible = log.database.read(f"SELECT session FROM events WHERE seq = 0 AND {views.VISIBLE}")
+        present_files.sweep(log.folder, (session for (session,) in visible))
         keep = live.pins | _keys(log, "spill || chunks" if snapshots else "spill || chunks || snapshot")
         if snapshots:
             keep |= snapshots.needed(live.sessions)

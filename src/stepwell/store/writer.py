@@ -9,7 +9,7 @@ from weakref import finalize
 from stepwell.errors import StoreError
 from stepwell.events import LoggedEvent, SessionStarted
 from stepwell.schema.state import Chunks
-from stepwell.store import rows
+from stepwell.store import present_files, rows
 from stepwell.store.claims import Stage
 from stepwell.store.duckdb_setup import literal
 from stepwell.store.log import Log
@@ -55,6 +55,13 @@ class Writer:
             self._ids.update(event.id for event in events)
             with suppress(OSError):  # a pin that stays does no harm
                 self._stage.unpin({key for row in new for key in row.named})
+
+    def keep_present(self, data: bytes) -> None:
+        """Keep what a resume can start from, in the place of what was kept before. A crash may lose it."""
+        present_files.write(self._log.folder, self.session, data)
+
+    def kept_present(self) -> bytes:
+        return present_files.read(self._log.folder, self.session)
 
     def close(self) -> None:
         if not self._stage.closed:

@@ -1,8 +1,11 @@
 """The graph of a path: which step made each version of a value, and from what."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from itertools import takewhile
+from typing import Self
+
+from blake3 import blake3
 
 from stepwell.events import Assigned, CellFinished, InputAdded, LoggedEvent, Noticed
 from stepwell.log.history import CellRecord, PathHistory
@@ -10,6 +13,7 @@ from stepwell.log.lineage.cell_access import ANSWER, GENERATORS, OUTPUT, Access,
 from stepwell.log.lineage.minor_changes import changes_nothing_used
 from stepwell.log.lineage.statements import parsed
 from stepwell.log.lineage.versions import StepNode, Version, outdate, spare
+from stepwell.log.namespace_state import Namespace
 from stepwell.schema.state import FILE_PREFIX, Commit, Dependencies, Entry, Variable, Write
 
 LAST_VALUE = "_"
@@ -33,6 +37,17 @@ class Graph:
         """Every version of a library's options."""
         self._files: set[str] = set()
         self._ambient: dict[str, tuple[str, ...]] = {}
+
+    @classmethod
+    def of(cls, nodes: Iterable[StepNode], current: dict[str, Version], namespace: Namespace) -> Self:
+        """A graph that begins where the path has led to `namespace`."""
+        graph = cls()
+        graph.nodes = {node.id: node for node in nodes}
+        graph.summaries = dict(namespace.variables)
+        graph._entries = {key: entry for key, entry in _entries_in(namespace.manifest).items() if key in current}
+        for key, version in current.items():
+            graph._make_current(key, version)
+        return graph
 
     # What `Access` asks of the state before a cell
 
@@ -66,7 +81,7 @@ class Graph:
     def dependencies_of(self, code: str, finished: CellFinished) -> Dependencies:
         """For a cell that has just run from the end of the path."""
         commit = finished.commit or Commit()
-        entries = _entries_in(commit)
+        entries = _entries_in(commit.delta)
         changed = {name for name, summary in commit.variables.items() if summary}
         changed |= {name for name, entry in entries.items() if entry.listed("steps") or ":" in name}
         access = Access(code, self, changed)
@@ -153,8 +168,8 @@ class Graph:
             self.current[LAST_VALUE] = node.writes[OUTPUT]
 
     def _commit(self, node: StepNode, writes: dict[str, Write], commit: Commit) -> None:
-        entries = _entries_in(commit)
-        new = {key: Version(key, node, write, _mark(entries.get(key)) or node) for key, write in writes.items()}
+        entries = _entries_in(commit.delta)
+        new = {key: Version(key, node, write, _mark(entries.get(key)) or node.id) for key, write in writes.items()}
         marked = self._replace(new)
         for key, summary in commit.variables.items():
             if summary:
@@ -184,13 +199,16 @@ class Graph:
             self._link(version, new)
             version.node.writes[key] = version
             if not key.startswith(":"):
-                self.current[key] = version
-            if key.startswith(FILE_PREFIX):
-                self._files.add(key.removeprefix(FILE_PREFIX))
-            elif key.startswith("state:") and key not in GENERATORS:
-                self.settings.append(version)
-                self._ambient[key] = version.write.looks_up
+                self._make_current(key, version)
         return marked
+
+    def _make_current(self, key: str, version: Version) -> None:
+        self.current[key] = version
+        if key.startswith(FILE_PREFIX):
+            self._files.add(key.removeprefix(FILE_PREFIX))
+        elif key.startswith("state:") and key not in GENERATORS:
+            self.settings.append(version)
+            self._ambient[key] = version.write.looks_up
 
     def _link(self, version: Version, new: dict[str, Version]) -> None:
         cell, write = version.node.cell, version.write
@@ -265,10 +283,10 @@ def _sources(key: str, flow: Flow) -> tuple[str, ...]:
     return tuple(sorted(flow.sources, key=lambda name: (name != key, name))[:_MOST_SOURCES])
 
 
-def _entries_in(commit: Commit) -> dict[str, Entry]:
+def _entries_in(delta: Mapping[str, Entry | None]) -> dict[str, Entry]:
     """Each entry by the variables that it holds or, for a file or a library's state, by its key."""
     entries = {}
-    for key, entry in commit.delta.items():
+    for key, entry in delta.items():
         if entry and key.startswith((FILE_PREFIX, "state:")):
             entries[key] = entry
         elif entry:
@@ -276,8 +294,8 @@ def _entries_in(commit: Commit) -> dict[str, Entry]:
     return entries
 
 
-def _mark(entry: Entry | None) -> object:
-    """The stored bytes of a value that is alone in its entry."""
+def _mark(entry: Entry | None) -> str | None:
+    """A digest of the stored bytes of a value that is alone in its entry."""
     if entry and len(entry.listed("names")) <= 1 and not entry.listed("steps"):
-        return entry.inline, entry.chunks
+        return blake3(entry.inline + "".join(entry.chunks).encode()).hexdigest(16)
     return None

@@ -47,12 +47,12 @@ class Version:
     key: str
     node: StepNode = field(repr=False)
     write: Write
-    mark: object
+    mark: str | None
     """Equal for two versions of a key if going from one to the other makes nothing stale."""
     earlier: "Version | None" = field(default=None, repr=False)
     """The version before it, if that has the same mark."""
     dependents: list["Version"] = field(default_factory=list, repr=False)
-    causes: dict[str, object] = field(default_factory=dict)
+    causes: dict[str, str | None] = field(default_factory=dict)
     """The keys that have changed since it was computed from them, with the marks that they had."""
     flaw: str = ""
     """Why it is stale whatever changes: it rests on a value that was typed for other data."""
@@ -60,6 +60,12 @@ class Version:
     def sources(self) -> Iterator["Version"]:
         """The versions from before its cell that went into it."""
         return (self.node.reads[key] for key in self.write.sources if key in self.node.reads)
+
+    def with_earlier(self) -> Iterator["Version"]:
+        version: Version | None = self
+        while version:
+            yield version
+            version = version.earlier
 
     def ancestry(self) -> list["Version"]:
         """Itself and all that went into it."""
@@ -80,11 +86,7 @@ class Version:
 
 def outdate(old: Version) -> set[Version]:
     """Mark all that was computed from `old`, and return it. A later version of the same key passes nothing on."""
-    waiting: list[Version] = []
-    version: Version | None = old
-    while version:
-        waiting += version.dependents
-        version = version.earlier
+    waiting = [dependent for version in old.with_earlier() for dependent in version.dependents]
     marked = set()
     for version in waiting:
         if version.key != old.key and old.key not in version.causes and len(version.causes) < _MOST_CAUSES:

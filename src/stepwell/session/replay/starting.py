@@ -28,7 +28,7 @@ async def replay_anew(original: Runtime, data: Any, *, live: bool, ask: bool) ->
     try:
         if original.agent.titled:
             runtime.agent.titled = True
-            runtime.journal.note(Titled(title=tree.title))
+            runtime.journal.note(Titled(title=tree.totals.title))
         databases = [name for name, source in inputs.items() if source.origin == "database"]
         calls = CallPolicy(new_tools=live, new_models=ask, live=live, new_databases=databases)
         calls.learn(path)

@@ -1,0 +1,110 @@
+"""Resuming a long session from a saved copy of its present, with the earlier events left unread until they are needed.
+
+The copy is only a cache. One that is missing, damaged or not of this log is passed over, and all events are read.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from stepwell.events import LoggedEvent, Options
+from stepwell.log import Namespace, View
+from stepwell.log.lineage.saved_graph import SavedGraph, load_graph, save_graph
+from stepwell.log.tree import Totals, Tree
+from stepwell.schema.record import Record
+
+if TYPE_CHECKING:
+    from stepwell.store import Store
+
+
+class Present(Record):
+    """All that running a cell needs to know of the events so far."""
+
+    version: Literal[1]
+    """Raise it when a fold changes, so that copies made by the old rules are passed over."""
+    totals: Totals
+    head: str
+    seed: int
+    options: Options
+    namespace: Namespace
+    history_items: int
+    graph: SavedGraph
+
+    @classmethod
+    def of(cls, tree: Tree, view: View) -> Self:
+        """For a view that `is_settled`."""
+        return cls(
+            version=1,
+            totals=tree.totals,
+            head=view.head or "",
+            seed=view.seed,
+            options=view.options,
+            namespace=view.namespace,
+            history_items=view.history.length,
+            graph=save_graph(view.graph),
+        )
+
+    def view(self, since: Sequence[LoggedEvent]) -> View:
+        view = View()
+        view.is_whole, view.head, view.seed, view.options = False, self.head, self.seed, self.options
+        view.namespace, view.history.unread = self.namespace, self.history_items
+        view.use_graph(load_graph(self.graph, self.namespace))
+        for event in since:
+            view.apply(event)
+        return view
+
+
+class ResumedView(View):
+    """A view that has only its `recent` part. It folds the whole path when it is first asked for anything else."""
+
+    def __init__(self, recent: View, tree: Tree) -> None:
+        self._recent: View | None = recent
+        self._tree = tree
+        self._folding = threading.RLock()
+        self.is_whole = True
+        self.head, self.seed, self.options, self.namespace = recent.head, recent.seed, recent.options, recent.namespace
+
+    @property
+    def recent(self) -> View:
+        return self._recent or self
+
+    def apply(self, event: LoggedEvent) -> None:
+        with self._folding:
+            if recent := self._recent:
+                recent.apply(event)
+                self.head, self.options = recent.head, recent.options
+            else:
+                super().apply(event)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(View()):
+            raise AttributeError(name)
+        with self._folding:
+            if recent := self._recent:
+                whole = View(self._tree.path(self.head))
+                # Work that is under way holds these two.
+                whole.namespace, whole.history.open_cell = self.namespace, recent.history.open_cell
+                vars(self).update(vars(whole), _recent=None)
+        return vars(self)[name]
+
+
+def read_session(store: "Store", session: str, saved: bytes) -> tuple[Tree, View]:
+    """The tree of a session and the view at its head. `saved` is what its writer last kept of its present."""
+    lineage: Callable[[], list[LoggedEvent]] = partial(store.lineage, session)
+    if present := _parsed(saved):
+        totals = present.totals
+        known = store.events(session, after=totals.length - 2)
+        if known and known[0].id == totals.last:
+            tree = Tree.resumed(session, totals, known, lineage)
+            if (since := tree.path_since(present.head)) is not None:
+                return tree, ResumedView(present.view(since), tree)
+    tree = Tree(session, lineage())
+    return tree, View(tree.path(tree.head))
+
+
+def _parsed(saved: bytes) -> Present | None:
+    try:
+        return Present.model_validate_json(saved) if saved else None
+    except ValueError:
+        return None
