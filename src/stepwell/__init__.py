@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from stepwell.util.imports import import_large
+
 if TYPE_CHECKING:
     from stepwell.agent.results import Cell, Result
     from stepwell.cells.bindings import Lazy
@@ -66,7 +68,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'stepwell' has no attribute {name!r}")
     home = next((module for module, names in _HOMES.items() if name in names.split()), "errors")
-    return getattr(import_module(f"stepwell.{home}"), name)
+    return getattr(import_large(f"stepwell.{home}"), name)
 
 
 def __dir__() -> list[str]:

@@ -25,6 +25,7 @@ from stepwell.session.arguments import Arguments, Attachments, Contents, options
 from stepwell.session.wiring import Inherited, Runtime
 from stepwell.store import Store, open_store
 from stepwell.util.aio import uninterrupted
+from stepwell.util.imports import import_large
 from stepwell.util.masking import Masker
 from stepwell.worker.process import warm_up
 
@@ -149,6 +150,7 @@ def checkpoint_in(tree: Tree, prefix: str) -> str:
 def _open_store(attachments: Attachments, options: Options) -> Store:
     if options.has_cells:
         warm_up()
+    import_large("duckdb")
     return open_store(attachments.store)
 
 
