@@ -43,6 +43,9 @@ def test_a_store_of_each_format_opens_whole(version, tmp_path):
         state = s.run("isinstance(rate, Rate), rate.percent, alias is series, next(numbers), open('report.txt').read()")
         assert state.value == "(True, 7, True, 1, 'kept')"
         assert s.get("sales").to_dict("list") == {"region": ["north", "south"], "units": [3, 5]}
+        if version >= 2:
+            assert s.run("large.index(7) >> 20, len(large) >> 20").value == "(40, 65)"
+        assert not [notice for notice in s.notices if "`numbers`" not in notice]
     with Session.resume(main.id, store=store, model=ScriptedModel([]), tools=[look, pay]) as s:
         assert s.proceed(approve="approve").value == [41, "paid 5"]
         assert len(list(s.transcript().requests())) == 3

@@ -28,7 +28,7 @@ from stepwell_sandbox.cell.workspace import Workspace
 from stepwell_sandbox.channel import Channel
 from stepwell_sandbox.confine import ConfineError, Grants, confine
 from stepwell_sandbox.snapshot import Committed, Refused, Tracker, written_pages
-from stepwell_sandbox.wire import protocol
+from stepwell_sandbox.wire import long_lists, protocol
 from stepwell_sandbox.wire.collector import collector_paused
 from stepwell_sandbox.wire.constants import OUT_OF_MEMORY
 from stepwell_sandbox.wire.protocol import Fields, WireMessage
@@ -103,6 +103,8 @@ class RequestServer:
             workspace_files=limits["workspace_files"],
             checking=settings.checking,
         )
+        self._sent_lists: dict[str, long_lists.Lists] = {}
+        """Those of the large entries that were committed since the last restore or undo, as the host has them."""
         self._summaries = Summaries(vars(self._module))
         self._calls = Calls(channel, stopper, self._value_mb, display.note_submitted)
         self._policy = Policy(settings.sandbox["policy"], settings.sandbox["allow_imports"])
@@ -207,6 +209,7 @@ class RequestServer:
         return self._committed(self._tracker.commit())
 
     def _undo_cell(self, cut_short: bool, refusal: Fields | None) -> protocol.RunReply:
+        self._sent_lists.clear()
         undone = self._tracker.undo()
         undone_names.update(name for name in undone.names if name not in vars(self._module))
         # Half a cell cannot be repeated, so the live values that it used are rebuilt in a new worker.
@@ -219,11 +222,20 @@ class RequestServer:
     def _committed(self, committed: Committed) -> protocol.CommitReply:
         changed = self._summaries.of(committed.changed)
         undone_names.difference_update(changed)
-        commit = {"delta": committed.delta, "variables": dict.fromkeys(committed.removed) | changed}
-        return protocol.CommitReply(commit, committed.notices)
+        delta, edits = dict(committed.delta), {}
+        for key, entry in committed.delta.items():
+            old = self._sent_lists.pop(key, None)
+            if entry and len(entry["chunks"]) >= long_lists.MANY_CHUNKS:
+                lists = self._sent_lists[key] = long_lists.lists_of(entry["chunks"], entry["meta"])
+                if old:
+                    edits[key] = long_lists.checksum(old), long_lists.edits_between(old, lists)
+                    delta[key] = entry | long_lists.without_lists(entry["meta"], lists)
+        commit = {"delta": delta, "variables": dict.fromkeys(committed.removed) | changed}
+        return protocol.CommitReply(commit, committed.notices, edits)
 
     def _restore(self, request: protocol.RestoreRequest) -> protocol.RestoreReply:
         undone_names.clear()
+        self._sent_lists.clear()
         self._runner.last_value.is_current = False
         if not request.keep_live:
             self._runner.last_value.release()

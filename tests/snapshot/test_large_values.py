@@ -51,6 +51,25 @@ def test_a_mapped_frame_is_read_and_saved_without_a_copy(tmp_path):
 
 
 @linux_only
+def test_every_way_of_writing_to_a_mapped_array_is_saved(tmp_path):
+    writes = [
+        *("a[1_000_000] = -1", "a[0] = -1", "a[-1] = -1", "a[::100_000] += 1"),
+        "open('/dev/urandom', 'rb', buffering=0).readinto(a[700_001:700_002])",
+        "import mmap; a.base.madvise(mmap.MADV_DONTNEED)",
+        "a[1_000_001] = -2",
+    ]
+    digest = "import zlib; zlib.crc32(a)"
+    with Session(store=tmp_path) as s:
+        s.run(MAKE)
+        with s.fork() as fork:
+            assert int(fork.run(f"a.sum()\n{MAPPED}").value)
+            for code in writes:
+                assert fork.run(code).ok
+                with fork.fork() as stored:
+                    assert stored.run(digest).value == fork.run(digest).value, code
+
+
+@linux_only
 def test_forks_map_the_stored_chunks_and_cannot_change_them(tmp_path):
     with Session(store=tmp_path) as s:
         s.run(f"{MAKE}; import pandas as pd; df = pd.DataFrame({{'x': a[:1_100_001], 'y': -a[:1_100_001]}})")

@@ -187,8 +187,8 @@ def test_a_newer_format_is_refused_by_name(store):
 def test_an_older_format_is_migrated_once(tmp_path, monkeypatch):
     folder = open_store(tmp_path / "old").path
     migrated = []
-    monkeypatch.setattr(layout, "FORMAT", 2)
-    monkeypatch.setitem(layout.MIGRATIONS, 1, migrated.append)
+    monkeypatch.setitem(layout.MIGRATIONS, layout.FORMAT, migrated.append)
+    monkeypatch.setattr(layout, "FORMAT", layout.FORMAT + 1)
     assert open_store(folder).sessions() == open_store(folder).sessions() == []
     assert migrated == [folder]
 

@@ -25,8 +25,12 @@ def parse_all(stream, rng):
     return frames
 
 
-def commit(**delta):
-    return RAN + encode(protocol.RunReply(protocol.CommitReply({"delta": delta}, [])))
+def commit(edits=None, /, **delta):
+    return RAN + encode(protocol.RunReply(protocol.CommitReply({"delta": delta}, [], edits)))
+
+
+def edited(checksum=0, **edits):
+    return commit({"var:k": (checksum, edits)}, **{"var:k": {}})
 
 
 def shown(data, payload_size=0):
@@ -76,6 +80,11 @@ GARBAGE = {
     "done before ran": commit().removeprefix(RAN),
     "reading a stranger's chunk": encode(protocol.ReadRequest(["secret"], 6, id=1)),
     "naming a stranger's chunk": commit(a={"size": 6, "chunks": ["secret"]}),
+    "editing in a stranger's chunk": edited(chunks=[(0, 0, ["secret"])]),
+    "editing in what is no key": edited(chunks=[(0, 0, [[]])]),
+    "editing in deep meta": edited(sums=[(0, 0, json.loads("[" * 99 + "]" * 99))]),
+    "edits of other lists": edited(5, chunks=[]),
+    "edits of nothing": commit({"a": (0, {})}, a={}),
     "file above": commit(**{"file:a/../../b": {}}),
     "absolute file": commit(**{"file:/b": {}}),
     "impossible size": commit(a={"size": 10**12}),

@@ -3,7 +3,8 @@
 import io
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
+from operator import itemgetter
 
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
@@ -18,6 +19,7 @@ _BATCH_END = b"e("  # APPENDS, MARK: pickle writes it after every thousandth ite
 _DICT_BATCH_END = b"u("
 Pieces = list[tuple[str, int]]
 """The checksum and the size of each chunk of a part."""
+_CHECKSUM, _SIZE = itemgetter(0), itemgetter(1)
 
 
 class HostFailed(BaseException):
@@ -45,12 +47,14 @@ class ChunkSender:
             if self._waiting_bytes >= _BATCH_BYTES:
                 self._send()
 
-    def has(self, checksum: str) -> bool:
-        return checksum in self._keys or checksum in self._waiting
+    def lacking(self, checksums: Iterable[str]) -> list[int]:
+        """The places of those that it has neither sent nor been given."""
+        keys, waiting = self._keys, self._waiting
+        return [at for at, checksum in enumerate(checksums) if checksum not in keys and checksum not in waiting]
 
     def keys(self, checksums: list[str]) -> list[str]:
         self._send()
-        return [self._keys[checksum] for checksum in checksums]
+        return list(map(self._keys.__getitem__, checksums))
 
     def _send(self) -> None:
         waiting, self._waiting, self._waiting_bytes = self._waiting, {}, 0
@@ -91,7 +95,7 @@ class EntryWriter:
 
     def knows(self, pieces: Pieces) -> bool:
         """Whether a part can be made of these chunks without their bytes."""
-        return self._sender is None or all(self._sender.has(checksum) for checksum, _ in pieces)
+        return self._sender is None or not self._sender.lacking(map(_CHECKSUM, pieces))
 
     def add_known(self, pieces: Pieces) -> int | None:
         if not self.knows(pieces):
@@ -103,7 +107,7 @@ class EntryWriter:
         """Add a part whose checksums are known, and read only those of its chunks that the host lacks."""
         self._parts.append(pieces)
         if sender := self._sender:
-            for at in [at for at, (checksum, _) in enumerate(pieces) if not sender.has(checksum)]:
+            for at in sender.lacking(map(_CHECKSUM, pieces)):
                 sender.add(pieces[at][0], bytes_at(at))
         return len(self._parts) - 1
 
@@ -111,17 +115,17 @@ class EntryWriter:
         return self._parts[part]
 
     def size(self) -> int:
-        return len(self.inline) + sum(size for part in self._parts for _, size in part)
+        return len(self.inline) + sum(map(_SIZE, chain.from_iterable(self._parts)))
 
     def _sums(self) -> list[str]:
-        return [checksum for part in self._parts for checksum, _ in part]
+        return list(map(_CHECKSUM, chain.from_iterable(self._parts)))
 
     def digest(self) -> str:
         return _digest(self.inline, self._sums())
 
     def entry(self, **meta: object) -> Entry:
         sums = self._sums()
-        sizes = [[size for _, size in part] for part in self._parts]
+        sizes = [list(map(_SIZE, part)) for part in self._parts]
         if sums:
             meta |= {"parts": sizes, "sums": sums}
         return {

@@ -19,6 +19,9 @@ _MAP_FIXED = 0x10
 class MappedChunks(mmap.mmap):
     """Private memory whose pages come from chunk files. A write copies the page, and never reaches the file."""
 
+    def madvise(self, *advice: Any) -> None:
+        """Advice may be ignored. Some would discard written pages, and that change would not be seen."""
+
 
 @cache
 def _libc() -> Any:

@@ -55,13 +55,19 @@ def _register(start: int, end: int) -> None:
     fcntl.ioctl(_faults, _UFFDIO_REGISTER, struct.pack("4Q", start, end - start, _MODE_WP, 0))
 
 
-def _scan(pagemap: int, start: int, end: int, *, protect: bool, doubtful: int = 0) -> list[tuple[int, int]]:
-    """List the ranges that were written since they were protected. A page that is absent may have been discarded."""
+def _scan(pagemap: int, start: int, end: int, *, protect: bool, mapped: bool = False) -> list[tuple[int, int]]:
+    """List the ranges that may have changed since they were protected.
+
+    A page that is absent may have been discarded, and one of a file may change with no write by this process. Neither
+    happens to `mapped` chunks, and the kernel is several times quicker if it is asked only for what was written.
+    """
+    doubtful = _WRITTEN | _PRESENT | (0 if protect else _FILE)
+    categories = (0, _WRITTEN, 0, _WRITTEN) if mapped else (_PRESENT, 0, doubtful, 0)
     regions = (ctypes.c_uint64 * (3 * _MOST_REGIONS))()
     found: list[tuple[int, int]] = []
     while start < end:
-        flags, wanted = _MUST_BE_REGISTERED | (_PROTECT if protect else 0), _WRITTEN | _PRESENT | doubtful
-        fields = (96, flags, start, end, 0, ctypes.addressof(regions), _MOST_REGIONS, 0, _PRESENT, 0, wanted, 0)
+        flags = _MUST_BE_REGISTERED | (_PROTECT if protect else 0)
+        fields = (96, flags, start, end, 0, ctypes.addressof(regions), _MOST_REGIONS, 0, *categories)
         request = bytearray(struct.pack("12Q", *fields))
         count = fcntl.ioctl(pagemap, _PAGEMAP_SCAN, request)
         found += zip(regions[0 : 3 * count : 3], regions[1 : 3 * count : 3], strict=True)
@@ -84,7 +90,7 @@ def _pagemap() -> int | None:
         with open("/dev/urandom", "rb", buffering=0) as source, memoryview(memory) as view:
             source.readinto(view[2 * page : 2 * page + 8])
         expected = [(start, start + page), (start + 2 * page, start + 3 * page)]
-        if _scan(pagemap, start, start + 4 * page, protect=False) == expected:
+        if all(_scan(pagemap, start, start + 4 * page, protect=False, mapped=it) == expected for it in (False, True)):
             return pagemap
     return None
 
@@ -133,8 +139,7 @@ class WrittenPages:
             _scan(pagemap, low, high, protect=True)
             watch.edges = edges
             return
-        # A file can change under its mapping with no write by this process. Stored chunks never do.
-        written = _scan(pagemap, low, high, protect=False, doubtful=0 if mapped else _FILE)
+        written = _scan(pagemap, low, high, protect=False, mapped=mapped)
         if sum(stop - first for first, stop in written) > (high - low) // 2:
             # The first write to a protected page is slow, so leave an array that is being rewritten alone.
             watch.checksums, watch.rest = {}, _LOOKS_AT_REST

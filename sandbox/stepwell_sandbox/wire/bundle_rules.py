@@ -1,6 +1,7 @@
 """The rules for a MIME bundle. A worker keeps to them, and the host checks them."""
 
 import re
+from itertools import chain, compress
 from typing import Any
 
 DISPLAYS_PER_CELL = 1000
@@ -26,7 +27,9 @@ def is_shallow(value: Any) -> bool:
     """Whether a JSON value is flat enough to be logged and read back."""
     level: list[Any] = [[value]]
     for _ in range(_DEPTH + 1):
-        members = (inner for outer in level for inner in (outer.values() if isinstance(outer, dict) else outer))
-        if not (level := [member for member in members if isinstance(member, dict | list)]):
+        members = [*chain.from_iterable(outer.values() if isinstance(outer, dict) else outer for outer in level)]
+        nested = {kind for kind in set(map(type, members)) if issubclass(kind, dict | list)}
+        if not nested:
             return True
+        level = [*compress(members, map(nested.__contains__, map(type, members)))]
     return False

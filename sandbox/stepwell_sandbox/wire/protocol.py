@@ -6,6 +6,8 @@ To add a request, define it and its reply here, give it a case in `RequestServer
 import dataclasses
 from typing import Any, ClassVar, Generic, TypeVar, dataclass_transform, get_args
 
+from stepwell_sandbox.wire.long_lists import Edits
+
 Fields = dict[str, Any]
 """A record of `stepwell.schema` in its JSON form. The host validates it with that class."""
 KINDS: dict[str, type["WireMessage"]] = {}
@@ -87,6 +89,8 @@ class ConfigureRequest(WireRequest[Acknowledged]):
 class CommitReply(WireMessage):
     commit: Fields
     notices: list[str]
+    edits: dict[str, tuple[int, Edits]] | None = None
+    """For each entry that comes without its long lists: the checksum of those that it replaces, and their edits."""
 
 
 class AssignRequest(WireRequest[CommitReply]):

@@ -33,6 +33,8 @@ class Interpreter:
         self._repairs = Commit()
         """How the worker differs from its position after a recovery. The next commit includes it."""
         self._unreported = Restored()
+        self._ready_for: tuple[TargetState, str | None] | None = None
+        """The target and the code, if the latest operation was their checkout."""
         weakref.finalize(self, self._worker.abandon, os.getpid())
 
     @property
@@ -46,7 +48,9 @@ class Interpreter:
     async def checkout(self, target: TargetState, code: str | None = None) -> Restored:
         """Start the worker if need be, and bring it to `target`: all of it, or at least what `code` needs."""
         async with self._operation():
-            await self._bring_to(target, code=code)
+            # A cell finds out by itself if the worker is dead, but `checkout` can tell better what was lost.
+            await self._bring_to(target, ping=code is None or self._worker.has_hung_up(), code=code)
+            self._ready_for = target, code
             return self._report()
 
     async def run(
@@ -69,18 +73,20 @@ class Interpreter:
             return Outcome(Output(error=cell_error("LimitError", f"{size}; pass data as a variable or a file")))
         action = RunCell(code, on_error, lambda: host)
 
-        async def attempt(last_value: Step | None = None) -> Outcome:
+        async def attempt(last_value: Step | None = None, *, ready: bool = False) -> Outcome:
             try:
-                await self._bring_to(target, ping=False, last_value=last_value, code=None if last_value else code)
+                if not ready or self._worker.operation.interrupted:
+                    await self._bring_to(target, ping=False, last_value=last_value, code=None if last_value else code)
             except WorkerExited:
                 if not self._worker.operation.interrupted:
                     raise
                 return Outcome(Output(error=cell_error("Cancelled", "the cell was cancelled")))
             return await self._worker.run_cell(step, action, position or step, on_output, last_value)
 
+        last = None if self._operations else self._ready_for
         async with self._operation(is_cell=True):
             try:
-                outcome = await attempt()
+                outcome = await attempt(ready=last is not None and last[0] is target and last[1] == code)
             except WorkerExited:  # A worker that died while idle never starts the cell, which goes to a new one.
                 outcome = await attempt()
             lacks_value = (error := outcome.output.error) and error.message == NO_LAST_VALUE and not outcome.commit
@@ -144,7 +150,7 @@ class Interpreter:
         self._operations.add(operation)
         try:
             async with self._lock:
-                self._worker.operation = operation
+                self._worker.operation, self._ready_for = operation, None
                 try:
                     yield operation
                 finally:

@@ -9,7 +9,7 @@ import json
 import os
 import threading
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -96,6 +96,8 @@ class Stage:
             self._unsynced.add(key)
         return key
 
+    key_of = staticmethod(key_of)
+
     def get(self, key: str) -> bytes:
         """The bytes under `key`, verified. Raises `ChunkError`."""
         return self._folder.get(key)
@@ -107,12 +109,13 @@ class Stage:
                 self._folder.sync(self._unsynced)
                 self._unsynced.clear()
 
-    def unpin(self, named: Collection[str]) -> None:
+    def unpin(self, *named: Set[str]) -> None:
         """Committed events name these chunks, and protect them from now on."""
         with self._mutex:
             if self._pins and not self._lock.closed:
-                for key in named:
-                    self._pins.pop(key, None)
+                pinned = set(self._pins)
+                for key in {key for keys in named for key in pinned & keys}:
+                    del self._pins[key]
                 if not self._pins:
                     os.ftruncate(self._lock.descriptor, len(self._header))
 

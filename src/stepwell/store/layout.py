@@ -10,9 +10,11 @@ from stepwell.errors import StoreError
 from stepwell.events import new_id
 from stepwell.store import duckdb_setup, private_files
 
-FORMAT = 1
+FORMAT = 2
 
-MIGRATIONS: dict[int, Callable[[Path], None]] = {}
+MIGRATIONS: dict[int, Callable[[Path], None]] = {
+    1: lambda folder: None,  # Format 2 adds a form of row, in `chunk_lists`. The old rows stay as they are.
+}
 """`MIGRATIONS[n]` takes a folder from format n to n + 1. A crash may make it run twice."""
 
 MARKER = "store.json"

@@ -72,10 +72,10 @@ class Log:
         return list(_ancestors_of(own, load))
 
     def select(self, condition: str) -> list[LoggedEvent]:
-        found = self.database.read(f"SELECT seq, payload, spill FROM events WHERE {condition}")
+        found = self.database.read(f"SELECT seq, kind, payload, spill FROM events WHERE {condition}")
         found.sort(key=lambda row: row[0])
         with collector_paused():
-            return [rows.from_row(payload, spill, self.chunks) for _, payload, spill in found]
+            return rows.from_rows((row[1:] for row in found), self.chunks)
 
     def hidden(self) -> dict[str, bool]:
         """The sessions that are kept only because others refer to them, and whether each has all its events."""

@@ -10,6 +10,7 @@ from stepwell.errors import SessionBusy, StoreError
 from stepwell.events import LoggedEvent, SessionStarted
 from stepwell.store import claims, rows
 from stepwell.store.chunk_folder import KEY
+from stepwell.store.chunk_lists import ListBases
 from stepwell.store.duckdb_setup import literal, literals
 from stepwell.store.log import Log
 from stepwell.store.packs import Bundle
@@ -26,10 +27,9 @@ def merge(log: Log, bundle: Bundle) -> list[str]:
     with closing(claims.Stage(log.chunks)) as stage:
         # This plan refuses early, before chunks are copied. The one made under the lease decides.
         _plan(log, sessions, bundle.hidden)
-        ready: dict[str, rows.Row] = {}
-        for event in bundle.events:
-            ready[event.id] = rows.to_row(_without_grants(event), stage)
-        for key in {key for row in ready.values() for key in row.named if key in bundle.keys}:
+        bases = ListBases(stage)
+        ready = {event.id: rows.to_row(_without_grants(event), stage, bases) for event in bundle.events}
+        for key in {key for row in ready.values() for key in (*row.kept, *row.snapshot) if key in bundle.keys}:
             stage.put(bundle.read(key))
         stage.sync()
         with log.database.held(), claims.frozen(log.folder) as live:

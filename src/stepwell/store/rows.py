@@ -1,11 +1,11 @@
 """Converting between an event and a row of the table `events`."""
 
 import json
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError
@@ -13,6 +13,7 @@ from pydantic_core import PydanticSerializationError
 from stepwell.errors import StoreError
 from stepwell.events import LoggedEvent, TurnEnded, TurnResumed, TurnStarted
 from stepwell.schema.state import Blob, Chunks, Entry
+from stepwell.store import chunk_lists
 from stepwell.store.duckdb_setup import Value, literals
 
 SPILL_BYTES = 32 << 10
@@ -20,19 +21,26 @@ SPILL_BYTES = 32 << 10
 _ABRIDGED = ((8000, 200), (2000, 32), (200, 32))
 """Characters per text and items per container, tried in turn until the copy fits."""
 _ROWS_PER_STATEMENT = 500
+_EDITED = '{"edited_lists":'
+"""How a payload begins if the lists of its large entries were taken out. All others begin with their kind."""
 
 
 @dataclass(frozen=True)
 class Row:
     values: str
-    named: frozenset[str]
-    """Every chunk that the event names."""
+    kept: Set[str]
+    """The chunks that the row names, apart from those of its snapshot."""
     snapshot: Set[str]
 
 
-def to_row(event: LoggedEvent, chunks: Chunks, inherited: Set[str] = frozenset()) -> Row:
+def to_row(event: LoggedEvent, chunks: Chunks, bases: chunk_lists.ListBases, inherited: Set[str] = frozenset()) -> Row:
     """`inherited` are snapshot chunks that the rows of its ancestors list. Those outlast it, so it need not."""
+    kept, snapshot = named_chunks(event)
+    event, edited = bases.take_out(event)
     data = to_json(event)
+    if edited:
+        data = f"{_EDITED}{json.dumps(edited, separators=(',', ':'))},".encode() + data[1:]
+        kept.update(base for base, _ in edited.values())
     spill: list[str] = []
     if len(data) > SPILL_BYTES:
         spill = list(Blob.of(data, chunks).chunks)
@@ -42,10 +50,9 @@ def to_row(event: LoggedEvent, chunks: Chunks, inherited: Set[str] = frozenset()
         payload = _abridge(event)
     else:
         payload = data.decode()
-    kept, snapshot = named_chunks(event)
     head: list[Value] = [event.id, event.session, event.parent, event.seq, event.kind, event.time]
     values = literals([*head, payload, _turn(event), spill, sorted(kept), sorted(snapshot - inherited)])
-    return Row(f"({values})", frozenset((*spill, *kept, *snapshot)), snapshot)
+    return Row(f"({values})", kept.union(spill), snapshot)
 
 
 def inserts(rows: Sequence[Row]) -> list[str]:
@@ -53,9 +60,21 @@ def inserts(rows: Sequence[Row]) -> list[str]:
     return [f"INSERT INTO events VALUES {', '.join(row.values for row in batch)}" for batch in batches]
 
 
-def from_row(payload: str, spill: Sequence[str], chunks: Chunks) -> LoggedEvent:
+def from_rows(rows: Iterable[tuple[str, str, Sequence[str]]], chunks: Chunks) -> list[LoggedEvent]:
+    """The events of rows, each given by its kind, its payload and its spill."""
+
+    read_base = cache(lambda key: json.loads(chunks.get(key)))
+
+    def event(kind: str, payload: str, spill: Sequence[str]) -> LoggedEvent:
+        data = b"".join(map(chunks.get, spill)).decode() if spill else payload
+        if not data.startswith(_EDITED):
+            return from_json(data, kind)
+        fields = json.loads(data)
+        chunk_lists.put_back(fields, fields.pop("edited_lists"), read_base)
+        return _adapter(kind).validate_python(fields)
+
     try:
-        return from_json(b"".join(map(chunks.get, spill)) if spill else payload)
+        return [event(*row) for row in rows]
     except ValueError as error:
         raise StoreError(f"An event cannot be read ({fault(error)}); if a newer stepwell wrote it, upgrade.") from error
 
@@ -72,14 +91,14 @@ def to_json(event: LoggedEvent) -> bytes:
         raise StoreError(f"A {event.kind} event has no JSON form and cannot be logged: {error}.") from error
 
 
-def from_json(data: str | bytes) -> LoggedEvent:
+def from_json(data: str | bytes, kind: str = "") -> LoggedEvent:
     try:
-        return _adapter().validate_json(data)
+        return _adapter(kind).validate_json(data)
     except ValidationError as error:
         if error.errors()[0]["type"] != "json_invalid":
             raise
     # pydantic's parser refuses lone surrogates, and nesting that its own serializer accepts.
-    return _adapter().validate_python(json.loads(data))
+    return _adapter(kind).validate_python(json.loads(data))
 
 
 def fault(error: Exception) -> str:
@@ -99,7 +118,12 @@ def named_chunks(event: LoggedEvent) -> tuple[set[str], set[str]]:
 
 
 @cache
-def _adapter() -> TypeAdapter[LoggedEvent]:
+def _adapter(kind: str) -> TypeAdapter[LoggedEvent]:
+    """For events of this kind, or else of any. Building the parser of all kinds would slow a resume."""
+    for event_class in get_args(get_args(LoggedEvent)[0]):
+        if event_class.model_fields["kind"].default == kind:
+            event_class.model_rebuild()  # The adapter and the class then share what is built.
+            return TypeAdapter(event_class)
     return TypeAdapter(LoggedEvent)
 
 

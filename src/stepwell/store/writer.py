@@ -10,6 +10,7 @@ from stepwell.errors import StoreError
 from stepwell.events import LoggedEvent, SessionStarted
 from stepwell.schema.state import Chunks
 from stepwell.store import present_files, rows
+from stepwell.store.chunk_lists import ListBases
 from stepwell.store.claims import Stage
 from stepwell.store.duckdb_setup import literal
 from stepwell.store.log import Log
@@ -32,6 +33,7 @@ class Writer:
         self._tip: str | None = None
         self._listed: set[str] = set()
         """The snapshot chunks that `_tip` and its ancestors list, as far as this writer wrote those."""
+        self._bases = ListBases(self._stage)
         finalize(self, self._stage.abandon).atexit = False
 
     def append(self, events: Sequence[LoggedEvent]) -> None:
@@ -47,14 +49,14 @@ class Writer:
                 self._next_seq = None  # if the commit fails, the count is read from the log again
                 self._commit(events, new)
             except BaseException as error:
-                self._tip, self._listed = None, set()
+                self._tip, self._listed, self._bases = None, set(), ListBases(self._stage)
                 if isinstance(error, StoreError):
                     self._stage.release(key for event in events for key in rows.named_chunks(event)[1])
                 raise
             self._next_seq = events[-1].seq + 1
             self._ids.update(event.id for event in events)
             with suppress(OSError):  # a pin that stays does no harm
-                self._stage.unpin({key for row in new for key in row.named})
+                self._stage.unpin(*(keys for row in new for keys in (row.kept, row.snapshot)))
 
     def keep_present(self, data: bytes) -> None:
         """Keep what a resume can start from, in the place of what was kept before. A crash may lose it."""
@@ -76,10 +78,10 @@ class Writer:
 
     def _row(self, event: LoggedEvent) -> rows.Row:
         if event.aside:
-            return rows.to_row(event, self._stage)
+            return rows.to_row(event, self._stage, self._bases)
         if event.parent != self._tip:
             self._listed = set()
-        row = rows.to_row(event, self._stage, self._listed)
+        row = rows.to_row(event, self._stage, self._bases, self._listed)
         self._tip = event.id
         self._listed |= row.snapshot
         return row

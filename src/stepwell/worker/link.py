@@ -64,6 +64,8 @@ class Link:
         self._unsent = memoryview(b"")
         self._new_keys: list[str] = []
         self._staged: list[str] = []
+        self._unstored: bytearray | None = None
+        """The latest chunk. It is stored once its key has been sent, so that the worker can go on meanwhile."""
         self._links = links
         self._allowance = 0
         self._poll, self._poll_channel = select.poll(), select.poll()
@@ -76,6 +78,7 @@ class Link:
         self.read_output()
         self.capture = capture
         self._new_keys.clear()
+        self._unstored = None
         # A pickle can be larger than its value, and a step may both store and load.
         self._allowance = (4 * self._limits.memory_mb + 2 * self._limits.workspace_mb) << 20
 
@@ -88,9 +91,9 @@ class Link:
         """Let gc free the chunks that the worker has put, unless they are in `kept`."""
         staged, self._staged = self._staged, []
         if staged and isinstance(self._chunks, StoreChunks):
-            named = {key for entry in kept for key in entry.chunks}
-            if unused := [key for key in staged if key not in named]:
-                self._chunks.release(unused)
+            unused = set(staged).difference(*(entry.chunks for entry in kept))
+            if unused:
+                self._chunks.release(key for key in staged if key in unused)
 
     def send(self, message: protocol.WireMessage, payload: bytes = b"") -> None:
         self._queue([encode(message, len(payload)), payload])
@@ -116,6 +119,9 @@ class Link:
             return None
         message, self.header_bytes = validation.parse(frame), len(frame.header)
         return None if self._serve(message) else message
+
+    def is_readable(self) -> bool:
+        return bool(self._poll_channel.poll(0))
 
     def read_output(self) -> int:
         """Take all that the pipes hold, and give its size."""
@@ -180,14 +186,21 @@ class Link:
                 if len(payload) > CHUNK_BYTES:
                     raise ProtocolError("an oversized chunk")
                 self._spend(len(payload))
-                with self._on_host_time():
-                    self._new_keys.append(self._chunks.put(payload))
-                self._staged.append(self._new_keys[-1])
+                self._store_chunk()
+                self._unstored = payload
             case protocol.KeysRequest(id=number, count=count):
-                keys = self._new_keys[len(self._new_keys) - count :]
+                if self._unstored is not None and isinstance(self._chunks, StoreChunks):
+                    new = [*self._new_keys, self._chunks.key_of(self._unstored)]
+                else:
+                    self._store_chunk()
+                    new = self._new_keys
+                keys = new[len(new) - count :]
+                self.send(protocol.KeysReply(keys, id=number))
+                with contextlib.suppress(ConnectionError):  # The next `receive` tells how the worker died.
+                    self._flush()
+                self._store_chunk()
                 self._new_keys.clear()
                 self.known.update(keys)
-                self.send(protocol.KeysReply(keys, id=number))
             case protocol.ReadRequest() | protocol.LinkRequest() if not self.known.issuperset(message.keys):
                 raise ProtocolError("the key of a chunk that is not its own")
             case protocol.ReadRequest():
@@ -207,6 +220,13 @@ class Link:
             case _:
                 return False
         return True
+
+    def _store_chunk(self) -> None:
+        data, self._unstored = self._unstored, None
+        if data is not None:
+            with self._on_host_time():
+                self._new_keys.append(self._chunks.put(data))
+            self._staged.append(self._new_keys[-1])
 
     def _stream(self, request: protocol.ReadRequest) -> Iterator[bytes]:
         """One chunk is in memory at a time, and goes straight to its place in the worker."""

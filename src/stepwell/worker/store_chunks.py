@@ -17,6 +17,9 @@ class ChunkLinkFolder(Protocol):
 
 @runtime_checkable
 class StoreChunks(Protocol):
+    def key_of(self, data: bytearray) -> str:
+        """The key that `put` will give."""
+
     def release(self, keys: Iterable[str]) -> None:
         """Say that no event will name these chunks, though they were put."""
 

@@ -81,6 +81,10 @@ class Worker:
         self.partial = False
         """Whether only some entries of that state have been loaded so far."""
 
+    def has_hung_up(self) -> bool:
+        """A quick guess at whether the process has died while it was idle."""
+        return self.alive and self.link.is_readable()
+
     @_on_thread
     def start(self, target: TargetState) -> None:
         """Replace the process with an empty one that may read the inputs of `target`."""
@@ -289,7 +293,7 @@ class Worker:
             self.link.process.close()
 
     def _take(self, reply: protocol.CommitReply, position: str) -> Commit:
-        commit = validation.record(Commit, reply.commit)
+        commit = validation.commit(reply, self.manifest)
         validation.check_delta(commit.delta, self.link.known, self.config.limits.workspace_mb << 20)
         apply(self.manifest, commit.delta)
         self.position = position
