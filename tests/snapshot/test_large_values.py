@@ -1,6 +1,7 @@
 """Large arrays in a real worker: mapped from the store, watched for writes, and loaded only when a cell needs them."""
 
 import errno
+import mmap
 import sys
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def test_every_way_of_writing_to_a_mapped_array_is_saved(tmp_path):
     writes = [
         *("a[1_000_000] = -1", "a[0] = -1", "a[-1] = -1", "a[::100_000] += 1"),
         "open('/dev/urandom', 'rb', buffering=0).readinto(a[700_001:700_002])",
-        "import mmap; a.base.madvise(mmap.MADV_DONTNEED)",
+        f"a.base.madvise({mmap.MADV_DONTNEED})",
         "a[1_000_001] = -2",
     ]
     digest = "import zlib; zlib.crc32(a)"
