@@ -94,7 +94,11 @@ class Frame(Case):
 
 class Cells(Case):
     title = "{:,} and {:,} cells"
-    probes: ClassVar = Case.probes | {"rewind over one cell": ("rewind", TWICE), "resume": ("resume", TWICE)}
+    probes: ClassVar = Case.probes | {
+        "rewind over one cell": ("rewind", TWICE),
+        "resume and `x = 1`": ("resume", TWICE),
+        "resume and `why`, which reads the whole log": ("resume_and_trace", TENFOLD),
+    }
     rounds = 11
 
     def build(self) -> None:
@@ -110,7 +114,10 @@ class Cells(Case):
         self.session.close()
         started = time.perf_counter()
         self.session = Session.resume(self.session.id, store=self.folder)
-        return time.perf_counter() - started
+        return time.perf_counter() - started + self.trivial()
+
+    def resume_and_trace(self) -> float:
+        return self.resume() + timed(self.session.why, "v1")
 
 
 class Variables(Case):
