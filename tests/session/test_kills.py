@@ -68,8 +68,8 @@ HOSTS = """
 import os, sys
 from stepwell import ScriptedModel, Session
 from stepwell.log import journal
-from stepwell_sandbox.wire import long_lists
-journal.EVENTS_BETWEEN_PRESENTS, long_lists.MANY_CHUNKS = 8, 1  # Write all that a long, large session does.
+from stepwell.store import chunk_lists
+journal.EVENTS_BETWEEN_PRESENTS, chunk_lists.LONG_LIST = 8, 1  # Write all that a long, large session does.
 effects = os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 def effect(token: str) -> None:
     os.write(effects, token.encode() + b"\\n")

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from stepwell import Store, open_store
+from stepwell import Store, StoreError, open_store
 from stepwell.events import CellFinished, CellStarted
-from stepwell.log import View, journal
+from stepwell.log import View, journal, resuming
 from stepwell.log.resuming import Present
 from stepwell.log.tree import Tree
 
@@ -126,8 +126,8 @@ def test_a_value_that_cannot_be_saved_is_rebuilt_from_the_past(new_session, whol
     assert new_session(resume=s.id).run("next(numbers)").value == "5"
 
 
-@pytest.mark.parametrize("harm", [b"", b"{}", "flip", "later", "rewound"])
-def test_a_copy_that_does_not_fit_the_log_is_passed_over(new_session, long, whole_reads, harm, tmp_path):
+@pytest.mark.parametrize("harm", [b"", b"{}", "flip", "later", "rewound", "other rules"])
+def test_a_copy_that_does_not_fit_the_log_is_passed_over(new_session, long, whole_reads, harm, tmp_path, monkeypatch):
     [copy] = (long.store.path / "present").iterdir()
     store, expected = long.store, "[1, 2]"
     if harm == "later":  # The log was restored from a backup, and has gone on in another way.
@@ -137,6 +137,8 @@ def test_a_copy_that_does_not_fit_the_log_is_passed_over(new_session, long, whol
                 for _ in range(6):
                     s.run(f"prices = {expected}")
         shutil.copy(copy, store.path / "present")
+    elif harm == "other rules":
+        monkeypatch.setattr(resuming, "RULES", "new")
     elif harm == "rewound":
         with new_session(resume=long.id) as s:
             s.run("prices = None")
@@ -146,6 +148,17 @@ def test_a_copy_that_does_not_fit_the_log_is_passed_over(new_session, long, whol
     whole_reads.clear()
     s = new_session(resume=long.id, store=store)
     assert (whole_reads, s.run("prices").value) == ([long.id], expected)
+
+
+def test_a_session_goes_on_once_a_store_that_had_gone_is_back(new_session, long, tmp_path):
+    s = new_session(resume=long.id)
+    s.store._log.database.release()
+    away = s.store.path.rename(tmp_path / "away")
+    with pytest.raises(StoreError):
+        s.run("n = 100")
+    assert repr(s) == f"<Session {s.id[:8]}>"
+    away.rename(s.store.path)
+    assert (s.run("n").value, s.status) == ("7", "finished")
 
 
 def test_the_copy_is_private_and_goes_with_its_session(long):

@@ -8,9 +8,15 @@ import pytest
 from stepwell import Session, StoreError
 from stepwell.events import CellFinished, CellStarted
 from stepwell.schema.state import Commit, Entry, Output
+from stepwell.store import chunk_lists
 from stepwell.worker import validation
 from stepwell_sandbox.wire import long_lists
 from support.logs import Script
+
+
+@pytest.fixture(autouse=True)
+def short_lists_count_as_long(monkeypatch):
+    monkeypatch.setattr(chunk_lists, "LONG_LIST", 64)
 
 
 def changed(items, rng, new):

@@ -62,6 +62,7 @@ def _scan(pagemap: int, start: int, end: int, *, protect: bool, mapped: bool = F
     happens to `mapped` chunks, and the kernel is several times quicker if it is asked only for what was written.
     """
     doubtful = _WRITTEN | _PRESENT | (0 if protect else _FILE)
+    # The kernel's four masks: categories to invert, to require, to require any of, and to report.
     categories = (0, _WRITTEN, 0, _WRITTEN) if mapped else (_PRESENT, 0, doubtful, 0)
     regions = (ctypes.c_uint64 * (3 * _MOST_REGIONS))()
     found: list[tuple[int, int]] = []

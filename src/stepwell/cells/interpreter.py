@@ -48,8 +48,7 @@ class Interpreter:
     async def checkout(self, target: TargetState, code: str | None = None) -> Restored:
         """Start the worker if need be, and bring it to `target`: all of it, or at least what `code` needs."""
         async with self._operation():
-            # A cell finds out by itself if the worker is dead, but `checkout` can tell better what was lost.
-            await self._bring_to(target, ping=code is None or self._worker.has_hung_up(), code=code)
+            await self._bring_to(target, code=code)
             self._ready_for = target, code
             return self._report()
 

@@ -18,8 +18,8 @@ class View:
     """All that a path says about the present."""
 
     def __init__(self, path: Iterable[LoggedEvent] = ()) -> None:
-        self.is_whole = True
-        """If not, it began in the middle of the path. See `recent`."""
+        self.lacks_past = False
+        """Whether it began in the middle of the path, and cannot read what came before. See `recent`."""
         self.path: list[LoggedEvent] = []
         self.head: str | None = None
         self.options = Options()

@@ -48,7 +48,7 @@ class PathHistory:
     def __init__(self) -> None:
         self.items: list[Item] = []
         self.unread = 0
-        """How many items came before those, in a view that is not whole."""
+        """How many items came before those, in a view that lacks the past."""
         self.cells: dict[str, CellRecord] = {}
         self.runs: dict[str, list[CellRecord]] = {}
         """The runs of each cell of the latest reply, by call id."""

@@ -102,7 +102,7 @@ class Journal:
     def _record(self, event: LoggedEvent) -> None:
         if isinstance(event, Rewound):
             view = self._saved.view_at(event.parent, self.tree, self.view.recent)
-            self.view = view if view.is_whole else ResumedView(view, self.tree)
+            self.view = ResumedView(view, self.tree) if view.lacks_past else view
         elif isinstance(event, CellStarted):  # A cell needs the graph anyway, which a copy brings up to date.
             self._saved.offer(self.view.recent)
             self._keep_present(self.view.recent)

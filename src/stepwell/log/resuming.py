@@ -4,10 +4,11 @@ The copy is only a cache. One that is missing, damaged or not of this log is pas
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from stepwell import __version__
 from stepwell.events import LoggedEvent, Options
 from stepwell.log import Namespace, View
 from stepwell.log.lineage.saved_graph import SavedGraph, load_graph, save_graph
@@ -17,12 +18,15 @@ from stepwell.schema.record import Record
 if TYPE_CHECKING:
     from stepwell.store import Store
 
+RULES = f"{__version__}/1"
+"""Copies that were made by other rules are passed over. Raise the number when a fold changes."""
+_PARTS_OF_A_VIEW = frozenset(vars(View()))
+
 
 class Present(Record):
     """All that running a cell needs to know of the events so far."""
 
-    version: Literal[1]
-    """Raise it when a fold changes, so that copies made by the old rules are passed over."""
+    rules: str
     totals: Totals
     head: str
     seed: int
@@ -35,7 +39,7 @@ class Present(Record):
     def of(cls, tree: Tree, view: View) -> Self:
         """For a view that `is_settled`."""
         return cls(
-            version=1,
+            rules=RULES,
             totals=tree.totals,
             head=view.head or "",
             seed=view.seed,
@@ -47,7 +51,7 @@ class Present(Record):
 
     def view(self, since: Sequence[LoggedEvent]) -> View:
         view = View()
-        view.is_whole, view.head, view.seed, view.options = False, self.head, self.seed, self.options
+        view.lacks_past, view.head, view.seed, view.options = True, self.head, self.seed, self.options
         view.namespace, view.history.unread = self.namespace, self.history_items
         view.use_graph(load_graph(self.graph, self.namespace))
         for event in since:
@@ -62,7 +66,7 @@ class ResumedView(View):
         self._recent: View | None = recent
         self._tree = tree
         self._folding = threading.RLock()
-        self.is_whole = True
+        self.lacks_past = False
         self.head, self.seed, self.options, self.namespace = recent.head, recent.seed, recent.options, recent.namespace
 
     @property
@@ -78,7 +82,7 @@ class ResumedView(View):
                 super().apply(event)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in vars(View()):
+        if name not in _PARTS_OF_A_VIEW:
             raise AttributeError(name)
         with self._folding:
             if recent := self._recent:
@@ -91,8 +95,8 @@ class ResumedView(View):
 
 def read_session(store: "Store", session: str, saved: bytes) -> tuple[Tree, View]:
     """The tree of a session and the view at its head. `saved` is what its writer last kept of its present."""
-    lineage: Callable[[], list[LoggedEvent]] = partial(store.lineage, session)
-    if present := _parsed(saved):
+    lineage = partial(store.lineage, session)
+    if (present := _parsed(saved)) and present.rules == RULES:
         totals = present.totals
         known = store.events(session, after=totals.length - 2)
         if known and known[0].id == totals.last:

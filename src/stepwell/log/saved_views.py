@@ -45,7 +45,7 @@ class SavedViews:
 
     def _copies_of(self, view: View) -> list[View]:
         """Those from before a resumed view became whole are of no more use."""
-        self._copies = [saved for saved in self._copies if saved.is_whole == view.is_whole]
+        self._copies = [saved for saved in self._copies if saved.lacks_past == view.lacks_past]
         return self._copies
 
 

@@ -64,6 +64,7 @@ class Tree:
 
     @property
     def events(self) -> dict[str, LoggedEvent]:
+        """All of them. In a resumed tree, the first use reads the store, and may raise `StoreError`."""
         with self._changing:
             if self._read_earlier:
                 self._events = {event.id: event for event in self._read_earlier()} | self._events

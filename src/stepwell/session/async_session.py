@@ -16,7 +16,7 @@ from stepwell.cells import editor_help
 from stepwell.cells.editor_help import Completions
 from stepwell.cells.executor import CellExecutor
 from stepwell.cells.open_effects import close_open_effects
-from stepwell.errors import ConfigError, NotFound, SessionBusy, StepwellError
+from stepwell.errors import ConfigError, NotFound, SessionBusy, StepwellError, StoreError
 from stepwell.events import CellStarted, ContextReset, Event, Rewound, Titled
 from stepwell.log.journal import Observer
 from stepwell.loop.approval import Decision, Rules
@@ -106,7 +106,8 @@ class AsyncSession(BaseSession):
             yield runtime, self._cancel_scope
         finally:
             if self._opened:
-                self._opened.journal.mend()
+                with contextlib.suppress(StoreError):  # It may have to read the store. The next work tries again.
+                    self._opened.journal.mend()
             self._cancel_scope = self._stream = None
             self._idle.set()
 

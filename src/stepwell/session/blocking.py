@@ -228,4 +228,6 @@ class Session(BaseSession):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Session {self.id[:8]} {self.status}>"
+        with contextlib.suppress(StepwellError):  # The status may have to be read from a store that has gone.
+            return f"<Session {self.id[:8]} {self.status}>"
+        return f"<Session {self.id[:8]}>"

@@ -13,6 +13,8 @@ from stepwell.schema.state import Chunks
 from stepwell_sandbox.wire import long_lists
 from stepwell_sandbox.wire.long_lists import Edits, Lists
 
+LONG_LIST = 300
+"""The lists of fewer chunks fit in a row, where they depend on no other file."""
 _MOST_EDIT_BYTES = 8 << 10
 
 EditedLists = dict[str, tuple[str, Edits]]
@@ -32,7 +34,7 @@ class ListBases:
             return event, {}
         edited, short = {}, {}
         for key, entry in event.commit.delta.items():
-            if entry and len(entry.chunks) >= long_lists.MANY_CHUNKS:
+            if entry and len(entry.chunks) >= LONG_LIST:
                 lists = long_lists.lists_of(entry.chunks, entry.meta)
                 edited[key] = self._against_base(key, lists)
                 short[key] = entry.model_copy(update=long_lists.without_lists(entry.meta, lists))

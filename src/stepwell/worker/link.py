@@ -120,9 +120,6 @@ class Link:
         message, self.header_bytes = validation.parse(frame), len(frame.header)
         return None if self._serve(message) else message
 
-    def is_readable(self) -> bool:
-        return bool(self._poll_channel.poll(0))
-
     def read_output(self) -> int:
         """Take all that the pipes hold, and give its size."""
         size = 0

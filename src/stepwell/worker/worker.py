@@ -81,10 +81,6 @@ class Worker:
         self.partial = False
         """Whether only some entries of that state have been loaded so far."""
 
-    def has_hung_up(self) -> bool:
-        """A quick guess at whether the process has died while it was idle."""
-        return self.alive and self.link.is_readable()
-
     @_on_thread
     def start(self, target: TargetState) -> None:
         """Replace the process with an empty one that may read the inputs of `target`."""
