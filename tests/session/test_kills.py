@@ -67,9 +67,9 @@ def test_a_call_that_had_not_started_gets_its_result(new_session):
 HOSTS = """
 import os, sys
 from stepwell import ScriptedModel, Session
-from stepwell.log import journal
+from stepwell.log import resuming
 from stepwell.store import chunk_lists
-journal.EVENTS_BETWEEN_PRESENTS, chunk_lists.LONG_LIST = 8, 1  # Write all that a long, large session does.
+resuming.EVENTS_BETWEEN_PRESENTS, chunk_lists.LONG_LIST = 8, 1  # Write all that a long, large session does.
 effects = os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 def effect(token: str) -> None:
     os.write(effects, token.encode() + b"\\n")

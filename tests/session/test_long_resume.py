@@ -7,7 +7,7 @@ import pytest
 
 from stepwell import Store, StoreError, open_store
 from stepwell.events import CellFinished, CellStarted
-from stepwell.log import View, journal, resuming
+from stepwell.log import View, resuming
 from stepwell.log.resuming import Present
 from stepwell.log.tree import Tree
 
@@ -68,7 +68,7 @@ def what_is_told(view, cell):
 @pytest.fixture
 def whole_reads(monkeypatch):
     """Makes a few cells count as a long session, and lists each time that all of a session's events are read."""
-    monkeypatch.setattr(journal, "EVENTS_BETWEEN_PRESENTS", 6)
+    monkeypatch.setattr(resuming, "EVENTS_BETWEEN_PRESENTS", 6)
     reads, lineage = [], Store.lineage
     monkeypatch.setattr(Store, "lineage", lambda store, session: reads.append(session) or lineage(store, session))
     return reads
@@ -116,6 +116,16 @@ def test_the_past_is_read_when_it_is_needed(new_session, long, use, expected):
     s.close()
     again = new_session(resume=long.id)
     assert (again.variables(), again.usage, again.messages) == (s.variables(), s.usage, s.messages)
+
+
+def test_a_few_large_events_make_a_session_long(new_session, whole_reads, monkeypatch):
+    monkeypatch.setattr(resuming, "EVENTS_BETWEEN_PRESENTS", 8)
+    for size in (10, 40_000):
+        with new_session() as s:
+            for code in (f"print('x' * {size})", f"print('y' * {size})", "n = 1"):
+                s.run(code)
+        assert new_session(resume=s.id).get("n") == 1
+        assert (s.id in whole_reads) == (size == 10)
 
 
 def test_a_value_that_cannot_be_saved_is_rebuilt_from_the_past(new_session, whole_reads):

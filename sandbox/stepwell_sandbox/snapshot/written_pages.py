@@ -13,7 +13,7 @@ import sys
 from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from itertools import filterfalse, pairwise
 from operator import itemgetter
 from typing import Any
@@ -155,12 +155,16 @@ class WrittenPages:
                 del watch.checksums[key]
 
 
+@lru_cache(16)
+def _spans(rows: tuple[tuple[int, int], ...]) -> list[tuple[int, int]]:
+    """Where each chunk starts and ends, for rows that are given by address and size."""
+    return [span for start, size in rows for span in pairwise([*range(start, start + size, CHUNK_BYTES), start + size])]
+
+
 def write(writer: EntryWriter, rows: list[tuple[int, memoryview]], known: Checksums) -> int:
     """Write a part from rows of memory, each given with its address, and hash only the chunks that are not `known`."""
     by_address = sorted(rows, key=itemgetter(0))
-    spans: list[tuple[int, int]] = []
-    for address, raw in rows:
-        spans += pairwise([*range(address, address + len(raw), CHUNK_BYTES), address + len(raw)])
+    spans = _spans(tuple((address, len(raw)) for address, raw in rows))
 
     def memory(span: tuple[int, int]) -> memoryview:
         address, raw = by_address[bisect_right(by_address, span[0], key=itemgetter(0)) - 1]

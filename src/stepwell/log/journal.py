@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar, cast
 from stepwell.errors import StoreError
 from stepwell.events import CellStarted, Event, LoggedEvent, Rewound
 from stepwell.log import View
-from stepwell.log.resuming import Present, ResumedView
+from stepwell.log.resuming import PresentKeeper, ResumedView
 from stepwell.log.saved_views import SavedViews
 from stepwell.log.tree import Tree
 from stepwell.schema.state import Chunks
@@ -19,9 +19,6 @@ from stepwell.util.masking import Masker
 log = logging.getLogger("stepwell")
 Observer = Callable[[Event], object]
 E = TypeVar("E", bound=LoggedEvent)
-EVENTS_BETWEEN_PRESENTS = 128
-_PRESENT_BYTES_PER_EVENT = 2000
-"""A large present is kept less often, so that keeping it stays a small share of the work."""
 
 
 class EventSink(Protocol):
@@ -42,8 +39,7 @@ class Journal:
         self.masker = masker
         self.view = view or View()
         self._saved = SavedViews()
-        self._present_at = self._present_bytes = 0
-        """How long the recent path was when the present was last kept, and the size of that."""
+        self._keeper = PresentKeeper(writer.keep_present)
         self.observers: list[Observer] = []
         self._unwritten: list[LoggedEvent] = []
         self._writing = asyncio.Lock()
@@ -105,23 +101,16 @@ class Journal:
             self.view = ResumedView(view, self.tree) if view.lacks_past else view
         elif isinstance(event, CellStarted):  # A cell needs the graph anyway, which a copy brings up to date.
             self._saved.offer(self.view.recent)
-            self._keep_present(self.view.recent)
+            self._keeper.offer(self.tree, self.view.recent)
         self.tree.add(event)
         self._unwritten.append(event)
         if not event.aside:
             self.view.apply(event)
 
-    def _keep_present(self, view: View) -> None:
-        """Keep a copy of the present for the next resume, if that is due. A rewind can leave the last one behind."""
-        since = len(view.path) - (self._present_at if self._present_at <= len(view.path) else 0)
-        if since >= max(EVENTS_BETWEEN_PRESENTS, self._present_bytes // _PRESENT_BYTES_PER_EVENT) and view.is_settled:
-            data = Present.of(self.tree, view).model_dump_json().encode()
-            self.writer.keep_present(data)
-            self._present_at, self._present_bytes = len(view.path), len(data)
-
     def _scrubbed(self, event: E) -> E:
         """Also the place where an event that has no JSON form fails, before it can spoil a batch."""
         text = event.model_dump_json()
+        self._keeper.logged_bytes += len(text)
         clean = self.masker.scrub(text)
         return event if clean == text else cast(E, type(event).model_validate_json(clean))
 

@@ -4,7 +4,7 @@ The copy is only a cache. One that is missing, damaged or not of this log is pas
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 RULES = f"{__version__}/1"
 """Copies that were made by other rules are passed over. Raise the number when a fold changes."""
+EVENTS_BETWEEN_PRESENTS = 128
+_EVENT_BYTES = 8000
+"""Reading this much more of an event costs about as much as reading another."""
 _PARTS_OF_A_VIEW = frozenset(vars(View()))
 
 
@@ -57,6 +60,26 @@ class Present(Record):
         for event in since:
             view.apply(event)
         return view
+
+
+class PresentKeeper:
+    """Keeps a copy of the present whenever a resume would otherwise have much to read."""
+
+    def __init__(self, keep: Callable[[bytes], None]) -> None:
+        self.logged_bytes = 0
+        """The size of the events since the last copy."""
+        self._keep = keep
+        self._path_length = self._size = 0
+
+    def offer(self, tree: Tree, view: View) -> None:
+        """A large present is kept less often, so that keeping it stays a small share of the work."""
+        if len(view.path) < self._path_length:  # A rewind has left the last copy behind.
+            self._path_length = 0
+        due = len(view.path) - self._path_length + self.logged_bytes // _EVENT_BYTES
+        if due >= max(EVENTS_BETWEEN_PRESENTS, 4 * self._size // _EVENT_BYTES) and view.is_settled:
+            data = Present.of(tree, view).model_dump_json().encode()
+            self._keep(data)
+            self.logged_bytes, self._path_length, self._size = 0, len(view.path), len(data)
 
 
 class ResumedView(View):
