@@ -124,9 +124,12 @@ class _PandasGrid(Grid):
             values = values.__array__()
         if self.holds_objects(column):  # With the type given, Arrow refuses other objects rather than walk them.
             return _chunked([pa.array(values[run], pa.large_string(), from_pandas=True) for run in runs])
-        # A column of a two-dimensional block is strided, and numpy copies that quicker than Arrow does.
-        strided = value_types.is_array(values) and not values.flags.c_contiguous
-        return _chunked([pa.array(values[run].copy() if strided else values[run]) for run in runs])
+        # numpy is quicker than Arrow at joining runs, and at copying the strided column of a block.
+        if value_types.is_array(values) and (len(runs) > 1 or not values.flags.c_contiguous):
+            import numpy as np
+
+            return _chunked([pa.array(np.concatenate([values[run] for run in runs]))])
+        return _chunked([pa.array(values[run]) for run in runs])
 
     def labels(self, rows: list[int]) -> list[list[Any]]:
         index = self.frame.index
