@@ -1,9 +1,11 @@
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
 from stepwell import NotFound
+from stepwell.log.lineage.statements import parsed
 from support.script import cell, told
 
 
@@ -152,3 +154,16 @@ def test_a_very_long_cell_is_logged_in_bounded_space(new_session):
         s.run("v0 = 0\n" + "\n".join(f"v{n + 1} = v{n} + 1" for n in range(length)))
         assert max(len(write.uses) for write in s.transcript().events[-1].dependencies.writes.values()) <= 200
     assert len(s.why("v3000").cells) == 2
+
+
+def test_reading_a_cell_takes_memory_in_proportion_to_its_length():
+    def peak(length):
+        tracemalloc.start()
+        try:
+            read = parsed("\n".join(f"only_here{n} = {n}" for n in range(length)))
+            assert len(read.bound) == length
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(1900) < 15 * peak(190)

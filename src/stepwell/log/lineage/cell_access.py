@@ -123,7 +123,7 @@ class Access:
             self._reaching.setdefault(name, Flow()).add(flow)
         self._write(statement, flow, reached, is_last=position == len(self.cell.statements) - 1)
         if _ENDS & reached:
-            self.bound &= statement.known
+            self.bound = statement.known.among(self.bound)
 
     # Reading
 

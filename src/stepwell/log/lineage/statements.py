@@ -32,13 +32,39 @@ class Names:
     modules: set[str] = field(default_factory=set)
 
 
+@dataclass(frozen=True)
+class KnownNames:
+    """A set of a cell's names. Every statement has its own, so it holds a bit for each name and shares the rest."""
+
+    places: dict[str, int] = field(default_factory=dict)
+    bits: int = 0
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.places and bool(self.bits >> self.places[name] & 1)
+
+    def __or__(self, more: "set[str] | KnownNames") -> "KnownNames":
+        return KnownNames(self.places, self.bits | (more.bits if isinstance(more, KnownNames) else self._bits_of(more)))
+
+    def __sub__(self, names: set[str]) -> "KnownNames":
+        return KnownNames(self.places, self.bits & ~self._bits_of(names))
+
+    def __and__(self, other: "KnownNames") -> "KnownNames":
+        return KnownNames(self.places, self.bits & other.bits)
+
+    def among(self, names: Iterable[str]) -> frozenset[str]:
+        return frozenset(name for name in names if name in self)
+
+    def _bits_of(self, names: set[str]) -> int:
+        return sum(1 << self.places.setdefault(name, len(self.places)) for name in names)
+
+
 @dataclass
 class CellStatement:
     node: ast.AST
     parts: tuple[ast.AST, ...]
     """The code that is its own: for a loop or a branch, without the body."""
     names: Names
-    known: frozenset[str]
+    known: KnownNames
     """The names that the cell is sure to have bound before it."""
     conditions: tuple["CellStatement", ...]
     """The heads of the branches and loops around it. With none, it runs exactly once."""
@@ -59,11 +85,11 @@ def parsed(code: str) -> ParsedCell:
     """Code that cannot be read, or is very long, counts as one statement that uses all its words."""
     flat = _Flattener()
     try:
-        bound = flat.block(_tree(code).body, frozenset(), (), in_loop=False)
+        bound = flat.block(_tree(code).body, KnownNames(), (), in_loop=False)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         names = Names(loads=set(WORD.findall(code)), texts=[code])
-        return ParsedCell([CellStatement(ast.Pass(), (), names, frozenset(), (), False)], frozenset(), readable=False)
-    return ParsedCell(flat.statements, bound)
+        return ParsedCell([CellStatement(ast.Pass(), (), names, KnownNames(), (), False)], frozenset(), readable=False)
+    return ParsedCell(flat.statements, bound.among(bound.places))
 
 
 def _tree(code: str) -> ast.Module:
@@ -77,16 +103,16 @@ class _Flattener:
         self.statements: list[CellStatement] = []
 
     def block(
-        self, body: Iterable[ast.stmt], known: frozenset[str], around: tuple[CellStatement, ...], in_loop: bool
-    ) -> frozenset[str]:
+        self, body: Iterable[ast.stmt], known: KnownNames, around: tuple[CellStatement, ...], in_loop: bool
+    ) -> KnownNames:
         """Add the statements of `body`, and return the names that are surely bound after it."""
         for node in body:
             known = self._statement(node, known, around, in_loop)
         return known
 
     def _statement(
-        self, node: ast.stmt, known: frozenset[str], around: tuple[CellStatement, ...], in_loop: bool
-    ) -> frozenset[str]:
+        self, node: ast.stmt, known: KnownNames, around: tuple[CellStatement, ...], in_loop: bool
+    ) -> KnownNames:
         def add(head: ast.AST, *parts: ast.AST | None, temporary: bool = in_loop) -> CellStatement:
             if len(self.statements) >= _MOST_STATEMENTS:
                 raise ValueError("following so many statements one by one would take too long")
