@@ -59,6 +59,12 @@ def test_show_gives_the_steps_the_tree_and_what_the_model_saw(session, packed):
     assert "2 requests" in failure("show", "--step", 3)
 
 
+def test_show_says_that_a_stopped_cell_was_undone():
+    with Session(observers=[lambda event: event.kind == "output_delta" and s.cancel()]) as s:
+        assert s.run("print('working')\nwhile True: pass").error.type == "Cancelled"
+    assert "working\nStopped. The cell was undone.\n" in stepwell("show").stdout
+
+
 def test_replay_checks_a_session(session):
     assert stepwell("replay").stdout == "Replayed 4 cells: 0 differences.\n"
 

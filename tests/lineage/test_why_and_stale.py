@@ -47,7 +47,9 @@ def test_why_gives_the_cells_behind_a_value_and_no_others(new_session):
         s.rewind(start)
         cells = run_all(s, program)
         assert positions(s.why(name), cells) == expected, program
-    with pytest.raises(NotFound, match="no variable or file 'nope'"):
+    s.rewind(start)
+    s.run("total = open('out.txt', 'w').close()")
+    with pytest.raises(NotFound, match=r"no variable or file 'nope'; the session has total, out\.txt$"):
         s.why("nope")
     with pytest.raises(NotFound, match="no question"):
         s.why()

@@ -249,6 +249,8 @@ class EventPrinter:
                     self.err.note(f"{name}: {', '.join(filter(None, (variable.type, variable.size)))}")
         elif error and not stopped:
             self.err.line(error.traceback or f"{error.type}: {error.message}", "red")
+        elif error and not self._live:  # At the time, whoever stops a cell says so.
+            self.err.warn(f"{'Paused' if error.type == 'Paused' else 'Stopped'}. The cell was undone.")
         if event.undone and not stopped and self._cell.author != "host":
             self.err.note(f"The cell was undone, with its changes to {', '.join(event.undone)}.")
         if event.commit and self._cell.author == "model" and (line := changes_text(event.commit.variables)):

@@ -21,6 +21,7 @@ from stepwell.log.tree import Tree
 from stepwell.messages import ToolCall
 from stepwell.schema.state import FILE_PREFIX
 from stepwell.store import Store
+from stepwell.util.text import listed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +73,8 @@ def _writer(view: View, name: str) -> StepNode:
     version = current.get(name) if name in view.namespace.variables else None
     version = version or (current.get(FILE_PREFIX + os.path.normpath(name)) if isinstance(name, str) else None)
     if version is None:
-        raise NotFound(f"there is no variable or file {name!r}; variables() and files() list those that exist")
+        names = listed([*view.namespace.variables, *view.namespace.files()]) or "none"
+        raise NotFound(f"there is no variable or file {name!r}; the session has {names}")
     return version.node
 
 
