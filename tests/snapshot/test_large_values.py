@@ -121,20 +121,25 @@ def test_a_cell_that_could_use_an_unloaded_value_has_it_loaded(code):
     assert not partial_restore.can_run(code, {"var:n": manifest["var:n"]}, manifest)
 
 
-@pytest.mark.parametrize("failing", ["private", "sync"])
-def test_gc_frees_the_chunks_of_a_cell_that_a_full_disk_refused(tmp_path, monkeypatch, failing):
-    works, room = getattr(private_files, failing), iter(range(2 if failing == "private" else 0))
+@pytest.mark.parametrize(("failing", "short_by"), [("private", 3), ("private", 1), ("sync", None)])
+def test_gc_frees_the_chunks_of_a_cell_that_a_full_disk_refused(tmp_path, monkeypatch, failing, short_by):
+    """The last chunk is stored only after the worker has been told its key."""
+    code = "import random; noise = random.Random(0).randbytes(4 << 20)"
+    with Session(store=tmp_path / "roomy") as s:
+        s.run(code)
+    fitting = len(list(tmp_path.glob("roomy/chunks/*"))) - short_by if short_by else 0
+    works, room, store = getattr(private_files, failing), iter(range(fitting)), tmp_path / "tight"
 
     def until_full(path, *arguments):
         if "chunks" in str(path) and next(room, None) is None:
             raise OSError(errno.ENOSPC, "No space left on device")
         return works(path, *arguments)
 
-    with Session(store=tmp_path) as s:
+    with Session(store=store) as s:
         with monkeypatch.context() as patch, pytest.raises(StoreError):
             patch.setattr(private_files, failing, until_full)
-            s.run("import os; noise = os.urandom(4 << 20)")
-        assert chunk_files(tmp_path)
+            s.run(code)
+        assert chunk_files(store)
         s.store.gc()
-        assert not chunk_files(tmp_path)
+        assert not chunk_files(store)
         assert s.run("more = bytes(9000); 'noise' in globals()").value == "False"
