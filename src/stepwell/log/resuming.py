@@ -18,7 +18,7 @@ from stepwell.schema.record import Record
 if TYPE_CHECKING:
     from stepwell.store import Store
 
-RULES = f"{__version__}/1"
+RULES = f"{__version__}/2"
 """Copies that were made by other rules are passed over. Raise the number when a fold changes."""
 EVENTS_BETWEEN_PRESENTS = 128
 _EVENT_BYTES = 8000

@@ -5,8 +5,6 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import takewhile
 from typing import Self
 
-from blake3 import blake3
-
 from stepwell.events import Assigned, CellFinished, InputAdded, LoggedEvent, Noticed
 from stepwell.log.history import CellRecord, PathHistory
 from stepwell.log.lineage.cell_access import ANSWER, GENERATORS, OUTPUT, Access, Flow
@@ -15,6 +13,7 @@ from stepwell.log.lineage.statements import parsed
 from stepwell.log.lineage.versions import StepNode, Version, outdate, spare
 from stepwell.log.namespace_state import Namespace
 from stepwell.schema.state import FILE_PREFIX, Commit, Dependencies, Entry, Variable, Write
+from stepwell.util.text import digest
 
 LAST_VALUE = "_"
 _WHOLLY_READ = re.compile(r"DataFrame|Series|ndarray|str|bytes|bool_?|u?int\d*|float\d*|list|tuple|dict|set|Counter")
@@ -297,5 +296,5 @@ def _entries_in(delta: Mapping[str, Entry | None]) -> dict[str, Entry]:
 def _mark(entry: Entry | None) -> str | None:
     """A digest of the stored bytes of a value that is alone in its entry."""
     if entry and len(entry.listed("names")) <= 1 and not entry.listed("steps"):
-        return blake3(entry.inline + "".join(entry.chunks).encode()).hexdigest(16)
+        return digest(entry.inline, "".join(entry.chunks))
     return None
